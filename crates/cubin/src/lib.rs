@@ -1,0 +1,1 @@
+//! Readers for cubins, line tables, wait instructions and GPU core dumps.

@@ -1,0 +1,67 @@
+//! Numbers, places and lists as they are written in a verdict.
+
+use gpuwhy_recording::snapshot::Frame;
+
+use crate::coalesce::{distinct, ranges};
+
+/// "8,448"
+pub fn number(n: u64) -> String {
+    let digits = n.to_string();
+    let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
+    groups.join(",")
+}
+
+/// "1 warp", "8,448 warps", "2 launches"
+pub fn count(n: u64, noun: &str) -> String {
+    let ending = match n {
+        1 => "",
+        _ if noun.ends_with("ch") || noun.ends_with('s') => "es",
+        _ => "s",
+    };
+    format!("{} {noun}{ending}", number(n))
+}
+
+/// "0.5 s", "12 s", "5 min", "2 h 5 min"
+pub fn duration(ms: u64) -> String {
+    match ms / 1000 {
+        0..2 if ms % 1000 >= 100 => format!("{}.{} s", ms / 1000, ms % 1000 / 100),
+        s @ 0..120 => format!("{s} s"),
+        s @ 120..7200 => format!("{} min", s / 60),
+        s => format!("{} h {} min", s / 3600, s % 3600 / 60),
+    }
+}
+
+/// "rank 2", "ranks 0-1,3-7"
+pub fn ranks(ranks: &[u32]) -> String {
+    let ranks = distinct(ranks.iter().copied());
+    format!("{} {}", if ranks.len() == 1 { "rank" } else { "ranks" }, ranges(ranks, 4))
+}
+
+/// "train.py:57"
+pub fn place(frame: &Frame) -> Option<String> {
+    let file = frame.file.as_deref()?.rsplit('/').next()?;
+    Some(frame.line.map_or_else(|| file.to_owned(), |line| format!("{file}:{line}")))
+}
+
+pub fn capitalised(text: &str) -> String {
+    let mut rest = text.chars();
+    rest.next().map_or_else(String::new, |first| first.to_uppercase().chain(rest).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn counts_agree_with_their_nouns() {
+        assert_eq!(count(1, "launch"), "1 launch");
+        assert_eq!(count(1_261_856, "launch"), "1,261,856 launches");
+        assert_eq!(count(0, "warp"), "0 warps");
+    }
+
+    #[test]
+    fn durations_use_the_natural_unit() {
+        let written = [500, 1000, 10_400, 300_000, 7_500_000].map(duration);
+        assert_eq!(written, ["0.5 s", "1 s", "10 s", "5 min", "2 h 5 min"]);
+    }
+}

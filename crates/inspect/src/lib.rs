@@ -1,0 +1,1 @@
+//! Looks at live processes without disturbing them.

@@ -1,0 +1,1 @@
+//! Runs a job as if nothing stood between it and its caller.

@@ -1,0 +1,48 @@
+//! Everything that was known about a job at one moment. A verdict is a pure function of this.
+//!
+//! Snapshots are saved as JSON, and old ones must keep opening: a new field needs a default.
+
+mod gpu;
+mod host;
+
+pub use gpu::*;
+pub use host::*;
+
+use serde::{Deserialize, Serialize};
+
+/// One frame of a Python, native or GPU stack.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Frame {
+    /// Demangled, without its parameter list.
+    pub function: Option<String>,
+    pub file: Option<String>,
+    pub line: Option<u32>,
+    /// The file name of the executable or library, for a native frame.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub module: Option<String>,
+    /// The text of the line, trimmed, where the file was at hand.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
+}
+
+/// Something that could not be seen.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Gap {
+    /// A noun phrase, such as "Python stacks".
+    pub what: String,
+    /// Completes "…, because".
+    pub why: String,
+    /// A command or an instruction that closes the gap.
+    pub fix: Option<String>,
+}
+
+impl Gap {
+    pub fn new(what: impl Into<String>, why: impl Into<String>) -> Self {
+        Self { what: what.into(), why: why.into(), fix: None }
+    }
+
+    pub fn fix(self, fix: impl Into<String>) -> Self {
+        Self { fix: Some(fix.into()), ..self }
+    }
+}

@@ -1,0 +1,1 @@
+//! The shared memory between a job and its watcher.
