@@ -1,1 +1,38 @@
-//! Looks at live processes without disturbing them.
+//! Looks at live processes without disturbing them. `docs/stacks.md` says what is read, and how.
+//!
+//! Nothing here stops, signals or writes to a process: it uses only `/proc` and `process_vm_readv`.
+
+mod access;
+mod look;
+pub mod proc;
+
+use gpuwhy_recording::snapshot::{Gap, HostProcess};
+use serde::{Deserialize, Serialize};
+
+pub use access::access;
+pub use look::look;
+
+/// Enough of a thread's registers to unwind its stack.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Registers {
+    pub pc: u64,
+    pub sp: u64,
+    pub fp: u64,
+}
+
+/// A process to look at.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Target {
+    pub pid: u32,
+    /// By thread id, registers that a thread saved in a function from which it has not yet returned.
+    /// `/proc` has none for a running thread.
+    pub seeds: Vec<(u32, Registers)>,
+}
+
+/// What [`look`] saw.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Look {
+    /// In the order of the targets. One that was reaped before the first look is left out.
+    pub processes: Vec<HostProcess>,
+    pub gaps: Vec<Gap>,
+}
