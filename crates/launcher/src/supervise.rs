@@ -1,0 +1,237 @@
+//! The launcher's life: start the job, pass signals on, stop when it stops, end as it ends.
+
+use std::os::fd::AsFd;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::time::{Duration, Instant};
+use std::{fs, io};
+
+use libc::{SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGTTIN, SIGTTOU, SIGWINCH};
+
+use crate::inbox::Inbox;
+use crate::sys::channel::{Channel, Received};
+use crate::sys::signal::{self, Mask, Signal};
+use crate::sys::{fd, process};
+use crate::witness::Witness;
+use crate::{Job, Watcher, say};
+
+/// How long a terminating signal is held back while the watcher saves its evidence.
+const TIME_TO_SAVE: Duration = Duration::from_millis(800);
+/// How long the watcher may outlive the job.
+const TIME_TO_FINISH: Duration = Duration::from_secs(5);
+
+/// Runs the job, and ends this process as the job ends. The process must have only one thread.
+pub fn run(job: Job, watcher: Option<Watcher>) -> ! {
+    Mask::ALL.install();
+    signal::set_ignored(SIGCHLD, false);
+    process::adopt_orphans();
+    let inbox = Inbox::open().unwrap_or_else(|error| process::exit(job.report(&error)));
+    let mut launcher = Launcher { inbox, watcher, witness: None, job: 0, stop: None, end: None };
+
+    let outcome = launcher.supervise(&job).map_err(|error| job.report(&error));
+    launcher.finish(outcome.ok());
+    match (launcher.watcher.as_mut().and_then(Watcher::exit_code), outcome) {
+        (Some(code), _) | (None, Err(code)) => process::exit(code),
+        (None, Ok(status)) => end_as(status),
+    }
+}
+
+struct Launcher {
+    inbox: Inbox,
+    watcher: Option<Watcher>,
+    witness: Option<Witness>,
+    job: i32,
+    /// The signal that stopped the job, until the launcher has followed suit.
+    stop: Option<i32>,
+    end: Option<ExitStatus>,
+}
+
+impl Launcher {
+    fn supervise(&mut self, job: &Job) -> io::Result<ExitStatus> {
+        let mut helpers = earlier_children();
+        helpers.retain(|&pid| !self.watcher.as_ref().is_some_and(|watcher| watcher.is(pid)));
+        let mut starting = Some(self.start(job)?);
+        helpers.extend(self.witness.as_ref().map(Witness::pid));
+
+        loop {
+            self.take_news();
+            // The exec is not waited for: it can take long, and Ctrl-Z can come first.
+            match starting.as_ref().map(Channel::try_receive) {
+                Some(Received::Words(errno)) => return Err(io::Error::from_raw_os_error(errno[0])),
+                Some(Received::Nothing) if self.end.is_none() => {}
+                Some(_) => {
+                    starting = None;
+                    self.watcher.iter().for_each(|watcher| watcher.tell_started(self.job, &helpers));
+                }
+                None => {}
+            }
+            if let Some(status) = self.end {
+                return Ok(status);
+            } else if let Some((signal, arrival)) = self.inbox.pop() {
+                self.relay(signal, arrival);
+            } else if let Some(signal) = self.stop.take() {
+                self.follow_stop(signal);
+            } else {
+                let timeout = self.witness.as_mut().and_then(Witness::forget);
+                self.wait(starting.as_ref(), timeout);
+            }
+        }
+    }
+
+    /// The job is forked before the witness and released after it. So whatever the witness sees has
+    /// reached the job, and the job runs no code of its own unwitnessed.
+    fn start(&mut self, job: &Job) -> io::Result<Channel> {
+        let descriptors = fd::inheritable();
+        let (pid, channel) = job.fork()?;
+        self.job = pid;
+        self.witness = Witness::spawn(job, pid, &descriptors).ok();
+        self.witness.iter().for_each(|witness| self.inbox.disregard(witness.pid()));
+        // A pipe must end when the job closes it.
+        fd::close_all_but_stderr(&descriptors);
+        channel.send(&[0]);
+        Ok(channel)
+    }
+
+    fn wait(&self, starting: Option<&Channel>, timeout: Option<Duration>) {
+        let fds = [
+            Some(self.inbox.as_fd()),
+            self.watcher.as_ref().and_then(Watcher::fd),
+            self.witness.as_ref().and_then(Witness::fd),
+            starting.map(AsFd::as_fd),
+        ];
+        fd::wait_readable(fds.into_iter().flatten(), timeout);
+    }
+
+    fn take_news(&mut self) {
+        self.witness.iter_mut().for_each(Witness::read);
+        self.watcher.iter_mut().for_each(Watcher::read);
+        self.inbox.fill();
+        while let Some((pid, status)) = process::next_change() {
+            self.child_changed(pid, status);
+        }
+    }
+
+    fn child_changed(&mut self, pid: i32, status: ExitStatus) {
+        if pid == self.job && self.end.is_none() {
+            self.stop = status.stopped_signal();
+            self.end = (self.stop.is_none() && !status.continued()).then_some(status);
+        } else if let Some(watcher) = self.watcher.as_mut().filter(|watcher| watcher.is(pid)) {
+            watcher.changed(status);
+            // A watcher that exits with 0 chose to, and has said why.
+            if watcher.has_ended() && !status.success() {
+                let consequence = if self.end.is_none() { "; the job goes on unwatched" } else { "" };
+                say(format_args!("the watcher died ({status}){consequence}"));
+            }
+        } else {
+            self.witness.take_if(|witness| witness.pid() == pid && !witness.changed(status));
+        }
+    }
+
+    /// Makes sure that the job gets the signal once.
+    fn relay(&mut self, signal: Signal, arrival: Instant) {
+        let witnessed = self.witness.as_mut().and_then(|witness| witness.saw(signal.number, arrival));
+        if self.inbox.cancels(signal.number) {
+            return;
+        }
+        if witnessed == Some(false) && signal.sent_by(self.job) && process::parent() != 0 {
+            // The job meant it for its parent, which without the launcher would be ours.
+            return signal.forward(process::parent());
+        }
+        let target = if witnessed.unwrap_or_else(|| is_from_terminal(&signal)) {
+            match process::group_of(self.job) {
+                group if group == process::group_of(0) => None,
+                group if group == self.job => Some(-group),
+                _ => Some(self.job),
+            }
+        } else {
+            Some(self.job)
+        };
+        if let Some(watcher) = self.watcher.as_mut().filter(|_| is_terminating(&signal)) {
+            match target {
+                Some(_) => watcher.save(signal.number, arrival + TIME_TO_SAVE),
+                None => drop(watcher.tell_terminating(signal.number)),
+            }
+        }
+        if let Some(target) = target {
+            signal.forward(target);
+        }
+    }
+
+    fn follow_stop(&self, signal: i32) {
+        // Alone, the job would have led the foreground group, and making a group would have changed nothing.
+        let wants_terminal = matches!(signal, SIGTTIN | SIGTTOU) && process::group_of(self.job) == self.job;
+        if wants_terminal && process::pass_terminal_to(self.job) {
+            signal::send(-self.job, SIGCONT);
+        } else if process::id() != 1 {
+            self.witness.iter().for_each(|witness| witness.set_asleep(true));
+            signal::suffer(signal);
+            self.witness.iter().for_each(|witness| witness.set_asleep(false));
+        }
+    }
+
+    /// Sees the helpers out. Without a status, the job never started.
+    fn finish(&mut self, status: Option<ExitStatus>) {
+        self.witness.iter().for_each(Witness::kill);
+        // The signal that ended the job may still be waiting here. It is no call to hurry.
+        self.inbox.fill();
+        while let Some((signal, _)) = self.inbox.pop() {
+            if let Some(watcher) =
+                self.watcher.as_mut().filter(|_| status.is_some() && is_terminating(&signal))
+            {
+                watcher.tell_terminating(signal.number);
+            }
+        }
+        self.watcher.iter().for_each(|watcher| watcher.tell_ended(status));
+
+        let mut deadline = Instant::now() + TIME_TO_FINISH;
+        loop {
+            self.take_news();
+            while let Some((signal, arrival)) = self.inbox.pop() {
+                if is_terminating(&signal) {
+                    deadline = deadline.min(arrival + TIME_TO_SAVE);
+                }
+            }
+            let watcher = self.watcher.as_ref().filter(|watcher| !watcher.has_ended());
+            if watcher.is_none() && self.witness.is_none() {
+                return;
+            }
+            let Some(left) = deadline.checked_duration_since(Instant::now()) else {
+                // Left alive, it would hold stderr open and keep a pipeline from ending.
+                if let Some(watcher) = watcher {
+                    watcher.kill();
+                    say("the watcher did not finish in time; the recording may lack its end");
+                }
+                return;
+            };
+            self.wait(None, Some(left));
+        }
+    }
+}
+
+/// Children from before the launcher's own `exec`, such as the `tee` of `exec gpuwhy … > >(tee log)`.
+fn earlier_children() -> Vec<i32> {
+    let list = fs::read_to_string("/proc/thread-self/children").unwrap_or_default();
+    list.split_whitespace().filter_map(|pid| pid.parse().ok()).collect()
+}
+
+fn is_terminating(signal: &Signal) -> bool {
+    matches!(signal.number, SIGTERM | SIGINT | SIGHUP | SIGQUIT)
+}
+
+/// Whether the terminal sent this to the whole group. It tells only a session's leader of a hangup.
+fn is_from_terminal(signal: &Signal) -> bool {
+    signal.code == libc::SI_KERNEL
+        && match signal.number {
+            SIGINT | SIGQUIT | SIGTSTP | SIGTTIN | SIGTTOU | SIGWINCH => true,
+            SIGHUP | SIGCONT => !process::leads_session(),
+            _ => false,
+        }
+}
+
+fn end_as(status: ExitStatus) -> ! {
+    let Some(signal) = status.signal() else { process::exit(status.code().unwrap_or(1)) };
+    process::forbid_core_dump();
+    signal::suffer(signal);
+    // PID 1 cannot kill itself.
+    process::exit(128 + signal)
+}
