@@ -26,7 +26,8 @@ pub fn run(job: Job, watcher: Option<Watcher>) -> ! {
     signal::set_ignored(SIGCHLD, false);
     process::adopt_orphans();
     let inbox = Inbox::open().unwrap_or_else(|error| process::exit(job.report(&error)));
-    let mut launcher = Launcher { inbox, watcher, witness: None, job: 0, stop: None, end: None };
+    let mut launcher =
+        Launcher { inbox, watcher, witness: None, job: 0, sent_to_group: Mask::NONE, stop: None, end: None };
 
     let outcome = launcher.supervise(&job).map_err(|error| job.report(&error));
     launcher.finish(outcome.ok());
@@ -41,6 +42,8 @@ struct Launcher {
     watcher: Option<Watcher>,
     witness: Option<Witness>,
     job: i32,
+    /// The signals that the job has ever sent to its own group.
+    sent_to_group: Mask,
     /// The signal that stopped the job, until the launcher has followed suit.
     stop: Option<i32>,
     end: Option<ExitStatus>,
@@ -129,13 +132,19 @@ impl Launcher {
 
     /// Makes sure that the job gets the signal once.
     fn relay(&mut self, signal: Signal, arrival: Instant) {
-        let witnessed = self.witness.as_mut().and_then(|witness| witness.saw(signal.number, arrival));
+        let mut witnessed = self.witness.as_mut().and_then(|witness| witness.saw(signal.number, arrival));
         if self.inbox.cancels(signal.number) {
             return;
         }
-        if witnessed == Some(false) && signal.sent_by(self.job) && process::parent() != 0 {
-            // The job meant it for its parent, which without the launcher would be ours.
-            return signal.forward(process::parent());
+        if signal.sent_by(self.job) {
+            // Repeats can merge in the witness, and one taken for the parent's could kill the user's shell.
+            if witnessed == Some(true) || self.sent_to_group.contains(signal.number) {
+                self.sent_to_group = self.sent_to_group.with(signal.number);
+                witnessed = Some(true);
+            } else if witnessed == Some(false) && process::parent() != 0 {
+                // The job meant it for its parent, which without the launcher would be ours.
+                return signal.forward(process::parent());
+            }
         }
         let target = if witnessed.unwrap_or_else(|| is_from_terminal(&signal)) {
             match process::group_of(self.job) {

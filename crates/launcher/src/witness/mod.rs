@@ -23,8 +23,6 @@ const MEMORY: Duration = Duration::from_millis(250);
 /// How long a witness on a busy machine may take to answer.
 const PATIENCE: Duration = Duration::from_millis(500);
 
-const FIRST_REAL_TIME_SIGNAL: i32 = 32;
-
 /// The witness got the signal that follows.
 const SAW: i32 = 1;
 /// Sent back, with the number that follows, once every signal so far has been reported.
@@ -56,7 +54,7 @@ impl Witness {
         self.channel.as_ref().map(AsFd::as_fd)
     }
 
-    /// Returns false if the witness has ended.
+    /// Keeps the witness running. Returns false if it has ended.
     pub fn changed(&self, status: ExitStatus) -> bool {
         let stopped = status.stopped_signal().is_some();
         if stopped {
@@ -107,13 +105,8 @@ impl Witness {
     }
 
     fn take(&mut self, signal: i32) -> bool {
-        let Some(index) = self.sightings.iter().position(|&(seen, _)| seen == signal) else { return false };
-        self.sightings.remove(index);
-        // Standard signals merge while pending, so the launcher's one may stand for all of these.
-        if signal < FIRST_REAL_TIME_SIGNAL {
-            self.sightings.retain(|&(seen, _)| seen != signal);
-        }
-        true
+        let index = self.sightings.iter().position(|&(seen, _)| seen == signal);
+        index.map(|index| self.sightings.remove(index)).is_some()
     }
 
     fn read_one(&mut self, deadline: Instant) -> Option<Vec<i32>> {
