@@ -1,0 +1,59 @@
+"""What the GPU benchmarks share: options, compiling, and reading a recording's totals."""
+
+import argparse
+import json
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+
+
+class Bench:
+    """The common options, and a fresh folder under --out for this run's files."""
+
+    def __init__(self, name: str, parser: argparse.ArgumentParser) -> None:
+        parser.add_argument("--gpuwhy", default="gpuwhy", help="the executable to measure")
+        parser.add_argument("--nvcc", default="nvcc")
+        parser.add_argument("--nsys", default="nsys", help="the peer; left out if it is missing")
+        parser.add_argument("--out", type=Path, default="gpuwhy-out/bench")
+        self.options = parser.parse_args()
+        gpuwhy = shutil.which(self.options.gpuwhy)
+        if not gpuwhy:
+            parser.error(f"{self.options.gpuwhy} is not an executable; see --gpuwhy")
+        self.gpuwhy = str(Path(gpuwhy).resolve())
+        self.options.out.mkdir(parents=True, exist_ok=True)
+        self.folder = Path(tempfile.mkdtemp(prefix=f"{name}-", dir=self.options.out.resolve()))
+
+    def compile(self, source: str, output: str, *flags: str) -> str:
+        path = str(self.folder / output)
+        command = [self.options.nvcc, "-O2", str(HERE / source), "-o", path, *flags]
+        subprocess.run(command, check=True)
+        return path
+
+    def under_gpuwhy(self, recording: str) -> list[str]:
+        return [self.gpuwhy, "run", "-o", str(self.folder / recording), "--"]
+
+    def wrappers(self) -> dict[str, list[str]]:
+        """What goes before a command for each method. The control shows the noise."""
+        wrappers = {"nothing": [], "control": [], "gpuwhy": self.under_gpuwhy("recording")}
+        if nsys := shutil.which(self.options.nsys):
+            report = str(self.folder / "nsys")
+            wrappers["nsys"] = [nsys, "profile", "-t", "cuda", "-s", "none", "-o", report]
+        else:
+            print(f"{self.options.nsys} not found, so nsys is left out", file=sys.stderr)
+        return wrappers
+
+    def totals(self, recording: str) -> dict[str, int]:
+        command = [self.gpuwhy, "explain", str(self.folder / recording), "--json"]
+        done = subprocess.run(command, stdout=subprocess.PIPE, check=False)
+        if done.returncode not in (0, 3):
+            raise subprocess.CalledProcessError(done.returncode, command)
+        return dict(json.loads(done.stdout)["totals"])
+
+    def save(self, results: object) -> None:
+        path = self.folder / "results.json"
+        path.write_text(json.dumps(results, indent=2) + "\n")
+        print(f"\nAll figures: {path}")

@@ -1,0 +1,10 @@
+"""A Triton kernel waits for a value that the host forgot to publish."""
+
+import hang
+import torch
+from inbox import Inbox
+
+inbox = Inbox()
+inbox.receive()
+torch.cuda.synchronize()  # mark: wait
+hang.finish(inbox.received())

@@ -1,0 +1,1 @@
+"""Builds the zoo, runs it under gpuwhy and scores the verdicts."""
