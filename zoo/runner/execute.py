@@ -120,6 +120,9 @@ class Job:
         """Take the case's action if its time has come, and say whether that is now done."""
         if self.case.action == "interrupt-attach":
             if attached:
+                # Let the debugger get as far as the GPU.
+                time.sleep(0.3)
+            if attached := attached and _has_debugger(pid):
                 self._signal_group(signal.SIGINT)
             return attached
         due = time.time() >= start + self.case.hang_seconds

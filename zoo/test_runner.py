@@ -1,0 +1,83 @@
+"""Checks the manifest and the scoring, on synthetic verdicts. Needs no GPU."""
+
+import unittest
+from dataclasses import replace
+
+from runner import manifest
+from runner.observation import Event, Observation, Verdict
+from runner.score import has_seen_enough, judge
+
+CASES = {case.name: case for case in manifest.load()}
+SPIN = replace(CASES["flag-spin"], contains=["gather", "a.cu:8"], waits=["spin"])
+GROUP = {"kernel": "gather", "wait": "spin", "frames": [{"file": "/src/a.cu", "line": 8}]}
+RIGHT: Verdict = {"kind": "gpu-wait", "gpu_groups": [GROUP]}
+
+
+def seen(*verdicts: Verdict, at: float = 104) -> Observation:
+    """A job that hung at time 100, was given these verdicts, and finished well."""
+    events = [Event(at, "stall", verdict) for verdict in verdicts]
+    explained = verdicts[-1] if verdicts else None
+    return Observation(100, 1, events, stdout="zoo: right result", exit=0, explained=explained)
+
+
+class Manifest(unittest.TestCase):
+    def test_marker_resolves_to_its_line(self) -> None:
+        file, line = CASES["flag-spin"].contains[-1].split(":")
+        source = (manifest.SOURCES / file).read_text().splitlines()
+        self.assertIn("__syncthreads()", source[int(line) - 1])
+
+    def test_every_failure_has_a_twin(self) -> None:
+        for case in CASES.values():
+            if not case.twin and case.suite != "profilers":
+                self.assertIn("--twin", CASES[f"{case.name}-twin"].arguments)
+
+
+class Scoring(unittest.TestCase):
+    def test_right_verdict(self) -> None:
+        score = judge(SPIN, seen({"kind": "gpu-wait"}, RIGHT))
+        self.assertEqual((score.misses, score.delay), ([], 1))
+
+    def test_each_flaw_is_one_miss(self) -> None:
+        longer_line = {**GROUP, "frames": [{"file": "a.cu", "line": 80}]}
+        unnamed = {**GROUP, "kernel": None}
+        flawed = [
+            seen(),
+            seen(RIGHT, at=105.5),
+            seen({**RIGHT, "kind": "host-wait"}),
+            seen({**RIGHT, "gpu_groups": [longer_line]}),
+            seen({**RIGHT, "gpu_groups": [{**GROUP, "wait": "running"}]}),
+            seen({**RIGHT, "gpu_groups": [unnamed], "last_launches": [{"kernel": "gather"}]}),
+            replace(seen(RIGHT), exit=139),
+            replace(seen(RIGHT), exit=None),
+            replace(seen(RIGHT), stdout=""),
+        ]
+        for observation in flawed:
+            with self.subTest(observation):
+                self.assertEqual(len(judge(SPIN, observation).misses), 1)
+
+    def test_twin_may_get_one_busy_notice(self) -> None:
+        twin, busy = CASES["slow-checkpoint"], {"kind": "host-wait", "busy": True}
+        self.assertFalse(judge(twin, seen(busy)).misses)
+        self.assertTrue(judge(twin, seen(busy, busy)).misses)
+        self.assertTrue(judge(twin, seen(RIGHT)).misses)
+
+    def test_paused_twin_must_show_it(self) -> None:
+        self.assertTrue(judge(CASES["sigstop"], seen()).misses)
+        self.assertFalse(judge(CASES["sigstop"], replace(seen(), statuses={"paused"})).misses)
+
+    def test_long_kernel_must_not_be_called_stuck(self) -> None:
+        passive = {"kind": "gpu-wait"}
+        self.assertTrue(judge(CASES["long-kernel"], seen(passive, RIGHT)).misses)
+        self.assertFalse(judge(CASES["long-kernel"], seen(passive, {**RIGHT, "busy": True})).misses)
+
+    def test_profiled_job_must_be_left_alone_for_its_whole_hang(self) -> None:
+        case = replace(CASES["after-proton"], contains=[])
+        refused = seen({"kind": "gpu-wait", "gaps": [{"why": "CUPTI has started"}]})
+        self.assertFalse(judge(case, refused).misses)
+        self.assertFalse(has_seen_enough(case, refused))
+        self.assertTrue(judge(case, replace(refused, debugger_attached=True)).misses)
+        self.assertTrue(judge(case, seen({"kind": "gpu-wait"})).misses)
+
+
+if __name__ == "__main__":
+    unittest.main()
