@@ -75,8 +75,8 @@ impl Launcher {
             } else if let Some(signal) = self.stop.take() {
                 self.follow_stop(signal);
             } else {
-                let timeout = self.witness.as_mut().and_then(Witness::forget);
-                self.wait(starting.as_ref(), timeout);
+                self.witness.iter_mut().for_each(|witness| witness.forget(Instant::now()));
+                self.wait(starting.as_ref(), None);
             }
         }
     }

@@ -65,6 +65,7 @@ impl Witness {
 
     /// Whether the witness got the signal that reached the launcher at `arrival`. `None` if it cannot say.
     pub fn saw(&mut self, signal: i32, arrival: Instant) -> Option<bool> {
+        self.forget(arrival);
         self.read();
         loop {
             if self.take(signal) {
@@ -82,11 +83,9 @@ impl Witness {
         Some(self.take(signal))
     }
 
-    /// Forgets old sightings, and says when to call again. Call it only while the launcher has no
-    /// signal left to match.
-    pub fn forget(&mut self) -> Option<Duration> {
-        self.sightings.retain(|(_, time)| time.elapsed() < MEMORY);
-        self.sightings.first().map(|(_, time)| MEMORY.saturating_sub(time.elapsed()))
+    /// Forgets what is too old to match a signal that reaches the launcher at `arrival` or later.
+    pub fn forget(&mut self, arrival: Instant) {
+        self.sightings.retain(|&(_, time)| time + MEMORY > arrival);
     }
 
     /// While the launcher is asleep, the witness wakes it if the job is no longer stopped.

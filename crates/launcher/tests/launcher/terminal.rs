@@ -122,7 +122,7 @@ fn a_stopped_job_can_be_killed_from_the_shell() {
         let job = terminal.job("$RUN sh -c 'echo $$; exec cat' | cat");
         assert!(terminal.enter("\x1a").contains("Stopped"));
         terminal.enter("kill %1\n");
-        eventually(|| proc_file(job, "comm").is_empty());
+        eventually(|| is_dead(job) && children(terminal.leader.id() as i32).into_iter().all(is_dead));
     });
 }
 
