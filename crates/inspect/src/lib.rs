@@ -1,10 +1,19 @@
 //! Looks at live processes without disturbing them. `docs/stacks.md` says what is read, and how.
 //!
 //! Nothing here stops, signals or writes to a process: it uses only `/proc` and `process_vm_readv`.
+#![deny(unsafe_code)]
 
 mod access;
 mod look;
+mod memory;
+mod native;
+mod parallel;
 pub mod proc;
+mod pthread;
+mod python;
+mod sample;
+#[allow(unsafe_code)]
+mod sys;
 
 use gpuwhy_recording::snapshot::{Gap, HostProcess};
 use serde::{Deserialize, Serialize};
@@ -35,4 +44,10 @@ pub struct Look {
     /// In the order of the targets. One that was reaped before the first look is left out.
     pub processes: Vec<HostProcess>,
     pub gaps: Vec<Gap>,
+}
+
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
 }

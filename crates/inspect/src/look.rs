@@ -1,29 +1,155 @@
 //! Two looks at each process, and what their difference shows.
 
-use std::time::Duration;
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
 
-use gpuwhy_recording::snapshot::HostProcess;
+use gpuwhy_recording::snapshot::{Gap, Gil, HostProcess, RunState, Thread};
 
-use crate::proc::{self, Stat};
-use crate::{Look, Target};
+use crate::native::{Location, Modules, Symbols};
+use crate::proc::{self, Counters, ThreadCounters};
+use crate::python::{self, Interpreter};
+use crate::sample::{Sample, ThreadSample};
+use crate::{Look, Target, access, parallel};
+
+/// A thread that woke more often than this is taking turns at a busy lock. Fewer may be signals.
+const MOST_WAKEUPS: u64 = 2;
 
 /// Looks at the targets twice, `interval` apart.
 pub fn look(targets: &[Target], interval: Duration) -> Look {
-    let cpu_ticks = |stat: &Stat| stat.cpu_ticks + stat.reaped_cpu_ticks;
-    let first: Vec<_> = targets.iter().filter_map(|t| Some((t.pid, Stat::of_process(t.pid)?))).collect();
-    std::thread::sleep(interval);
-    let processes = first.into_iter().filter_map(|(pid, before)| {
-        let now = Stat::of_process(pid)?;
-        Some(HostProcess {
+    let modules = Modules::default();
+    let first = parallel::map(targets.iter().collect(), |target| First::take(target, &modules, interval));
+    let first: Vec<First> = first.into_iter().flatten().collect();
+
+    // Stuck threads will be in the same places, so this leaves little to look up after the second look.
+    let mut symbols = Symbols::default();
+    symbols.learn(
+        first.iter().flat_map(|first| first.sample.threads.values()).flat_map(|thread| &thread.native),
+    );
+
+    let seen = parallel::map(first, |first| first.look_again(&modules));
+    symbols.learn(seen.iter().flat_map(|seen| &seen.stacks).flatten());
+
+    let mut look =
+        Look { gaps: access::registers_are_shown().err().into_iter().collect(), ..Look::default() };
+    for Seen { mut process, stacks, gap } in seen {
+        for (thread, stack) in process.threads.iter_mut().zip(stacks) {
+            thread.native = symbols.frames(&stack);
+        }
+        look.processes.push(process);
+        look.gaps.extend(gap.filter(|gap| !look.gaps.contains(gap)));
+    }
+    look
+}
+
+struct First<'a> {
+    target: &'a Target,
+    counters: Counters,
+    sample: Sample,
+    interpreter: Option<Interpreter>,
+    again_at: Instant,
+}
+
+/// A process whose native stacks, one for each thread, have yet to be named.
+struct Seen {
+    process: HostProcess,
+    stacks: Vec<Vec<Location>>,
+    gap: Option<Gap>,
+}
+
+impl<'a> First<'a> {
+    fn take(target: &'a Target, modules: &Modules, interval: Duration) -> Option<Self> {
+        let counters = Counters::read(target.pid)?;
+        let mut interpreter = None;
+        let sample = Sample::take(target, &counters, modules, &mut interpreter);
+        // Setting up counts towards the interval, but stacks need time between them to differ.
+        let again_at = (counters.at + interval).max(Instant::now() + interval / 2);
+        Some(Self { target, counters, sample, interpreter, again_at })
+    }
+
+    fn look_again(mut self, modules: &Modules) -> Seen {
+        std::thread::sleep(self.again_at.saturating_duration_since(Instant::now()));
+        let (pid, before) = (self.target.pid, &self.counters);
+        let Some(now) = Counters::read(pid).filter(|now| now.stat.started_ticks == before.stat.started_ticks)
+        else {
+            let (parent, program) = (before.stat.parent, before.stat.name.clone());
+            let process =
+                HostProcess { pid, parent, program, state: RunState::Ended, ..HostProcess::default() };
+            return Seen { process, stacks: Vec::new(), gap: None };
+        };
+
+        let mut sample = Sample::take(self.target, &now, modules, &mut self.interpreter);
+        if sample.gap.is_some() && self.interpreter.take().is_some() {
+            // It may have called `exec`, which takes the interpreter away.
+            sample = Sample::take(self.target, &now, modules, &mut self.interpreter);
+        }
+
+        let seconds = (now.at - before.at).as_secs_f64().max(1e-6);
+        let rate = |now: u64, before: u64| now.saturating_sub(before) as f64 / seconds;
+        let cpu_before: HashMap<u32, u64> =
+            before.threads.iter().map(|thread| (thread.tid, thread.cpu_ns)).collect();
+        let (mut threads, mut stacks) = (Vec::new(), Vec::new());
+        for counters in &now.threads {
+            let cpu_before = cpu_before.get(&counters.tid).copied();
+            let earlier = self.sample.threads.remove(&counters.tid).unwrap_or_default();
+            let (mut thread, stack) = compare(pid, counters, earlier, sample.threads.remove(&counters.tid));
+            thread.cpu = (rate(counters.cpu_ns, cpu_before.unwrap_or(0)) / 1e9).min(1.0) as f32;
+            thread.moved |= cpu_before.is_none();
+            threads.push(thread);
+            stacks.push(stack);
+        }
+
+        let reader = proc::live_thread(pid);
+        python::add_sources(reader, threads.iter_mut().flat_map(|thread| &mut thread.python));
+        let process = HostProcess {
             pid,
-            parent: now.parent,
-            state: proc::process_state(pid, &now),
-            forked: now.forked,
-            cpu: (cpu_ticks(&now).saturating_sub(cpu_ticks(&before)) * proc::NS_PER_TICK) as f32
-                / interval.as_nanos() as f32,
-            program: now.name,
-            ..HostProcess::default()
-        })
+            parent: now.stat.parent,
+            program: proc::program(reader, &now.stat.name),
+            age_ms: now.age_ms(),
+            state: proc::process_state(pid, &now.stat),
+            forked: now.stat.forked,
+            cpu: (rate(now.cpu_ns(), before.cpu_ns()) / 1e9) as f32,
+            io_rate: now.io_bytes.zip(before.io_bytes).map_or(0, |(now, before)| rate(now, before) as u64),
+            opened_gpu: proc::opened_gpu(reader),
+            black_box_loaded: sample.black_box_loaded,
+            threads,
+        };
+        Seen { process, stacks, gap: sample.gap.filter(|_| proc::thread_exists(pid, reader)) }
+    }
+}
+
+fn compare(
+    pid: u32,
+    counters: &ThreadCounters,
+    before: ThreadSample,
+    now: Option<ThreadSample>,
+) -> (Thread, Vec<Location>) {
+    let (tid, now) = (counters.tid, now.unwrap_or_default());
+    let moved = if before.python.frames.is_empty() && now.python.frames.is_empty() {
+        !before.native.iter().map(|at| at.address).eq(now.native.iter().map(|at| at.address))
+    } else {
+        before.python.frames != now.python.frames
+    };
+    let lock = now.lock.zip(before.lock).and_then(|((wait, sleeps), (earlier, earlier_sleeps))| {
+        (wait == earlier && sleeps.saturating_sub(earlier_sleeps) <= MOST_WAKEUPS).then_some(wait)
     });
-    Look { processes: processes.collect(), gaps: Vec::new() }
+    let syscall = match now.blocked {
+        Some(blocked) => blocked.describe(pid, tid),
+        None if counters.stat.state == RunState::Running => None,
+        None => proc::wait_channel(pid, tid),
+    };
+    // A waiter wakes every 5 ms to ask for the GIL, and on a busy machine may be caught waiting for a core.
+    let waits_for_gil = now.waits_for_gil || (before.waits_for_gil && now.blocked.is_none() && !moved);
+    let thread = Thread {
+        tid,
+        name: now.python.name.unwrap_or_else(|| counters.stat.name.clone()),
+        state: counters.stat.state,
+        moved,
+        syscall,
+        python: now.python.frames,
+        gil: if now.python.holds_gil { Some(Gil::Holds) } else { waits_for_gil.then_some(Gil::Waits) },
+        collecting: now.python.collecting,
+        lock,
+        ..Thread::default()
+    };
+    (thread, now.native)
 }

@@ -1,6 +1,10 @@
 //! What `/proc` says about a process. The public functions are cheap enough to call every second.
 
+mod counters;
+mod maps;
+mod program;
 mod stat;
+mod syscall;
 
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
@@ -8,7 +12,11 @@ use std::{fs, io};
 
 use gpuwhy_recording::snapshot::RunState;
 
+pub(crate) use counters::{Counters, ThreadCounters, ThreadIds, opened_gpu, sleeps};
+pub(crate) use maps::Mapping;
+pub(crate) use program::program;
 pub(crate) use stat::Stat;
+pub(crate) use syscall::{Blocked, Futex, wait_channel};
 
 /// Linux reports times in hundredths of a second on every architecture that has GPUs.
 pub(crate) const NS_PER_TICK: u64 = 10_000_000;
@@ -114,7 +122,7 @@ pub(crate) fn thread_cpu_ns(pid: u32, tid: u32, stat: &Stat) -> u64 {
     exact.unwrap_or(stat.cpu_ticks.saturating_mul(NS_PER_TICK))
 }
 
-fn numbered_entries(folder: impl AsRef<Path>) -> Vec<u32> {
+pub(crate) fn numbered_entries(folder: impl AsRef<Path>) -> Vec<u32> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
 }
@@ -127,4 +135,28 @@ pub(crate) fn read(path: impl AsRef<Path>) -> io::Result<String> {
     fs::File::open(path)?.take(u64::MAX).read_to_end(&mut bytes)?;
     Ok(String::from_utf8(bytes)
         .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()))
+}
+
+pub(crate) fn link(path: impl AsRef<Path>) -> Option<String> {
+    Some(fs::read_link(path).ok()?.to_string_lossy().into_owned())
+}
+
+/// The value on a `name: value` line.
+pub(crate) fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
+    text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).map(str::trim)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::{Command, Stdio};
+
+    use super::*;
+
+    #[test]
+    fn the_scan_finds_what_the_kernel_lists() {
+        let mut child = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
+        assert!(scanned_children()[&std::process::id()].contains(&child.id()));
+        assert!(descendants(std::process::id()).contains(&child.id()));
+        child.wait().unwrap();
+    }
 }

@@ -51,3 +51,19 @@ impl Stat {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    proptest::proptest! {
+        #![proptest_config(crate::seeded())]
+        #[test]
+        fn any_name_survives(name in "[a-zS0-9() \n]{0,15}") {
+            let stat = Stat::parse(&format!("7 ({name}) D 3 7 7 0 -1 64 0 0 0 0 1 2 3 4 20 0 5 0 99 0\n")).unwrap();
+            let state = RunState::Uninterruptible;
+            let (cpu_ticks, reaped_cpu_ticks, threads, started_ticks) = (3, 7, 5, 99);
+            assert_eq!(stat, Stat { name, state, parent: 3, forked: true, cpu_ticks, reaped_cpu_ticks, threads, started_ticks });
+        }
+    }
+}

@@ -1,0 +1,22 @@
+//! Prints a look at a process and its descendants as JSON, and what the look cost on stderr.
+
+use std::time::{Duration, Instant};
+
+use gpuwhy_inspect::{Target, look, proc};
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    let root: u32 = std::env::args().nth(1).ok_or("usage: look PID")?.parse()?;
+    let pids = [root].into_iter().chain(proc::descendants(root));
+    let targets: Vec<Target> = pids.map(|pid| Target { pid, seeds: Vec::new() }).collect();
+
+    let started = Instant::now();
+    let look = look(&targets, Duration::from_millis(400));
+    let elapsed = started.elapsed();
+
+    let status = std::fs::read_to_string("/proc/self/status")?;
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap_or_default().trim();
+    let threads: usize = look.processes.iter().map(|process| process.threads.len()).sum();
+    eprintln!("{} processes, {threads} threads: {elapsed:.0?}, peak resident {peak}", look.processes.len());
+    println!("{}", serde_json::to_string_pretty(&look)?);
+    Ok(())
+}

@@ -1,0 +1,151 @@
+//! One step up a stack, by the call frame information in `.eh_frame`.
+//!
+//! `/proc` gives two registers only, so a register may be unknown, and a step never guesses one.
+
+use gimli::{
+    BaseAddresses, CfaRule, EhFrame, EhFrameHdr, Encoding, EndianSlice, EvaluationResult, NativeEndian,
+    Register, RegisterRule, UnwindContext, UnwindExpression, UnwindSection, UnwindTableRow, Value,
+};
+
+use super::space::Loaded;
+
+pub const SP: Register = if cfg!(target_arch = "aarch64") { gimli::AArch64::SP } else { gimli::X86_64::RSP };
+pub const FP: Register = if cfg!(target_arch = "aarch64") { gimli::AArch64::X29 } else { gimli::X86_64::RBP };
+
+/// The general registers, by their DWARF numbers.
+#[derive(Clone, Copy, Default)]
+pub struct Known([Option<u64>; 32]);
+
+impl Known {
+    pub fn get(&self, register: Register) -> Option<u64> {
+        *self.0.get(usize::from(register.0))?
+    }
+
+    pub fn set(&mut self, register: Register, value: Option<u64>) {
+        if let Some(slot) = self.0.get_mut(usize::from(register.0)) {
+            *slot = value;
+        }
+    }
+}
+
+pub enum Step {
+    Caller {
+        pc: u64,
+        registers: Box<Known>,
+    },
+    /// This is the thread's first function.
+    Outermost,
+}
+
+/// How to find the caller from one instruction.
+pub struct Rules<'a> {
+    section: EhFrame<EndianSlice<'a, NativeEndian>>,
+    row: UnwindTableRow<usize>,
+    encoding: Encoding,
+    return_address: Register,
+    /// Where the function begins in the process.
+    pub function: u64,
+    pub is_signal_frame: bool,
+}
+
+impl<'a> Rules<'a> {
+    pub fn at(Loaded { module, bias }: &'a Loaded, address: u64) -> Option<Self> {
+        let address = address.wrapping_sub(*bias);
+        let (base, bytes) = module.section(".eh_frame")?;
+        let section = EhFrame::new(bytes, NativeEndian);
+        let bases = BaseAddresses::default().set_eh_frame(base);
+        let entry = match module.section(".eh_frame_hdr") {
+            Some((base, bytes)) => {
+                let bases = bases.clone().set_eh_frame_hdr(base);
+                let index = EhFrameHdr::new(bytes, NativeEndian).parse(&bases, 8).ok()?;
+                index.table()?.fde_for_address(&section, &bases, address, EhFrame::cie_from_offset).ok()?
+            }
+            // Static programs have no index.
+            None => section.fde_for_address(&bases, address, EhFrame::cie_from_offset).ok()?,
+        };
+        Some(Self {
+            row: entry
+                .unwind_info_for_address(&section, &bases, &mut UnwindContext::new(), address)
+                .ok()?
+                .clone(),
+            section,
+            encoding: entry.cie().encoding(),
+            return_address: entry.cie().return_address_register(),
+            function: entry.initial_address().wrapping_add(*bias),
+            is_signal_frame: entry.is_signal_trampoline(),
+        })
+    }
+
+    /// For a frame that is found through the frame pointer: how far above it the frame ends, and how many
+    /// bytes at that end hold saved registers.
+    pub fn frame_pointer_layout(&self) -> Option<(u64, u64)> {
+        let &CfaRule::RegisterAndOffset { register: FP, offset } = self.row.cfa() else { return None };
+        let saved = self.row.registers().filter_map(|(_, rule)| match rule {
+            RegisterRule::Offset(offset) => Some(offset.unsigned_abs()),
+            _ => None,
+        });
+        Some((offset.try_into().ok()?, saved.max()?))
+    }
+
+    pub fn step(&self, known: &Known, read: &impl Fn(u64) -> Option<u64>) -> Option<Step> {
+        if self.row.register(self.return_address) == RegisterRule::Undefined {
+            return Some(Step::Outermost);
+        }
+        let cfa = match self.row.cfa() {
+            CfaRule::RegisterAndOffset { register, offset } => {
+                known.get(*register)?.checked_add_signed(*offset)?
+            }
+            CfaRule::Expression(expression) => self.evaluate(expression, None, known, read)?,
+        };
+        let mut registers = Box::new(*known);
+        registers.set(SP, Some(cfa));
+        for (register, rule) in self.row.registers() {
+            let value = match rule {
+                RegisterRule::SameValue => known.get(*register),
+                RegisterRule::Offset(offset) => cfa.checked_add_signed(*offset).and_then(read),
+                RegisterRule::ValOffset(offset) => cfa.checked_add_signed(*offset),
+                RegisterRule::Register(other) => known.get(*other),
+                RegisterRule::Expression(place) => {
+                    self.evaluate(place, Some(cfa), known, read).and_then(read)
+                }
+                RegisterRule::ValExpression(value) => self.evaluate(value, Some(cfa), known, read),
+                _ => None,
+            };
+            registers.set(*register, value);
+        }
+        // Arm signs return addresses in their upper bits.
+        let mask = if cfg!(target_arch = "aarch64") { (1 << 48) - 1 } else { u64::MAX };
+        Some(Step::Caller { pc: registers.get(self.return_address)? & mask, registers })
+    }
+
+    fn evaluate(
+        &self,
+        expression: &UnwindExpression<usize>,
+        cfa: Option<u64>,
+        known: &Known,
+        read: &impl Fn(u64) -> Option<u64>,
+    ) -> Option<u64> {
+        let mut evaluation = expression.get(&self.section).ok()?.evaluation(self.encoding);
+        evaluation.set_max_iterations(256);
+        if let Some(cfa) = cfa {
+            evaluation.set_initial_value(cfa);
+        }
+        let mut state = evaluation.evaluate();
+        loop {
+            state = match state.ok()? {
+                EvaluationResult::Complete => break,
+                EvaluationResult::RequiresRegister { register, .. } => {
+                    evaluation.resume_with_register(Value::Generic(known.get(register)?))
+                }
+                EvaluationResult::RequiresMemory { address, size: 8, .. } => {
+                    evaluation.resume_with_memory(Value::Generic(read(address)?))
+                }
+                _ => return None,
+            };
+        }
+        match evaluation.as_result().first()?.location {
+            gimli::Location::Address { address } => Some(address),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,13 @@
+//! Native stacks: unwound as addresses during a look, and given names afterwards.
+
+mod cfi;
+mod code;
+mod module;
+mod space;
+mod symbols;
+mod unwind;
+
+pub use module::Modules;
+pub use space::{AddressSpace, BLACK_BOX, Location};
+pub use symbols::Symbols;
+pub use unwind::{Start, unwind};

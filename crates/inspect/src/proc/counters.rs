@@ -1,0 +1,82 @@
+//! What `/proc` counts for a process and its threads, at one moment.
+
+use std::collections::HashMap;
+use std::time::Instant;
+
+use gpuwhy_recording::snapshot::RunState;
+
+use super::{NS_PER_TICK, Stat, field, link, read};
+
+pub(crate) struct Counters {
+    pub at: Instant,
+    pub stat: Stat,
+    pub io_bytes: Option<u64>,
+    /// Those that have not ended, the main thread first.
+    pub threads: Vec<ThreadCounters>,
+}
+
+pub(crate) struct ThreadCounters {
+    pub tid: u32,
+    pub stat: Stat,
+    pub cpu_ns: u64,
+}
+
+impl Counters {
+    pub fn read(pid: u32) -> Option<Self> {
+        let (at, stat) = (Instant::now(), Stat::of_process(pid)?);
+        let io = read(format!("/proc/{pid}/io")).unwrap_or_default();
+        let bytes = |name| field(&io, name)?.parse::<u64>().ok();
+        let thread = |tid| {
+            let stat = Stat::of_thread(pid, tid).filter(|stat| stat.state != RunState::Ended)?;
+            Some(ThreadCounters { tid, cpu_ns: super::thread_cpu_ns(pid, tid, &stat), stat })
+        };
+        Some(Self {
+            at,
+            stat,
+            io_bytes: bytes("rchar").zip(bytes("wchar")).map(|(read, written)| read.wrapping_add(written)),
+            threads: super::threads(pid).into_iter().filter_map(thread).collect(),
+        })
+    }
+
+    pub fn cpu_ns(&self) -> u64 {
+        self.stat.cpu_ticks.saturating_add(self.stat.reaped_cpu_ticks).saturating_mul(NS_PER_TICK)
+    }
+
+    pub fn age_ms(&self) -> u64 {
+        let uptime = read("/proc/uptime").ok().and_then(|text| text.split(' ').next()?.parse::<f64>().ok());
+        let started_ms = self.stat.started_ticks.saturating_mul(NS_PER_TICK / 1_000_000);
+        ((uptime.unwrap_or(0.0) * 1000.0) as u64).saturating_sub(started_ms)
+    }
+}
+
+/// Translates the thread ids in a process's memory, which are those of its own PID namespace, into ours.
+pub(crate) struct ThreadIds(HashMap<u32, u32>);
+
+impl ThreadIds {
+    pub fn read(pid: u32, threads: &[ThreadCounters]) -> Self {
+        let inner = |tid: u32| {
+            let status = read(format!("/proc/{pid}/task/{tid}/status")).ok()?;
+            field(&status, "NSpid")?.split_ascii_whitespace().last()?.parse::<u32>().ok()
+        };
+        let nested = inner(pid).is_some_and(|inner| inner != pid);
+        let pair = |tid| Some((if nested { inner(tid)? } else { tid }, tid));
+        Self(threads.iter().filter_map(|thread| pair(thread.tid)).collect())
+    }
+
+    /// `None` unless it is a live thread of the process.
+    pub fn live(&self, inner: u32) -> Option<u32> {
+        self.0.get(&inner).copied()
+    }
+}
+
+/// How often the thread has gone to sleep.
+pub(crate) fn sleeps(pid: u32, tid: u32) -> Option<u64> {
+    field(&read(format!("/proc/{pid}/task/{tid}/status")).ok()?, "voluntary_ctxt_switches")?.parse().ok()
+}
+
+pub(crate) fn opened_gpu(pid: u32) -> bool {
+    let mut files = super::numbered_entries(format!("/proc/{pid}/fd")).into_iter();
+    // WSL reaches the GPU through /dev/dxg.
+    let is_gpu = |path: String| path.starts_with("/dev/nvidia") || path == "/dev/dxg";
+    files.any(|descriptor| link(format!("/proc/{pid}/fd/{descriptor}")).is_some_and(is_gpu))
+}

@@ -1,0 +1,130 @@
+//! `/proc/PID/task/TID/syscall`: where a thread that is not running entered the kernel.
+
+use gpuwhy_recording::snapshot::Syscall;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Blocked {
+    /// `None` in a page fault, or when stopped between two instructions.
+    pub call: Option<(i64, [u64; 6])>,
+    pub sp: u64,
+    pub pc: u64,
+}
+
+/// The arguments of a `futex` call.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Futex {
+    pub address: u64,
+    pub operation: i32,
+    pub private: bool,
+    pub expected: u32,
+    pub timed: bool,
+}
+
+impl Blocked {
+    /// `None` for a running thread, and where the file cannot be read.
+    pub fn read(pid: u32, tid: u32) -> Option<Self> {
+        Self::parse(&super::read(format!("/proc/{pid}/task/{tid}/syscall")).ok()?)
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        let mut fields = text.split_ascii_whitespace();
+        let number = fields.next()?.parse().ok()?;
+        let values = fields.map(|field| u64::from_str_radix(field.strip_prefix("0x")?, 16).ok());
+        let values = values.collect::<Option<Vec<_>>>()?;
+        let (arguments, &[sp, pc]) = values.split_last_chunk()?;
+        (pc != 0).then(|| Self { call: arguments.try_into().ok().map(|all| (number, all)), sp, pc })
+    }
+
+    pub fn futex(&self) -> Option<Futex> {
+        let (libc::SYS_futex, [address, operation, expected, timeout, ..]) = self.call? else { return None };
+        Some(Futex {
+            address,
+            operation: operation as i32 & libc::FUTEX_CMD_MASK,
+            private: operation as i32 & libc::FUTEX_PRIVATE_FLAG != 0,
+            expected: expected as u32,
+            timed: timeout != 0,
+        })
+    }
+
+    pub fn describe(&self, pid: u32, tid: u32) -> Option<Syscall> {
+        let (number, [descriptor, ..]) = self.call?;
+        let find = |table: &[(i64, &'static str)]| {
+            table
+                .iter()
+                .find(|entry| entry.0 == number)
+                .map(|entry| entry.1.trim_start_matches("SYS_").to_owned())
+        };
+        if let Some(name) = find(ON_A_DESCRIPTOR) {
+            let file = super::link(format!("/proc/{pid}/task/{tid}/fd/{}", descriptor as i32));
+            return Some(Syscall { name, file });
+        }
+        Some(Syscall { name: find(OTHERS).unwrap_or_else(|| format!("syscall {number}")), file: None })
+    }
+}
+
+/// The kernel function in which a thread sleeps. It needs less permission than the system call.
+pub(crate) fn wait_channel(pid: u32, tid: u32) -> Option<Syscall> {
+    let name = super::read(format!("/proc/{pid}/task/{tid}/wchan")).ok()?;
+    (!matches!(name.trim(), "" | "0")).then(|| Syscall { name: name.trim().to_owned(), file: None })
+}
+
+macro_rules! calls {
+    ($($(#[$only:meta])? $name:ident)*) => { &[$($(#[$only])? (libc::$name, stringify!($name))),*] };
+}
+
+/// Calls that can sleep, and whose first argument is a descriptor.
+const ON_A_DESCRIPTOR: &[(i64, &str)] = calls! {
+    SYS_read SYS_readv SYS_pread64 SYS_preadv SYS_preadv2 SYS_write SYS_writev SYS_pwrite64 SYS_pwritev
+    SYS_pwritev2 SYS_ioctl SYS_fcntl SYS_flock SYS_fsync SYS_fdatasync SYS_syncfs SYS_ftruncate SYS_fallocate
+    SYS_fstat SYS_getdents64 SYS_close SYS_splice SYS_copy_file_range SYS_accept SYS_accept4 SYS_connect
+    SYS_recvfrom SYS_recvmsg SYS_recvmmsg SYS_sendto SYS_sendmsg SYS_sendmmsg SYS_epoll_pwait SYS_epoll_pwait2
+    SYS_io_uring_enter
+    #[cfg(target_arch = "x86_64")] SYS_epoll_wait
+    #[cfg(target_arch = "x86_64")] SYS_sendfile
+};
+
+const OTHERS: &[(i64, &str)] = calls! {
+    SYS_futex SYS_nanosleep SYS_clock_nanosleep SYS_restart_syscall SYS_sched_yield SYS_ppoll SYS_pselect6
+    SYS_wait4 SYS_waitid SYS_rt_sigtimedwait SYS_rt_sigsuspend SYS_kill SYS_tgkill SYS_openat SYS_newfstatat
+    SYS_statx SYS_statfs SYS_faccessat SYS_readlinkat SYS_mkdirat SYS_unlinkat SYS_renameat2 SYS_sync SYS_mmap
+    SYS_munmap SYS_mremap SYS_mprotect SYS_madvise SYS_mlock SYS_msync SYS_brk SYS_clone SYS_clone3 SYS_execve
+    SYS_exit SYS_exit_group SYS_semop SYS_semtimedop SYS_msgrcv SYS_msgsnd SYS_mq_timedreceive SYS_mq_timedsend
+    SYS_io_getevents SYS_getrandom
+    #[cfg(target_arch = "x86_64")] SYS_poll
+    #[cfg(target_arch = "x86_64")] SYS_select
+    #[cfg(target_arch = "x86_64")] SYS_pause
+    #[cfg(target_arch = "x86_64")] SYS_open
+    #[cfg(target_arch = "x86_64")] SYS_stat
+    #[cfg(target_arch = "x86_64")] SYS_lstat
+    #[cfg(target_arch = "x86_64")] SYS_access
+    #[cfg(target_arch = "x86_64")] SYS_mkdir
+    #[cfg(target_arch = "x86_64")] SYS_rename
+    #[cfg(target_arch = "x86_64")] SYS_unlink
+    #[cfg(target_arch = "x86_64")] SYS_vfork
+};
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_the_three_forms() {
+        assert_eq!(Blocked::parse("running\n"), None);
+        assert_eq!(Blocked::parse("-1 0x10 0x20\n"), Some(Blocked { call: None, sp: 16, pc: 32 }));
+        let call = Some((7, [1, 2, 3, 4, 5, 6]));
+        assert_eq!(
+            Blocked::parse("7 0x1 0x2 0x3 0x4 0x5 0x6 0x10 0x20\n"),
+            Some(Blocked { call, sp: 16, pc: 32 })
+        );
+    }
+
+    proptest::proptest! {
+        #![proptest_config(crate::seeded())]
+        #[test]
+        fn a_call_needs_all_its_arguments(text in "-?[0-9]{1,3}( 0x[0-9a-f]{0,17}){0,10}") {
+            if Blocked::parse(&text).is_some_and(|blocked| blocked.call.is_some()) {
+                assert_eq!(text.split(' ').count(), 9);
+            }
+        }
+    }
+}

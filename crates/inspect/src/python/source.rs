@@ -1,0 +1,55 @@
+//! Full paths for Python frames, and the text of the lines that are the user's own.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use gpuwhy_recording::snapshot::Frame;
+
+use crate::proc;
+
+const MOST_CHARS: usize = 120;
+const MOST_FILE_BYTES: u64 = 2 << 20;
+
+pub fn add_sources<'a>(pid: u32, frames: impl Iterator<Item = &'a mut Frame>) {
+    let folder = proc::link(format!("/proc/{pid}/cwd"));
+    let seen_by_process = |path: &str| PathBuf::from(format!("/proc/{pid}/root{path}"));
+    let mut texts = HashMap::new();
+    for frame in frames {
+        // Names such as `<string>` are not files.
+        let Some(file) = frame.file.as_mut().filter(|file| !file.starts_with('<')) else { continue };
+        if let Some(folder) = folder.as_ref().filter(|_| !file.starts_with('/')) {
+            let full = Path::new(folder)
+                .join(&file)
+                .components()
+                .collect::<PathBuf>()
+                .to_string_lossy()
+                .into_owned();
+            if seen_by_process(&full).is_file() {
+                *file = full;
+            }
+        }
+        if file.starts_with('/') && !is_library(file) {
+            let text = texts.entry(file.clone()).or_insert_with(|| read(&seen_by_process(file)));
+            frame.source = text.as_deref().zip(frame.line).and_then(|(text, number)| line(text, number));
+        }
+    }
+}
+
+fn is_library(path: &str) -> bool {
+    let versioned = |part: &str| part.strip_prefix("python").is_some_and(|rest| rest.starts_with(['2', '3']));
+    let parts: Vec<&str> = path.split('/').collect();
+    parts.iter().any(|part| matches!(*part, "site-packages" | "dist-packages"))
+        || parts.windows(2).any(|pair| matches!(pair[0], "lib" | "lib64") && versioned(pair[1]))
+}
+
+fn read(path: &Path) -> Option<String> {
+    // A script can come from a pipe or a terminal, and reading those would take input from the job.
+    path.metadata().ok().filter(|file| file.is_file() && (1..=MOST_FILE_BYTES).contains(&file.len()))?;
+    proc::read(path).ok()
+}
+
+fn line(text: &str, number: u32) -> Option<String> {
+    let line = text.lines().nth(number.checked_sub(1)? as usize)?.trim();
+    let printable = line.chars().map(|c| if c.is_control() { ' ' } else { c });
+    (!line.is_empty()).then(|| printable.take(MOST_CHARS).collect())
+}

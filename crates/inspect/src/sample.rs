@@ -1,0 +1,144 @@
+//! One look at the threads of one process.
+
+use std::collections::HashMap;
+
+use gpuwhy_recording::snapshot::{Gap, LockWait};
+
+use crate::memory::Memory;
+use crate::native::{self, AddressSpace, BLACK_BOX, Location, Modules, Start};
+use crate::proc::{self, Blocked, Counters, ThreadIds};
+use crate::python::{Interpreter, PythonThread};
+use crate::{Registers, Target, access, pthread};
+
+#[derive(Default)]
+pub struct Sample {
+    /// Empty where the process's memory cannot be read.
+    pub threads: HashMap<u32, ThreadSample>,
+    pub black_box_loaded: Option<bool>,
+    pub gap: Option<Gap>,
+}
+
+#[derive(Default)]
+pub struct ThreadSample {
+    pub blocked: Option<Blocked>,
+    pub native: Vec<Location>,
+    pub python: PythonThread,
+    pub waits_for_gil: bool,
+    /// With the number of times that the thread had gone to sleep.
+    pub lock: Option<(LockWait, u64)>,
+}
+
+impl Sample {
+    /// Attaches to the process's Python, if it has one and `interpreter` is still empty.
+    pub fn take(
+        target: &Target,
+        counters: &Counters,
+        modules: &Modules,
+        interpreter: &mut Option<Interpreter>,
+    ) -> Self {
+        let mut sample = Self::default();
+        let Some(reader) = counters.threads.first().map(|thread| thread.tid) else { return sample };
+        let space = AddressSpace::read(reader, modules);
+        sample.black_box_loaded =
+            space.as_ref().map(|space| space.find(|m| m.file_name() == BLACK_BOX).is_some());
+        match (Memory::open(reader), space) {
+            (Ok(memory), Some(space)) => {
+                let ids = ThreadIds::read(target.pid, &counters.threads);
+                for thread in &counters.threads {
+                    sample.threads.insert(thread.tid, native_side(target, thread.tid, &memory, &space, &ids));
+                }
+                sample.gap = sample.add_python(reader, &memory, &space, &ids, interpreter).err();
+            }
+            (Err(error), _) if error.raw_os_error() != Some(libc::ESRCH) => {
+                sample.gap = Some(access::denied(reader))
+            }
+            // It is ending.
+            _ => {}
+        }
+        for (&tid, thread) in &mut sample.threads {
+            if let Some((_, sleeps)) = &mut thread.lock {
+                *sleeps = proc::sleeps(target.pid, tid).unwrap_or(0);
+            }
+        }
+        modules.release();
+        sample
+    }
+
+    fn add_python(
+        &mut self,
+        reader: u32,
+        memory: &Memory,
+        space: &AddressSpace,
+        ids: &ThreadIds,
+        interpreter: &mut Option<Interpreter>,
+    ) -> Result<(), Gap> {
+        if interpreter.is_none() {
+            *interpreter = Interpreter::attach(reader, memory, space)?;
+        }
+        let Some(interpreter) = interpreter else { return Ok(()) };
+        for thread in self.threads.values_mut() {
+            if thread
+                .blocked
+                .and_then(|blocked| blocked.futex())
+                .is_some_and(|futex| interpreter.is_gil(futex.address))
+            {
+                (thread.waits_for_gil, thread.lock) = (true, None);
+            }
+        }
+        let python = interpreter.threads(memory, ids)?;
+        if let Some(locks) = interpreter.locks(memory, &python) {
+            for (&tid, thread) in
+                self.threads.iter_mut().filter(|(_, t)| t.lock.is_none() && !t.waits_for_gil)
+            {
+                thread.lock =
+                    thread.blocked.and_then(|blocked| locks.wait(tid, &blocked)).map(|wait| (wait, 0));
+            }
+        }
+        for (tid, python) in python {
+            self.threads.entry(tid).or_default().python = python;
+        }
+        Ok(())
+    }
+}
+
+fn native_side(
+    target: &Target,
+    tid: u32,
+    memory: &Memory,
+    space: &AddressSpace,
+    ids: &ThreadIds,
+) -> ThreadSample {
+    let seed = target.seeds.iter().find(|(seeded, _)| *seeded == tid).map(|&(_, registers)| registers);
+    let mut blocked = Blocked::read(target.pid, tid);
+    let mut stack = Vec::new();
+    // A thread that woke meanwhile has rewritten the stack that was being read.
+    for _ in 0..3 {
+        let Some(start) = start(seed, blocked) else { break };
+        let read = native::unwind(memory, space, start);
+        let before = std::mem::replace(&mut blocked, Blocked::read(target.pid, tid));
+        let place = |blocked: Option<Blocked>| blocked.map(|blocked| (blocked.pc, blocked.sp));
+        if start.fp.is_some() || place(before) == place(blocked) {
+            stack = read;
+            break;
+        }
+    }
+    ThreadSample {
+        blocked,
+        native: stack.into_iter().map(|address| space.locate(address)).collect(),
+        lock: blocked
+            .and_then(|blocked| pthread::lock_wait(memory, space, ids, &blocked))
+            .map(|wait| (wait, 0)),
+        ..ThreadSample::default()
+    }
+}
+
+fn start(seed: Option<Registers>, blocked: Option<Blocked>) -> Option<Start> {
+    // A thread that sleeps above its seed has returned from the function that left it.
+    match seed.filter(|seed| seed.pc != 0 && blocked.is_none_or(|blocked| blocked.sp <= seed.sp)) {
+        Some(Registers { pc, sp, fp }) => Some(Start { pc, sp, fp: Some(fp) }),
+        // In a system call, the kernel gives the address of the next instruction.
+        None => {
+            blocked.map(|Blocked { call, sp, pc }| Start { pc: pc - u64::from(call.is_some()), sp, fp: None })
+        }
+    }
+}
