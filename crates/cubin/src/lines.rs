@@ -1,0 +1,220 @@
+//! Line tables, with NVIDIA's extension for inlined calls.
+//!
+//! An inlined row names its function, and the earlier row of its sequence that stands for the call.
+
+use std::cell::OnceCell;
+use std::ops::Range;
+
+use gimli::{
+    DebugLine, DebugLineOffset, DwLne, EndianSlice, IncompleteLineProgram, LineInstruction, LineInstructions,
+    LineProgramHeader, LittleEndian, Reader,
+};
+use gpuwhy_recording::snapshot::Frame;
+
+use crate::names::readable_name;
+
+type Bytes<'a> = EndianSlice<'a, LittleEndian>;
+type Header<'a> = LineProgramHeader<Bytes<'a>>;
+
+const INLINED_CALL: DwLne = DwLne(0x90);
+const SET_FUNCTION_NAME: DwLne = DwLne(0x91);
+const DEEPEST_CHAIN: usize = 64;
+const LONGEST_PATH: usize = 1024;
+
+pub struct Lines<'a> {
+    strings: &'a [u8],
+    units: Vec<Unit<'a>>,
+    /// By address.
+    sequences: Vec<Sequence<'a>>,
+}
+
+struct Unit<'a> {
+    program: IncompleteLineProgram<Bytes<'a>>,
+    /// Where this unit's names start in `.debug_str`. The linker joins the strings of many units.
+    strings_base: u64,
+}
+
+/// The rows of one function. They are kept only once a lane has been found there.
+struct Sequence<'a> {
+    addresses: Range<u64>,
+    unit: usize,
+    start: LineInstructions<Bytes<'a>>,
+    /// What turns a row's address into a loaded one.
+    bias: u64,
+    rows: OnceCell<Vec<Row>>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Row {
+    address: u64,
+    file: u32,
+    line: u32,
+    /// The number of the caller's row, from 1; or 0 where nothing is inlined.
+    caller: u32,
+    name: u32,
+}
+
+impl<'a> Lines<'a> {
+    /// `relocations` are sorted pairs of an offset and an address, for a table that still needs them.
+    /// Whatever follows damage is left out.
+    pub fn new(table: &'a [u8], strings: &'a [u8], relocations: Option<Vec<(u64, u64)>>) -> Self {
+        let mut lines = Self { strings, units: Vec::new(), sequences: Vec::new() };
+        let mut offset = 0;
+        while let Ok(program) =
+            DebugLine::new(table, LittleEndian).program(DebugLineOffset(offset), 8, None, None)
+        {
+            let header = program.header();
+            offset += header.unit_length() + usize::from(header.format().initial_length_size());
+            let code = offset - header.raw_program_buf().len();
+            lines.index(header, code, relocations.as_deref());
+            // The base ends the header of any unit that has inlined calls.
+            let base = table.get(..code).and_then(<[u8]>::last_chunk).map_or(0, |b| u32::from_le_bytes(*b));
+            lines.units.push(Unit { program, strings_base: base.into() });
+        }
+        lines.sequences.sort_by_key(|sequence| sequence.addresses.start);
+        lines
+    }
+
+    fn index(&mut self, header: &Header<'a>, code: usize, relocations: Option<&[(u64, u64)]>) {
+        // gimli does not say where an instruction lies, so relocations are matched to sequences by walking
+        // the raw program beside it.
+        let mut operands = address_operands(header).map(|at| (code + at) as u64);
+        let mut instructions = header.instructions();
+        loop {
+            let start = instructions.clone();
+            let mut first = None;
+            let Some((end, addresses_set)) = run(header, &mut instructions, |row| {
+                first.get_or_insert(row.address);
+            }) else {
+                return;
+            };
+            let operand = operands.by_ref().take(addresses_set).min();
+            let bias = relocations.map_or(Some(0), |known| {
+                Some(known[known.binary_search_by_key(&operand?, |&(at, _)| at).ok()?].1)
+            });
+            if let (Some(first), Some(bias)) = (first, bias) {
+                let addresses = first.wrapping_add(bias)..end.wrapping_add(bias);
+                let (unit, rows) = (self.units.len(), OnceCell::new());
+                self.sequences.push(Sequence { addresses, unit, start, bias, rows });
+            }
+        }
+    }
+
+    /// The frames at `pc`, from the innermost outwards. The table does not name the outermost function.
+    pub fn chain(&self, pc: u64) -> Vec<Frame> {
+        let before = &self.sequences[..self.sequences.partition_point(|s| s.addresses.start <= pc)];
+        let Some(sequence) = before.last().filter(|sequence| sequence.addresses.contains(&pc)) else {
+            return Vec::new();
+        };
+        let unit = &self.units[sequence.unit];
+        let rows = sequence.rows.get_or_init(|| {
+            let mut rows = Vec::new();
+            run(unit.program.header(), &mut sequence.start.clone(), |row| rows.push(row));
+            rows
+        });
+        let innermost = rows.partition_point(|row| row.address <= pc.wrapping_sub(sequence.bias));
+        let caller = |&at: &usize| (rows[at].caller as usize).checked_sub(1).filter(|&caller| caller < at);
+        let chain = std::iter::successors(innermost.checked_sub(1), caller).take(DEEPEST_CHAIN);
+        let frame = |row: Row| Frame {
+            function: self.name(unit, row),
+            file: path(unit.program.header(), row.file),
+            line: (row.line != 0).then_some(row.line),
+            ..Frame::default()
+        };
+        chain.map(|at| frame(rows[at])).collect()
+    }
+
+    fn name(&self, unit: &Unit<'a>, row: Row) -> Option<String> {
+        let at = usize::try_from(unit.strings_base + u64::from(row.name)).ok().filter(|_| row.caller != 0)?;
+        let name = std::ffi::CStr::from_bytes_until_nul(self.strings.get(at..)?).ok()?;
+        Some(readable_name(name.to_str().ok()?))
+    }
+}
+
+/// Runs one sequence. Returns the address of its end and how often it set the address outright.
+fn run<'a>(
+    header: &Header<'a>,
+    instructions: &mut LineInstructions<Bytes<'a>>,
+    mut emit: impl FnMut(Row),
+) -> Option<(u64, usize)> {
+    let mut row = Row { file: 1, line: 1, ..Row::default() };
+    let mut addresses_set = 0;
+    let scaled = |steps: u64| steps.wrapping_mul(header.minimum_instruction_length().into());
+    // gimli refuses a header whose line range is zero.
+    let special = |opcode: u8| {
+        let code = opcode.wrapping_sub(header.opcode_base());
+        let lines = i32::from(header.line_base()) + i32::from(code % header.line_range());
+        (scaled((code / header.line_range()).into()), lines)
+    };
+    loop {
+        match instructions.next_instruction(header).ok()?? {
+            LineInstruction::Special(opcode) => {
+                let (bytes, lines) = special(opcode);
+                row.address = row.address.wrapping_add(bytes);
+                row.line = row.line.wrapping_add_signed(lines);
+                emit(row);
+            }
+            LineInstruction::Copy => emit(row),
+            LineInstruction::AdvancePc(steps) => row.address = row.address.wrapping_add(scaled(steps)),
+            LineInstruction::ConstAddPc => row.address = row.address.wrapping_add(special(255).0),
+            LineInstruction::FixedAddPc(bytes) => row.address = row.address.wrapping_add(bytes.into()),
+            LineInstruction::AdvanceLine(lines) => row.line = row.line.wrapping_add(lines as u32),
+            LineInstruction::SetFile(file) => row.file = file as u32,
+            LineInstruction::SetAddress(address) => {
+                (row.address, addresses_set) = (address, addresses_set + 1)
+            }
+            LineInstruction::UnknownExtended(INLINED_CALL, mut operands) => {
+                row.caller = operands.read_uleb128_u32().ok()?;
+                row.name = operands.read_uleb128_u32().ok()?;
+            }
+            LineInstruction::UnknownExtended(SET_FUNCTION_NAME, mut operands) => {
+                row.name = operands.read_uleb128_u32().ok()?;
+            }
+            LineInstruction::EndSequence => return Some((row.address, addresses_set)),
+            _ => {}
+        }
+    }
+}
+
+/// The offsets, within a unit's program, of the operands of its `DW_LNE_set_address` instructions.
+fn address_operands<'a>(header: &Header<'a>) -> impl Iterator<Item = usize> {
+    let whole = header.raw_program_buf();
+    let mut rest = whole;
+    std::iter::from_fn(move || {
+        loop {
+            match rest.read_u8().ok()? {
+                0 => {
+                    let length = rest.read_uleb128_u32().ok()?;
+                    let mut operands = rest.split(length as usize).ok()?;
+                    if operands.read_u8().ok()? == gimli::DW_LNE_set_address.0 {
+                        return Some(operands.offset_from(whole));
+                    }
+                }
+                opcode if opcode >= header.opcode_base() => {}
+                opcode if opcode == gimli::DW_LNS_fixed_advance_pc.0 => rest.skip(2).ok()?,
+                opcode => {
+                    for _ in 0..*header.standard_opcode_lengths().get(usize::from(opcode) - 1)? {
+                        rest.skip_leb128().ok()?;
+                    }
+                }
+            }
+        }
+    })
+}
+
+fn path(header: &Header<'_>, file: u32) -> Option<String> {
+    let text = |value| match value {
+        gimli::AttributeValue::<Bytes<'_>>::String(text) if text.len() <= LONGEST_PATH => {
+            Some(text.to_string_lossy().into_owned())
+        }
+        _ => None,
+    };
+    let file = header.file(file.into())?;
+    let name = text(file.path_name())?;
+    match file.directory(header).and_then(text) {
+        Some(directory) if !name.starts_with('/') => {
+            Some(format!("{}/{name}", directory.trim_end_matches('/')))
+        }
+        _ => Some(name),
+    }
+}

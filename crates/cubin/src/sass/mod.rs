@@ -1,0 +1,114 @@
+//! Recognises waits from machine code, since most shipped kernels have no line information.
+
+mod instruction;
+mod loops;
+mod operands;
+
+use gpuwhy_recording::snapshot::GpuSpin;
+use instruction::{Instruction, Op};
+
+pub use instruction::{Family, SIZE};
+pub use operands::Lane;
+
+/// A warp issues up to this many instructions after a barrier before it blocks.
+const OVERRUN: usize = 1;
+/// The same, for a warp that the hardware says is blocked.
+const KNOWN_OVERRUN: usize = 8;
+
+/// The instructions of one section, counted from 0.
+#[derive(Clone, Copy)]
+pub struct Code<'a> {
+    words: &'a [[u8; SIZE as usize]],
+    family: Family,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wait {
+    Spin(GpuSpin),
+    Mbarrier,
+    Barrier,
+    ClusterBarrier,
+    EarlierKernel,
+    WarpSync,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Found {
+    /// The instruction that stands for the wait: the barrier, or the poll of a loop.
+    pub at: usize,
+    pub wait: Wait,
+}
+
+/// What a lane at one instruction may be waiting for. The other lanes of its block decide between them.
+#[derive(Clone, Copy, Default)]
+pub struct Candidates {
+    pub barrier: Option<Found>,
+    pub poll: Option<Found>,
+    pub warp_sync: Option<Found>,
+}
+
+impl<'a> Code<'a> {
+    pub fn new(bytes: &'a [u8], family: Family) -> Self {
+        Self { words: bytes.as_chunks().0, family }
+    }
+
+    fn len(self) -> usize {
+        self.words.len()
+    }
+
+    fn get(self, at: usize) -> Option<Instruction> {
+        Some(Instruction { word: u128::from_le_bytes(*self.words.get(at)?), family: self.family })
+    }
+
+    fn op(self, at: usize) -> Option<Op> {
+        self.get(at).map(Instruction::op)
+    }
+
+    fn target(self, at: usize) -> Option<usize> {
+        let Op::Branch(distance) = self.op(at)? else { return None };
+        (at + 1).checked_add_signed(isize::try_from(distance / SIZE as i64).ok()?)
+    }
+
+    fn successors(self, at: usize) -> impl Iterator<Item = usize> {
+        let goes_on = self.get(at).is_some_and(|instruction| match instruction.op() {
+            Op::Branch(_) | Op::Leave => instruction.is_conditional(),
+            Op::Trap => instruction.bits(12, 4) != 7,
+            _ => true,
+        });
+        goes_on.then_some(at + 1).into_iter().chain(self.target(at))
+    }
+
+    /// The trap that a lane at `at` has stopped for.
+    pub fn trap(self, at: usize) -> Option<usize> {
+        [at.wrapping_sub(1), at].into_iter().find(|&at| self.op(at) == Some(Op::Trap))
+    }
+
+    pub fn candidates(self, at: usize, known_blocked: bool) -> Candidates {
+        let here_or_before = |op, wait| {
+            [at, at.wrapping_sub(1)]
+                .into_iter()
+                .find(|&at| self.op(at) == Some(op))
+                .map(|at| Found { at, wait })
+        };
+        let barrier = self
+            .barrier_before(at, if known_blocked { KNOWN_OVERRUN } else { OVERRUN })
+            .or_else(|| here_or_before(Op::ClusterWait, Wait::ClusterBarrier))
+            .or_else(|| here_or_before(Op::EarlierKernelWait, Wait::EarlierKernel));
+        // An mbarrier's first test is often outside its loop, and can itself block for a long time.
+        let poll = loops::wait_around(self, at).or_else(|| here_or_before(Op::MbarrierTest, Wait::Mbarrier));
+        Candidates { barrier, poll, warp_sync: here_or_before(Op::WarpSync, Wait::WarpSync) }
+    }
+
+    fn barrier_before(self, pc: usize, overrun: usize) -> Option<Found> {
+        for at in (pc.saturating_sub(overrun + 1)..pc).rev() {
+            match self.op(at)? {
+                Op::Barrier => return Some(Found { at, wait: Wait::Barrier }),
+                Op::ClusterWait => return Some(Found { at, wait: Wait::ClusterBarrier }),
+                Op::Other | Op::Arithmetic | Op::Time => {}
+                // A warp does not get past a branch or a memory access while it is at a barrier.
+                _ => return None,
+            }
+        }
+        None
+    }
+}
