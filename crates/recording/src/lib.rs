@@ -3,4 +3,19 @@
 //! This crate knows no driver and no live process.
 #![forbid(unsafe_code)]
 
+mod call;
+mod documents;
+mod error;
+mod reader;
+pub mod segment;
 pub mod snapshot;
+mod store;
+
+pub use call::{Call, Name};
+pub use documents::{Incident, Manifest, STATUS_FILE};
+pub use error::Error;
+pub use reader::Recording;
+pub use store::{MIN_KEEP, Store};
+
+/// The version of the format that is written. Every earlier one must keep opening.
+pub const FORMAT: u32 = 1;

@@ -1,1 +1,18 @@
-//! The shared memory between a job and its watcher.
+//! The shared memory between a job and its watcher, and the table of the driver functions that it speaks of.
+//!
+//! The black box is compiled with this crate, so it has no dependencies and no `std`. Both ends come from one
+//! executable, so the layout is free to change; only [`Op`]'s numbers reach the disk.
+#![no_std]
+#![forbid(unsafe_code)]
+
+mod functions;
+mod op;
+mod record;
+mod region;
+mod ring;
+
+pub use functions::*;
+pub use op::Op;
+pub use record::*;
+pub use region::*;
+pub use ring::*;

@@ -2,13 +2,53 @@
 //!
 //! Snapshots are saved as JSON, and old ones must keep opening: a new field needs a default.
 
+mod activity;
 mod gpu;
 mod host;
 
+pub use activity::*;
 pub use gpu::*;
 pub use host::*;
 
 use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Snapshot {
+    pub host: String,
+    pub taken_unix_ms: u64,
+    /// How long a wait had to last to be a stall.
+    pub stall_ms: u64,
+    pub processes: Vec<Process>,
+    pub gaps: Vec<Gap>,
+    /// How the job ended, if it has.
+    pub ending: Option<Ending>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Process {
+    /// `None` for a launcher's own processes. Without a launcher, every process is rank 0.
+    pub rank: Option<u32>,
+    /// Since its last driver call; or, if it never made one, since its main thread last worked.
+    pub silent_ms: u64,
+    pub host: HostProcess,
+    /// `None` if it never called the driver.
+    pub activity: Option<Activity>,
+    /// `None` unless a debugger or a core dump showed its warps.
+    pub gpu: Option<GpuLook>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Ending {
+    Status(i32),
+    Signal(i32),
+    /// gpuwhy ended it, as `--kill-after` asked.
+    KillAfter,
+    /// The launcher was killed, and the job with it.
+    LauncherKilled,
+}
 
 /// One frame of a Python, native or GPU stack.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

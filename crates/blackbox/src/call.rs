@@ -1,0 +1,173 @@
+//! The path of every wrapped call: note it, forward it, record it.
+
+use core::sync::atomic::Ordering::Relaxed;
+
+use gpuwhy_ring::{
+    Arg, FUNCTIONS, Form, Function, LEGACY_STREAM, NOT_READY, Op, PER_THREAD_STREAM, Record, UNKNOWN_VERSION,
+    flag, is_fault, pack_dimensions,
+};
+
+use crate::arch::{Args, Stack, forward, ticks};
+use crate::process::{self, Region};
+use crate::{exports, names, sys, threads, thunks};
+
+const CUDA_ERROR_NOT_FOUND: i32 = 500;
+
+/// # Safety
+/// Only the stubs call this.
+pub unsafe extern "C" fn handle(stack: &Stack, stub: u32) -> i32 {
+    let (real, form) = match (stub as usize).checked_sub(Form::COUNT) {
+        Some(thunk) => thunks::target(thunk),
+        None => exports::target(stub as usize),
+    };
+    let Some(function) = FUNCTIONS.get(usize::from(form.row)).filter(|_| real != 0) else {
+        return missing(form);
+    };
+    let mut args = stack.args();
+    // SAFETY: these are the arguments with which the job called this function.
+    unsafe {
+        match function.op {
+            Op::ProcAddress => return proc_address(real, args),
+            Op::EnqueueCallback => args[1] = thunks::wrap(args[1], Form::CALLBACK),
+            _ => {}
+        }
+        record(real, form, function, args, stack)
+    }
+}
+
+#[inline(always)]
+unsafe fn record(real: usize, form: Form, function: &Function, args: Args, stack: &Stack) -> i32 {
+    // A call inside a call comes from a tool or a hook between us and the driver: the outer one is the job's.
+    let Some((region, ring)) = threads::ring().filter(|(_, ring)| !ring.in_call()) else {
+        // SAFETY: the job's own call.
+        return unsafe { forward(real, args) };
+    };
+    let op = function.op;
+    // SAFETY: the table describes this function's arguments.
+    let [stream, a, b] =
+        unsafe { [read(function.stream, &args), read(function.a, &args), read(function.b, &args)] };
+    let stream = match stream {
+        0 if function.stream != Arg::No && form.per_thread => PER_THREAD_STREAM,
+        0 if function.stream != Arg::No => LEGACY_STREAM,
+        stream => stream,
+    };
+    let kernel = args[usize::from(function.stream == Arg::ConfigStream)];
+    let name = if op.is_kernel_launch() { names::cached(kernel) } else { Some(0) };
+    let mut record = Record { function: form.row, tid: ring.owner(), stream, a, b, ..Record::default() };
+    (record.name, record.start) = (name.unwrap_or(0), ticks());
+    ring.enter(&record, stack.caller());
+    if name.is_none() {
+        // After `enter`, because the driver can block here too.
+        record.name = names::learn(region, kernel);
+        ring.rename(&record);
+    }
+
+    // SAFETY: the job's own call.
+    let result = unsafe { forward(real, args) };
+
+    (record.end, record.result) = (ticks(), u16::try_from(result).unwrap_or(u16::MAX));
+    if result != 0 || !op.is_kernel_launch() {
+        // SAFETY: the call has returned, so its results can be read.
+        unsafe { complete(region, function, &args, &mut record) };
+    }
+    if op.is_poll() {
+        ring.leave_poll(&record);
+    } else {
+        ring.leave(&record, op.is_progress());
+    }
+    result
+}
+
+unsafe fn complete(region: Region, function: &Function, args: &Args, record: &mut Record) {
+    match (function.op, record.result) {
+        // A callback returns nothing.
+        (Op::Callback, _) => record.result = 0,
+        (_, NOT_READY) => {}
+        (Op::ModuleUnload | Op::Teardown, 0) => names::doubt_all(),
+        (op, 0) => {
+            if let Arg::Out(index) = function.b {
+                // SAFETY: the driver has just written there.
+                record.b = unsafe { field(arg(args, index), 0) };
+            }
+            if op == Op::Lookup {
+                // SAFETY: the lookups that take no kernel take a name as their third argument.
+                let name = if function.a == Arg::No { unsafe { sys::text(args[2]) } } else { None };
+                names::looked_up(region, record.b as usize, name, record.a as usize);
+            }
+        }
+        (_, error) => {
+            region.header().first_error.offer(record);
+            if is_fault(error) {
+                region.header().first_fault.offer(record);
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn arg(args: &Args, index: u8) -> u64 {
+    args.get(usize::from(index)).map_or(0, |value| *value as u64)
+}
+
+/// A null pointer is the driver's to refuse, so it reads as zeros.
+#[inline(always)]
+unsafe fn field<T: Default>(pointer: u64, offset: usize) -> T {
+    // SAFETY: the driver reads or writes the same memory.
+    if pointer == 0 {
+        T::default()
+    } else {
+        unsafe { ((pointer as usize + offset) as *const T).read_unaligned() }
+    }
+}
+
+#[inline(always)]
+unsafe fn read(from: Arg, args: &Args) -> u64 {
+    let at = |index| arg(args, index);
+    // SAFETY: the table says where argument 0 points to a struct.
+    unsafe {
+        match from {
+            Arg::No | Arg::Default | Arg::Out(_) => 0,
+            Arg::At(i) => at(i),
+            Arg::Scaled(i, size) => at(i).wrapping_mul(size.into()),
+            Arg::Area(i, size) => at(i).wrapping_mul(at(i + 1)).wrapping_mul(size.into()),
+            Arg::Fields(first, count) => {
+                (first..first + count).fold(1, |n, i| u64::wrapping_mul(n, field(at(0), 8 * usize::from(i))))
+            }
+            Arg::Dimensions(i) => pack_dimensions([at(i) as u32, at(i + 1) as u32, at(i + 2) as u32]),
+            Arg::ConfigDimensions(offset) => pack_dimensions(field(at(0), offset.into())),
+            Arg::ConfigStream => field(at(0), 32),
+        }
+    }
+}
+
+/// Wraps the pointer that came back, because it depends on the version and flags as well as on the name.
+#[inline(never)]
+unsafe fn proc_address(real: usize, args: Args) -> i32 {
+    const PER_THREAD_DEFAULT_STREAM: usize = 2;
+    let (out, version) = (args[1] as *mut usize, args[2] as u32);
+    // SAFETY: `cuGetProcAddress(name, out, version, flags, …)`, which has set `*out` if it succeeds.
+    unsafe {
+        let result = forward(real, args);
+        if result == 0
+            && !out.is_null()
+            && let Some(name) = sys::text(args[0])
+            && let Some(form) = Form::of_request(name, version, args[3] & PER_THREAD_DEFAULT_STREAM != 0)
+        {
+            if version < UNKNOWN_VERSION {
+                *out = thunks::wrap(*out, form);
+            } else {
+                process::raise(flag::UNWRAPPED);
+            }
+        }
+        result
+    }
+}
+
+/// The job is linked against a function that no library defines. Alone, the loader would have ended it here.
+#[cold]
+fn missing(form: Form) -> i32 {
+    if let Some(region) = process::region() {
+        region.header().missing_function.store(form.index() as u32 + 1, Relaxed);
+    }
+    CUDA_ERROR_NOT_FOUND
+}

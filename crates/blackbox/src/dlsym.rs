@@ -1,0 +1,95 @@
+//! Answers `dlsym` for driver functions: with a wrapper where there is a function, and NULL where there is none.
+
+use core::ffi::c_char;
+use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use gpuwhy_ring::{Form, flag};
+
+use crate::loaded;
+use crate::sys::{self, RTLD_DEFAULT, RTLD_NEXT};
+use crate::{arch, exports, process, thunks};
+
+type Dlsym = unsafe extern "C" fn(usize, *const c_char) -> usize;
+
+/// Returned in two registers. The stub jumps to `pass_to` unless it is 0.
+#[repr(C)]
+pub struct Answer {
+    value: usize,
+    pass_to: usize,
+}
+
+/// glibc's `dlsym`, and the one after ours, which differ if another library hooks it too.
+fn others() -> (Dlsym, Dlsym) {
+    static FOUND: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
+    // SAFETY: both are `dlsym`, which glibc has in this version. Threads that race find the same.
+    unsafe {
+        let function = |address| core::mem::transmute::<usize, Dlsym>(address);
+        if FOUND.iter().any(|found| found.load(Relaxed) == 0) {
+            let real = sys::dlvsym(RTLD_NEXT, c"dlsym".as_ptr(), arch::DLSYM_VERSION.as_ptr());
+            FOUND[0].store(real, Relaxed);
+            FOUND[1].store(function(real)(RTLD_NEXT, c"dlsym".as_ptr()), Relaxed);
+        }
+        (function(FOUND[0].load(Relaxed)), function(FOUND[1].load(Relaxed)))
+    }
+}
+
+/// # Safety
+/// Only the `dlsym` stub calls this.
+pub unsafe extern "C" fn answer(handle: usize, name: *const c_char, caller: usize) -> Answer {
+    let (real, next) = others();
+    // Sanitizers and allocators come here before they can run their own `strlen`, so only bytes are compared.
+    // SAFETY: `name` is a C string, and each byte is read only if the one before it was not the last.
+    let value = unsafe {
+        let byte = |index| *name.add(index) as u8;
+        let is_driver_name =
+            !name.is_null() && byte(0) == b'c' && byte(1) == b'u' && byte(2).is_ascii_uppercase();
+        if is_driver_name { driver_symbol(real, next, handle, name, caller) } else { None }
+    };
+    value.map_or(Answer { value: 0, pass_to: next as usize }, |value| Answer { value, pass_to: 0 })
+}
+
+/// `None` where the next `dlsym` gives the right answer by itself.
+unsafe fn driver_symbol(
+    real: Dlsym,
+    next: Dlsym,
+    handle: usize,
+    name: *const c_char,
+    caller: usize,
+) -> Option<usize> {
+    // SAFETY: `name` and the loader's paths are C strings, and the handles are the caller's or the loader's.
+    unsafe {
+        let callers_path = loaded::code_at(caller);
+        let callers_file =
+            callers_path.and_then(|path| sys::text(path as usize)?.rsplit(|byte| *byte == b'/').next());
+        if callers_file.is_some_and(|file| file.starts_with(b"libcupti")) {
+            process::raise(flag::CUPTI_STARTED);
+            return None;
+        }
+        let symbol = sys::text(name as usize)?;
+        let form = Form::of_symbol(symbol)?;
+        let found = match handle {
+            RTLD_DEFAULT | RTLD_NEXT => {
+                let after = if handle == RTLD_NEXT { caller } else { 0 };
+                let would_find_ours = loaded::is_ours(loaded::function_after(after, [symbol, b""]));
+                if !would_find_ours || real(RTLD_NEXT, name) != 0 {
+                    return None;
+                }
+                // Our export hides that no global library has it. The caller's own dependencies may.
+                let own = callers_path.filter(|_| handle == RTLD_DEFAULT);
+                match own.map_or(0, |path| sys::dlopen(path, sys::RTLD_LAZY_NOLOAD)) {
+                    0 => loaded::ours(),
+                    library => {
+                        let found = real(library, name);
+                        exports::dlclose(library);
+                        if found == 0 { loaded::ours() } else { found }
+                    }
+                }
+            }
+            library => next(library, name),
+        };
+        // The lookup past this library also leaves the right `dlerror()` behind.
+        let found = if loaded::is_ours(found) { real(RTLD_NEXT, name) } else { found };
+        // Loaders such as cuew keep variables with these names.
+        Some(if loaded::code_at(found).is_some() { thunks::wrap(found, form) } else { found })
+    }
+}

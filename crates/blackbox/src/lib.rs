@@ -1,0 +1,50 @@
+//! The black box: preloaded into every process of the job, it records driver calls to shared memory.
+//!
+//! This is someone else's process. The code here never allocates, locks, prints, sets `errno`, starts a thread,
+//! keeps a descriptor or waits for the watcher. It may call only what `sys` declares, and once a thread has its
+//! ring and a kernel its name, a call makes no system call either. When anything fails, it steps aside.
+#![no_std]
+
+#[cfg(not(all(target_arch = "x86_64", target_os = "linux", target_env = "gnu")))]
+compile_error!("the black box supports x86_64 Linux with glibc");
+
+mod arch;
+mod call;
+mod dlsym;
+mod exports;
+mod loaded;
+mod names;
+mod process;
+mod sys;
+mod threads;
+mod thunks;
+mod watcher;
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static AT_LOAD: extern "C" fn() = at_load;
+
+extern "C" fn at_load() {
+    watcher::let_in();
+    // SAFETY: the handler lives as long as the process, because a preloaded library is never unloaded.
+    unsafe { sys::__register_atfork(None, None, Some(in_forked_child), core::ptr::null_mut()) };
+}
+
+extern "C" fn in_forked_child() {
+    watcher::let_in();
+    process::forget_parent();
+}
+
+/// GCC's AddressSanitizer ends the program if any library is loaded ahead of it, unless told not to.
+#[unsafe(no_mangle)]
+extern "C" fn __asan_default_options() -> *const core::ffi::c_char {
+    c"verify_asan_link_order=0".as_ptr()
+}
+
+/// No code path reaches this, as a test of the built library checks.
+#[cfg(panic = "abort")]
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    // SAFETY: it only traps.
+    unsafe { core::arch::asm!("ud2", options(noreturn)) }
+}

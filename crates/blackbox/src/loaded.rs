@@ -1,0 +1,122 @@
+//! Reads the loaded libraries' symbol tables directly.
+//!
+//! `dlsym` will not do inside a wrapper: it takes the loader's lock, clears the job's pending `dlerror()`, and
+//! misses a driver that was loaded with `RTLD_LOCAL`.
+
+use core::ffi::{c_char, c_int, c_void};
+
+use crate::sys::{self, PhdrInfo, ProgramHeader};
+
+/// An address in this library. An exported function's would not do: another library can define that name.
+pub fn ours() -> usize {
+    crate::arch::thunk(0)
+}
+
+pub fn is_ours(address: usize) -> bool {
+    code_at(address).is_some_and(|object| Some(object) == code_at(ours()))
+}
+
+/// The path of the object that has code at `address`, as the loader keeps it. The executable's is empty.
+pub fn code_at(address: usize) -> Option<*const c_char> {
+    find(|object| object.has_code_at(address).then_some(object.path))
+}
+
+/// The first definition of a function, in load order, after the object at `address`, or in any for 0; else 0.
+pub fn function_after(address: usize, name: [&[u8]; 2]) -> usize {
+    let mut passed = address == 0;
+    let search = |object: &PhdrInfo| {
+        // SAFETY: the loader keeps the object mapped during the visit, and has itself relied on these tables.
+        let found = if passed { unsafe { object.function(name) } } else { None };
+        passed |= object.has_code_at(address);
+        found
+    };
+    find(search).unwrap_or(0)
+}
+
+fn find<T>(mut search: impl FnMut(&PhdrInfo) -> Option<T>) -> Option<T> {
+    type Visit<'a> = &'a mut dyn FnMut(&PhdrInfo) -> bool;
+    unsafe extern "C" fn visit(object: *const PhdrInfo, _: usize, data: *mut c_void) -> c_int {
+        // SAFETY: `data` is the closure below, and `object` is the loader's.
+        unsafe { (*data.cast::<Visit>())(&*object).into() }
+    }
+    let mut found = None;
+    let mut each: Visit = &mut |object| {
+        found = search(object);
+        found.is_some()
+    };
+    // SAFETY: the closure outlives the call.
+    unsafe { sys::dl_iterate_phdr(visit, (&raw mut each).cast()) };
+    found
+}
+
+#[repr(C)]
+struct Symbol {
+    name: u32,
+    info: u8,
+    _other: u8,
+    section: u16,
+    value: usize,
+    _size: usize,
+}
+
+impl PhdrInfo {
+    fn headers(&self) -> impl Iterator<Item = &ProgramHeader> {
+        // SAFETY: the loader gives this many.
+        (0..usize::from(self.count)).map(|index| unsafe { &*self.headers.add(index) })
+    }
+
+    fn has_code_at(&self, address: usize) -> bool {
+        const PT_LOAD: u32 = 1;
+        const PF_X: u32 = 1;
+        let offset = address.wrapping_sub(self.base);
+        self.headers()
+            .any(|h| h.kind == PT_LOAD && h.flags & PF_X != 0 && offset.wrapping_sub(h.address) < h.size)
+    }
+
+    /// Where the dynamic section says a table is.
+    unsafe fn table<T>(&self, tag: usize) -> Option<*const T> {
+        const PT_DYNAMIC: u32 = 2;
+        let dynamic = self.base.wrapping_add(self.headers().find(|h| h.kind == PT_DYNAMIC)?.address);
+        // SAFETY: the section is pairs of a tag and a value, up to a zero tag.
+        let entries = (0..usize::MAX).map(|index| unsafe { *(dynamic as *const [usize; 2]).add(index) });
+        let [_, address] = entries.take_while(|[found, _]| *found != 0).find(|[found, _]| *found == tag)?;
+        // The loader relocates these in place, except in a read-only section such as the vDSO's.
+        Some(if address < self.base { self.base.wrapping_add(address) } else { address } as *const T)
+    }
+
+    unsafe fn function(&self, name: [&[u8]; 2]) -> Option<usize> {
+        const DT_HASH: usize = 4;
+        const DT_STRTAB: usize = 5;
+        const DT_SYMTAB: usize = 6;
+        const DT_GNU_HASH: usize = 0x6fff_fef5;
+        const STT_FUNC: u8 = 2;
+        let name = || name[0].iter().chain(name[1]).copied();
+        // SAFETY: both kinds of hash table lead only to valid symbols, whose names are C strings.
+        unsafe {
+            let (strings, symbols) = (self.table::<u8>(DT_STRTAB)?, self.table::<Symbol>(DT_SYMTAB)?);
+            let check = |index: u32| {
+                let symbol = &*symbols.add(index as usize);
+                let same =
+                    name().chain([0]).zip(symbol.name as usize..).all(|(byte, at)| *strings.add(at) == byte);
+                (same && symbol.section != 0 && symbol.info & 0xf == STT_FUNC)
+                    .then(|| self.base + symbol.value)
+            };
+            if let Some(table) = self.table::<u32>(DT_GNU_HASH) {
+                let hash = name().fold(5381u32, |hash, byte| hash.wrapping_mul(33).wrapping_add(byte.into()));
+                let [bucket_count, first_hashed, filter_words] = *table.cast::<[u32; 3]>();
+                let buckets = table.add(4 + 2 * filter_words as usize);
+                let mut index = *buckets.add(hash.checked_rem(bucket_count)? as usize);
+                while index != 0 {
+                    if let Some(address) = check(index) {
+                        return Some(address);
+                    }
+                    let is_last = *buckets.add((bucket_count + index - first_hashed) as usize) & 1 != 0;
+                    index = if is_last { 0 } else { index + 1 };
+                }
+                return None;
+            }
+            // The old kind of table is rare, and its second word is the number of symbols.
+            (0..*self.table::<u32>(DT_HASH)?.add(1)).find_map(check)
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! This process's shared memory, made at its first driver call.
+
+use core::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use core::sync::atomic::{AtomicU32, AtomicUsize};
+
+use gpuwhy_ring::{Header, Layout, Names, RANK_VARIABLES, flag};
+
+use crate::arch::syscall;
+use crate::loaded;
+use crate::sys::{self, Descriptor};
+use crate::{names, watcher};
+
+/// What a forked child must not inherit. The kernel zeroes these pages, even in a raw `fork` that runs no handler.
+#[repr(C, align(4096))]
+pub struct Private {
+    /// 0 at first, then [`OFF`] or a [`Region`].
+    region: AtomicUsize,
+    pub names: names::Cache,
+}
+
+pub static PRIVATE: Private = Private { region: AtomicUsize::new(0), names: names::Cache::new() };
+const OFF: usize = 1;
+
+/// Flags can be raised before there is a region, and they hold for forked children too.
+static FLAGS: AtomicU32 = AtomicU32::new(0);
+
+/// A mapping that is never unmapped: its address, with the number of its rings in the low bits.
+#[derive(Clone, Copy)]
+pub struct Region(usize);
+
+impl Region {
+    #[inline(always)]
+    pub fn base(self) -> usize {
+        self.0 & !0xfff
+    }
+
+    #[inline(always)]
+    pub fn layout(self) -> Layout {
+        Layout::with_rings(self.0 & 0xfff)
+    }
+
+    pub fn header(self) -> &'static Header {
+        // SAFETY: the mapping begins with a header, which is all atomics.
+        unsafe { &*(self.base() as *const Header) }
+    }
+
+    pub fn names(self) -> Names<'static> {
+        let start = (self.base() + Layout::NAMES_AT) as *const _;
+        // SAFETY: the layout has this many bytes there.
+        Names(unsafe { core::slice::from_raw_parts(start, self.layout().name_bytes) })
+    }
+}
+
+#[inline(always)]
+pub fn existing_region() -> Option<Region> {
+    Some(PRIVATE.region.load(Acquire)).filter(|region| *region > OFF).map(Region)
+}
+
+#[cold]
+pub fn region() -> Option<Region> {
+    if PRIVATE.region.load(Acquire) == 0 {
+        start();
+    }
+    existing_region()
+}
+
+pub fn raise(flags: u32) {
+    let flags = FLAGS.fetch_or(flags, SeqCst) | flags;
+    core::sync::atomic::fence(SeqCst);
+    if let Some(region) = existing_region() {
+        region.header().flags.fetch_or(flags, Relaxed);
+    }
+}
+
+/// For kernels before 4.14, which cannot wipe on fork.
+pub fn forget_parent() {
+    const MADV_DONTNEED: usize = 4;
+    if PRIVATE.region.load(Relaxed) != 0 {
+        advise_private(MADV_DONTNEED);
+    }
+}
+
+fn advise_private(advice: usize) {
+    // SAFETY: the static fills whole anonymous pages, and all zeros is its first state.
+    let _ = unsafe { syscall(sys::SYS_MADVISE, [&raw const PRIVATE as usize, size_of::<Private>(), advice]) };
+}
+
+/// Threads that race each make a region, and all but one throw theirs away. So none ever waits.
+fn start() {
+    const MADV_WIPEONFORK: usize = 18;
+    advise_private(MADV_WIPEONFORK);
+    let publish = |value| PRIVATE.region.compare_exchange(0, value, SeqCst, Acquire).is_ok();
+    let Some(connection) = watcher::connect() else {
+        publish(OFF);
+        return;
+    };
+    match map() {
+        Ok((region, memory)) if publish(region.0) => {
+            describe(region.header());
+            connection.send(Ok(&memory));
+        }
+        // SAFETY: no other thread has seen this mapping.
+        Ok((region, _)) => {
+            drop(unsafe { syscall(sys::SYS_MUNMAP, [region.base(), region.layout().bytes()]) })
+        }
+        Err(errno) if publish(OFF) => connection.send(Err(errno)),
+        Err(_) => {}
+    }
+}
+
+/// A sealed memfd takes no room in `/dev/shm` or on a disk that can fill, and no one can truncate it.
+fn map() -> Result<(Region, Descriptor), u8> {
+    const RLIMIT_FSIZE: usize = 1;
+    const EFBIG: u8 = 27;
+    const MFD_CLOEXEC_ALLOW_SEALING: usize = 3;
+    const F_ADD_SEALS: usize = 1033;
+    const SEAL_SEAL_SHRINK_GROW: usize = 7;
+    const MAP_SHARED: usize = 1;
+    const MADV_DONTDUMP: usize = 16;
+    let mut limit = [usize::MAX; 2];
+    // SAFETY: each call takes plain numbers, a live local, or the mapping that was just made.
+    unsafe {
+        // Growing a file past `ulimit -f` would kill the job with SIGXFSZ.
+        syscall(sys::SYS_GETRLIMIT, [RLIMIT_FSIZE, limit.as_mut_ptr() as usize])?;
+        let layout = Layout::within(limit[0]).ok_or(EFBIG)?;
+        let name = c"gpuwhy".as_ptr() as usize;
+        let memory = Descriptor(syscall(sys::SYS_MEMFD_CREATE, [name, MFD_CLOEXEC_ALLOW_SEALING])?);
+        syscall(sys::SYS_FTRUNCATE, [memory.0, layout.bytes()])?;
+        syscall(sys::SYS_FCNTL, [memory.0, F_ADD_SEALS, SEAL_SEAL_SHRINK_GROW])?;
+        // Rings stay inaccessible until they are claimed, so that `mlockall` does not fill them in.
+        let base = syscall(sys::SYS_MMAP, [0, layout.bytes(), 0, MAP_SHARED, memory.0, 0])?;
+        let _ = syscall(sys::SYS_MADVISE, [base, layout.bytes(), MADV_DONTDUMP]);
+        syscall(sys::SYS_MPROTECT, [base, layout.ring_at(0), sys::PROT_READ_WRITE])?;
+        Ok((Region(base | layout.rings), memory))
+    }
+}
+
+fn describe(header: &Header) {
+    for (rank, name) in header.ranks.iter().zip(RANK_VARIABLES) {
+        rank.store(sys::variable(name).and_then(sys::number).map_or(0, |n| n.wrapping_add(1)), Relaxed);
+    }
+    // A hook ahead of ours hides who calls `dlsym`, and an injected tool may carry CUPTI under any name.
+    let hooked = !loaded::is_ours(loaded::function_after(0, [b"dlsym", b""]));
+    let injected = sys::variable(c"CUDA_INJECTION64_PATH").is_some_and(|path| !path.is_empty());
+    raise(if hooked || injected { flag::CUPTI_UNSEEN } else { 0 });
+}

@@ -1,0 +1,97 @@
+//! All that the black box takes from glibc and the kernel. Every symbol is in glibc 2.17.
+
+use core::ffi::{CStr, c_char, c_int, c_uint, c_void};
+
+use crate::arch::syscall;
+
+pub const RTLD_DEFAULT: usize = 0;
+pub const RTLD_NEXT: usize = usize::MAX;
+pub const RTLD_LAZY_NOLOAD: c_int = 1 | 4;
+
+pub const SYS_CLOSE: usize = 3;
+pub const SYS_MMAP: usize = 9;
+pub const SYS_MPROTECT: usize = 10;
+pub const SYS_MUNMAP: usize = 11;
+pub const SYS_MADVISE: usize = 28;
+pub const SYS_SOCKET: usize = 41;
+pub const SYS_CONNECT: usize = 42;
+pub const SYS_SENDMSG: usize = 46;
+pub const SYS_FCNTL: usize = 72;
+pub const SYS_FTRUNCATE: usize = 77;
+pub const SYS_GETRLIMIT: usize = 97;
+pub const SYS_PRCTL: usize = 157;
+pub const SYS_GETTID: usize = 186;
+pub const SYS_MEMFD_CREATE: usize = 319;
+
+pub const PROT_READ_WRITE: usize = 3;
+
+/// The leading fields of `dl_phdr_info`.
+#[repr(C)]
+pub struct PhdrInfo {
+    pub base: usize,
+    pub path: *const c_char,
+    pub headers: *const ProgramHeader,
+    pub count: u16,
+}
+
+#[repr(C)]
+pub struct ProgramHeader {
+    pub kind: u32,
+    pub flags: u32,
+    _offset: usize,
+    pub address: usize,
+    _physical: usize,
+    _file_size: usize,
+    pub size: usize,
+    _align: usize,
+}
+
+type Handler = Option<extern "C" fn()>;
+type Visitor = unsafe extern "C" fn(*const PhdrInfo, usize, *mut c_void) -> c_int;
+
+unsafe extern "C" {
+    fn getenv(name: *const c_char) -> *const c_char;
+    pub fn dlvsym(handle: usize, name: *const c_char, version: *const c_char) -> usize;
+    pub fn dlopen(path: *const c_char, flags: c_int) -> usize;
+    pub fn dl_iterate_phdr(visit: Visitor, data: *mut c_void) -> c_int;
+    pub fn pthread_key_create(key: *mut c_uint, destructor: extern "C" fn(usize)) -> c_int;
+    pub safe fn pthread_getspecific(key: c_uint) -> usize;
+    pub safe fn pthread_setspecific(key: c_uint, value: usize) -> c_int;
+    pub fn __register_atfork(
+        prepare: Handler,
+        parent: Handler,
+        child: Handler,
+        library: *mut c_void,
+    ) -> c_int;
+}
+
+/// A variable's value. Use it at once: the job may change its environment.
+pub fn variable(name: &CStr) -> Option<&'static [u8]> {
+    // SAFETY: `getenv` takes a C string and returns one or null.
+    unsafe { text(getenv(name.as_ptr()) as usize) }
+}
+
+/// # Safety
+/// `address` is null or points to a C string.
+pub unsafe fn text<'a>(address: usize) -> Option<&'a [u8]> {
+    // SAFETY: as the caller promises.
+    (address != 0).then(|| unsafe { CStr::from_ptr(address as *const c_char) }.to_bytes())
+}
+
+/// The decimal number with which `text` begins.
+pub fn number(text: &[u8]) -> Option<u32> {
+    let mut digits =
+        text.iter().take_while(|byte| byte.is_ascii_digit()).map(|digit| u32::from(digit - b'0'));
+    let first = digits.next()?;
+    digits.try_fold(first, |n, digit| n.checked_mul(10)?.checked_add(digit))
+}
+
+/// Closed when dropped.
+pub struct Descriptor(pub usize);
+
+impl Drop for Descriptor {
+    fn drop(&mut self) {
+        // SAFETY: the descriptor is ours.
+        let _ = unsafe { syscall(SYS_CLOSE, [self.0]) };
+    }
+}

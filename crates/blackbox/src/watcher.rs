@@ -1,0 +1,68 @@
+//! Finds the watcher, lets it read this process, and hands it the shared memory.
+
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicU8, AtomicUsize};
+
+use gpuwhy_ring::{SOCKET_PREFIX, WATCHER_VARIABLE};
+
+use crate::arch::syscall;
+use crate::sys::{self, Descriptor};
+
+const MAX_NAME: usize = 64;
+
+/// The variable's value, copied at the first use because jobs clear and overwrite their environment.
+fn name() -> ([u8; MAX_NAME], usize) {
+    static NAME: [AtomicU8; MAX_NAME] = [const { AtomicU8::new(0) }; MAX_NAME];
+    static LENGTH: AtomicUsize = AtomicUsize::new(0);
+    if LENGTH.load(Acquire) == 0
+        && let Some(value) = sys::variable(WATCHER_VARIABLE)
+    {
+        NAME.iter().zip(value).for_each(|(cell, byte)| cell.store(*byte, Relaxed));
+        LENGTH.store(value.len().min(MAX_NAME), Release);
+    }
+    let length = LENGTH.load(Acquire);
+    (NAME.each_ref().map(|cell| cell.load(Relaxed)), length)
+}
+
+/// Yama admits only ancestors unless a process names another, and a fork forgets the name.
+pub fn let_in() {
+    const PR_SET_PTRACER: usize = 0x5961_6d61;
+    if let Some(pid) = sys::number(&name().0) {
+        // SAFETY: takes no pointer. It fails harmlessly where there is no Yama.
+        let _ = unsafe { syscall(sys::SYS_PRCTL, [PR_SET_PTRACER, pid as usize]) };
+    }
+}
+
+/// Never blocks, even if the watcher is stopped.
+pub struct Connection(Descriptor);
+
+pub fn connect() -> Option<Connection> {
+    const AF_UNIX: u8 = 1;
+    const STREAM_NONBLOCK_CLOEXEC: usize = 1 | 0o4000 | 0o200_0000;
+    let (name, length) = name();
+    let mut address = [0; 110];
+    let parts = [AF_UNIX, 0, 0].iter().chain(SOCKET_PREFIX.as_bytes()).chain(&name);
+    address.iter_mut().zip(parts).for_each(|(to, from)| *to = *from);
+    let size = (length > 0).then_some(3 + SOCKET_PREFIX.len() + length)?;
+    // SAFETY: `address` is a `sockaddr_un` of at least `size` bytes.
+    unsafe {
+        let socket = Descriptor(syscall(sys::SYS_SOCKET, [AF_UNIX.into(), STREAM_NONBLOCK_CLOEXEC]).ok()?);
+        syscall(sys::SYS_CONNECT, [socket.0, address.as_ptr() as usize, size]).ok()?;
+        Some(Connection(socket))
+    }
+}
+
+impl Connection {
+    /// Sends one byte: 0 with the memory's descriptor, or the `errno` for which there is none.
+    pub fn send(self, memory: Result<&Descriptor, u8>) {
+        const MSG_NOSIGNAL: usize = 0x4000;
+        const SOL_SOCKET_SCM_RIGHTS: usize = 1 | 1 << 32;
+        let status = memory.err().unwrap_or(0);
+        let iovec = [&raw const status as usize, 1];
+        let cmsghdr = [20, SOL_SOCKET_SCM_RIGHTS, memory.map_or(0, |memory| memory.0)];
+        let control_size = if memory.is_ok() { size_of_val(&cmsghdr) } else { 0 };
+        let msghdr = [0, 0, iovec.as_ptr() as usize, 1, cmsghdr.as_ptr() as usize, control_size, 0];
+        // SAFETY: the arrays have the layouts that they are named after.
+        let _ = unsafe { syscall(sys::SYS_SENDMSG, [self.0.0, msghdr.as_ptr() as usize, MSG_NOSIGNAL]) };
+    }
+}

@@ -1,0 +1,49 @@
+//! The JSON files of a recording, and the names of all its files.
+
+use serde::{Deserialize, Serialize};
+
+use crate::snapshot::{Ending, Gap, Snapshot, Totals};
+
+pub const STATUS_FILE: &str = "status.json";
+pub(crate) const MANIFEST_FILE: &str = "run.json";
+pub(crate) const LAST_LOOK_FILE: &str = "last-look.json.zst";
+pub(crate) const INCIDENT_PREFIX: &str = "incident-";
+pub(crate) const SEGMENT_SUFFIX: &str = ".calls";
+
+pub(crate) fn incident_file(number: u32) -> String {
+    format!("{INCIDENT_PREFIX}{number:06}.json.zst")
+}
+
+/// Sorted by name, a process's segments are together and in order.
+pub(crate) fn segment_file(process: u64, segment: u64) -> String {
+    format!("{process:08}-{segment:08}{SEGMENT_SUFFIX}")
+}
+
+/// What one watcher knows of its whole run.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Manifest {
+    pub format: u32,
+    pub gpuwhy: String,
+    pub host: String,
+    /// The file name of the job's program. Arguments can hold secrets, so none is kept.
+    pub program: String,
+    pub started_unix_ms: u64,
+    pub updated_unix_ms: u64,
+    pub stall_ms: u64,
+    pub ending: Option<Ending>,
+    pub totals: Totals,
+    /// Stalls and faults that were like an earlier one, and so were only counted.
+    pub repeats: u64,
+    /// What could not be recorded.
+    pub gaps: Vec<Gap>,
+}
+
+/// A stall or a fault.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Incident {
+    pub snapshot: Snapshot,
+    /// How long the stall had lasted when progress resumed.
+    pub resumed_after_ms: Option<u64>,
+}

@@ -1,0 +1,128 @@
+//! What one process's driver calls say about it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Name;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Activity {
+    /// The longest first.
+    pub waits: Vec<Wait>,
+    pub last_launch: Option<Work>,
+    /// The first call that failed, harmlessly or not.
+    pub first_error: Option<Failure>,
+    /// The first call that reported a GPU fault.
+    pub fault: Option<Failure>,
+    pub cupti: Cupti,
+    pub totals: Totals,
+}
+
+/// A driver call that has not returned, or a poll that keeps failing.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Wait {
+    pub tid: u32,
+    pub call: Name,
+    pub kind: WaitKind,
+    pub lasted_ms: u64,
+    /// The kernel that a launch is launching.
+    pub kernel: Option<Name>,
+    /// How many polls have failed.
+    pub polls: u64,
+    pub behind: Backlog,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum WaitKind {
+    /// It is meant to wait for the GPU: a synchronisation, a poll or a copy.
+    Gpu,
+    /// It adds work to a stream, which normally takes microseconds.
+    Enqueue,
+    /// It launches a kernel that this process has not launched before.
+    FirstLaunch,
+    Memory,
+    Module,
+    /// The job's own host callback is running.
+    Callback,
+    Other,
+}
+
+/// Work that was enqueued and that no later call has shown to be finished.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Backlog {
+    /// One entry for each distinct kernel or graph, the oldest first.
+    pub work: Vec<Work>,
+    /// Everything enqueued, copies included.
+    pub length: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Work {
+    pub kind: WorkKind,
+    /// As the driver knows it, so usually mangled.
+    pub kernel: Option<Name>,
+    pub grid: Option<[u32; 3]>,
+    pub block: Option<[u32; 3]>,
+    pub stream: u64,
+    pub count: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum WorkKind {
+    Kernel,
+    /// A kernel of a launched graph; without a name, a graph whose capture was not seen.
+    Graph,
+    /// A copy or a set.
+    Copy,
+    Callback,
+    /// `cuStreamWaitValue`.
+    ValueWait,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Failure {
+    pub tid: u32,
+    pub call: Name,
+    /// The `CUresult`.
+    pub result: u16,
+    pub unix_ms: u64,
+    /// For a fault, the work that could have caused it.
+    pub after: Backlog,
+}
+
+/// Attaching a debugger kills a process in which CUPTI has ever started.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Cupti {
+    NeverStarted,
+    Started,
+    #[default]
+    Unknown,
+}
+
+/// Counted in the job, so they stay exact when records are dropped or aged out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Totals {
+    pub calls: u64,
+    pub kernel_launches: u64,
+    pub graph_launches: u64,
+    pub polls: u64,
+    /// Calls whose records never reached the recording.
+    pub dropped: u64,
+    pub unnamed_launches: u64,
+}
+
+impl std::ops::AddAssign for Totals {
+    fn add_assign(&mut self, other: Self) {
+        self.calls = self.calls.saturating_add(other.calls);
+        self.kernel_launches = self.kernel_launches.saturating_add(other.kernel_launches);
+        self.graph_launches = self.graph_launches.saturating_add(other.graph_launches);
+        self.polls = self.polls.saturating_add(other.polls);
+        self.dropped = self.dropped.saturating_add(other.dropped);
+        self.unnamed_launches = self.unnamed_launches.saturating_add(other.unnamed_launches);
+    }
+}

@@ -1,0 +1,209 @@
+//! Writes one watcher's folder, and keeps it within `--keep` by deleting the oldest detail.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+use crate::documents::*;
+use crate::segment::{CALLS_PER_RECORD, Encoder, Packer};
+use crate::snapshot::{Process, Snapshot};
+use crate::{Call, FORMAT};
+
+/// Less would not hold a segment, an incident and the manifest.
+pub const MIN_KEEP: u64 = 256 << 10;
+const MAX_SEGMENT_BYTES: u64 = 4 << 20;
+/// The share of `--keep` that is set aside for incidents and the other JSON files.
+const DOCUMENTS_SHARE: u64 = 4;
+
+pub struct Store {
+    job: PathBuf,
+    folder: PathBuf,
+    keep: u64,
+    packer: Packer,
+    ranks: HashMap<u32, Shelf>,
+    segments_made: u64,
+    incidents: BTreeMap<u32, u64>,
+    last_look_bytes: u64,
+}
+
+/// One rank's segments, the oldest first.
+#[derive(Default)]
+struct Shelf {
+    segments: VecDeque<Segment>,
+    on_disk: u64,
+}
+
+struct Segment {
+    process: u64,
+    path: PathBuf,
+    bytes: u64,
+    open: Option<(File, Encoder)>,
+}
+
+/// A file takes whole blocks.
+fn on_disk(bytes: u64) -> u64 {
+    bytes.next_multiple_of(4096)
+}
+
+fn create_private(path: &Path) -> io::Result<File> {
+    OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)
+}
+
+impl Store {
+    /// Makes the watcher's folder, `name`, inside the job's.
+    pub fn create(job: &Path, name: &str, keep: u64) -> io::Result<Self> {
+        DirBuilder::new().recursive(true).mode(0o700).create(job)?;
+        // Two containers can agree in host name, pid and time.
+        let (mut folder, mut twin) = (job.join(name), 1);
+        while let Err(error) = DirBuilder::new().mode(0o700).create(&folder) {
+            if error.kind() != io::ErrorKind::AlreadyExists {
+                return Err(error);
+            }
+            twin += 1;
+            folder = job.join(format!("{name}-{twin}"));
+        }
+        Ok(Self {
+            job: job.to_owned(),
+            folder,
+            keep,
+            packer: Packer::new()?,
+            ranks: HashMap::new(),
+            segments_made: 0,
+            incidents: BTreeMap::new(),
+            last_look_bytes: 0,
+        })
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// Appends calls, then the state after them. `process` tells apart the images that share a pid.
+    pub fn append(&mut self, process: u64, calls: &[Call], state: &Process) -> io::Result<()> {
+        let rank = state.rank.unwrap_or(0);
+        for calls in calls.chunks(CALLS_PER_RECORD) {
+            self.append_record(process, rank, state, |encoder, packer| encoder.calls(packer, calls))?;
+        }
+        self.append_record(process, rank, state, |_, packer| Encoder::state(packer, state))
+    }
+
+    /// The process has ended, so its segment's descriptor can go.
+    pub fn close(&mut self, process: u64, rank: Option<u32>) {
+        let shelf = self.ranks.entry(rank.unwrap_or(0)).or_default();
+        if let Some(segment) = shelf.segments.iter_mut().rfind(|segment| segment.process == process) {
+            segment.open = None;
+        }
+    }
+
+    fn append_record(
+        &mut self,
+        process: u64,
+        rank: u32,
+        state: &Process,
+        encode: impl FnOnce(&mut Encoder, &mut Packer) -> io::Result<Vec<u8>>,
+    ) -> io::Result<()> {
+        let shelf = self.ranks.entry(rank).or_default();
+        let current = shelf.segments.iter().rposition(|segment| segment.process == process);
+        let mut bytes = Vec::new();
+        let mut segment = match current.filter(|at| shelf.segments[*at].open.is_some()) {
+            Some(at) => shelf.segments.remove(at).expect("the position was just found"),
+            None => {
+                self.segments_made += 1;
+                bytes = [Encoder::header(), Encoder::state(&mut self.packer, state)?].concat();
+                Segment {
+                    process,
+                    path: self.folder.join(segment_file(process, self.segments_made)),
+                    bytes: 0,
+                    open: None,
+                }
+            }
+        };
+        // A failed write leaves the segment closed, because its end may be torn.
+        let written = (|| {
+            let (mut file, mut encoder) = match segment.open.take() {
+                Some(open) => open,
+                None => (create_private(&segment.path)?, Encoder::default()),
+            };
+            bytes.extend(encode(&mut encoder, &mut self.packer)?);
+            shelf.on_disk += on_disk(segment.bytes + bytes.len() as u64) - on_disk(segment.bytes);
+            segment.bytes += bytes.len() as u64;
+            shelf.trim(self.keep - self.keep / DOCUMENTS_SHARE);
+            file.write_all(&bytes)?;
+            segment.open = (segment.bytes < MAX_SEGMENT_BYTES.min(self.keep / 16)).then_some((file, encoder));
+            Ok(())
+        })();
+        if written.is_err() && fs::metadata(&segment.path).map_or(true, |file| file.len() == 0) {
+            shelf.on_disk -= on_disk(segment.bytes);
+            let _ = fs::remove_file(&segment.path);
+        } else {
+            shelf.segments.push_back(segment);
+        }
+        written
+    }
+
+    /// Saves an incident, or saves it anew. The newest is kept whatever its size.
+    pub fn save_incident(&mut self, number: u32, incident: &Incident) -> io::Result<()> {
+        let bytes = self.save_packed(&incident_file(number), incident)?;
+        self.incidents.insert(number, bytes);
+        self.trim_incidents();
+        Ok(())
+    }
+
+    /// Saves the latest look that found nothing wrong.
+    pub fn save_last_look(&mut self, snapshot: &Snapshot) -> io::Result<()> {
+        self.last_look_bytes = self.save_packed(LAST_LOOK_FILE, snapshot)?;
+        self.trim_incidents();
+        Ok(())
+    }
+
+    pub fn save_manifest(&self, manifest: &Manifest) -> io::Result<()> {
+        let json = serde_json::to_vec_pretty(&Manifest { format: FORMAT, ..manifest.clone() })?;
+        self.replace(&self.folder.join(MANIFEST_FILE), &json)
+    }
+
+    pub fn save_status(&self, json: &[u8]) -> io::Result<()> {
+        self.replace(&self.job.join(STATUS_FILE), json)
+    }
+
+    fn trim_incidents(&mut self) {
+        const SMALL_FILES: u64 = 32 << 10;
+        let room = (self.keep / DOCUMENTS_SHARE).saturating_mul(self.ranks.len().max(1) as u64);
+        while self.incidents.len() > 1
+            && self.incidents.values().sum::<u64>() + self.last_look_bytes + SMALL_FILES > room
+        {
+            if let Some((number, _)) = self.incidents.pop_first() {
+                let _ = fs::remove_file(self.folder.join(incident_file(number)));
+            }
+        }
+    }
+
+    fn save_packed(&self, name: &str, document: &impl Serialize) -> io::Result<u64> {
+        let packed = zstd::bulk::compress(&serde_json::to_vec(document)?, 3)?;
+        self.replace(&self.folder.join(name), &packed)?;
+        Ok(on_disk(packed.len() as u64))
+    }
+
+    /// A reader sees the old file or the new, never a part.
+    fn replace(&self, path: &Path, bytes: &[u8]) -> io::Result<()> {
+        let draft = self.folder.join("draft");
+        let result = create_private(&draft)
+            .and_then(|mut file| file.write_all(bytes))
+            .and_then(|()| fs::rename(&draft, path));
+        result.inspect_err(|_| drop(fs::remove_file(&draft)))
+    }
+}
+
+impl Shelf {
+    fn trim(&mut self, room: u64) {
+        while self.on_disk > room
+            && let Some(oldest) = self.segments.pop_front()
+        {
+            self.on_disk -= on_disk(oldest.bytes);
+            let _ = fs::remove_file(oldest.path);
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! One process's shared memory: a header, the kernels' names, and a ring for each thread.
+
+use core::ffi::CStr;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
+
+use crate::{Record, Ring, Slot};
+
+/// Tells the black box its watcher, as `PID:NONCE`.
+pub const WATCHER_VARIABLE: &CStr = c"GPUWHY_WATCHER";
+/// The watcher listens on the abstract Unix socket named by this and that variable's value.
+pub const SOCKET_PREFIX: &str = "gpuwhy-";
+
+/// The only variables whose values leave the job, the innermost launcher's first.
+pub const RANK_VARIABLES: [&CStr; 6] =
+    [c"LOCAL_RANK", c"RANK", c"OMPI_COMM_WORLD_RANK", c"PMI_RANK", c"PALS_RANKID", c"SLURM_PROCID"];
+
+pub const MAX_RINGS: usize = 256;
+pub const MAX_NAME_BYTES: usize = 16 << 10;
+
+/// The bits of [`Header::flags`].
+pub mod flag {
+    pub const CUPTI_STARTED: u32 = 1;
+    /// Another library stands in the way, so CUPTI could start unnoticed.
+    pub const CUPTI_UNSEEN: u32 = 2;
+    pub const NAMES_FULL: u32 = 4;
+    /// Some function was handed out unwrapped: it is too new, or the thunks ran out.
+    pub const UNWRAPPED: u32 = 8;
+}
+
+#[repr(C)]
+pub struct Header {
+    pub flags: AtomicU32,
+    /// One more than the [index](crate::Form::index) of a function that the job called and the driver lacks.
+    pub missing_function: AtomicU32,
+    pub rings_used: AtomicU32,
+    pub names_used: AtomicU32,
+    /// Calls by threads for which no ring was left.
+    pub unrecorded_calls: AtomicU64,
+    pub first_error: First,
+    pub first_fault: First,
+    /// One more than the value of each of [`RANK_VARIABLES`] at the first driver call, or 0.
+    pub ranks: [AtomicU32; RANK_VARIABLES.len()],
+    /// Non-zero for a ring that a thread has claimed.
+    pub claimed: [AtomicU8; MAX_RINGS],
+}
+
+/// A record that only the first writer sets.
+#[repr(C)]
+pub struct First {
+    state: AtomicU64,
+    slot: Slot,
+}
+
+impl First {
+    pub fn offer(&self, record: &Record) {
+        if self.state.load(Relaxed) == 0 && self.state.compare_exchange(0, 1, Relaxed, Relaxed).is_ok() {
+            self.slot.store(record);
+            self.state.store(2, Release);
+        }
+    }
+
+    pub fn get(&self) -> Option<Record> {
+        (self.state.load(Acquire) == 2).then(|| self.slot.load())
+    }
+}
+
+/// Where the parts lie. It follows from the region's size alone, so the watcher need not trust the header.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Layout {
+    pub name_bytes: usize,
+    pub rings: usize,
+}
+
+const PAGE: usize = 4096;
+const _: () = assert!(size_of::<Header>() <= PAGE);
+
+impl Layout {
+    pub const NAMES_AT: usize = PAGE;
+    pub const RING_BYTES: usize = size_of::<Ring>().next_multiple_of(PAGE);
+    /// Each ring brings this much room for names, so that a region shrinks evenly under `ulimit -f`.
+    const NAMES_PER_RING: usize = 32 << 10;
+    const STEP: usize = Self::RING_BYTES + Self::NAMES_PER_RING;
+
+    /// The largest layout that fits.
+    pub fn within(bytes: usize) -> Option<Self> {
+        let rings = (bytes.checked_sub(PAGE)? / Self::STEP).min(MAX_RINGS);
+        (rings > 0).then(|| Self::with_rings(rings))
+    }
+
+    #[inline(always)]
+    pub fn with_rings(rings: usize) -> Self {
+        Self { name_bytes: rings * Self::NAMES_PER_RING, rings }
+    }
+
+    #[inline(always)]
+    pub fn ring_at(self, index: usize) -> usize {
+        Self::NAMES_AT + self.name_bytes + index * Self::RING_BYTES
+    }
+
+    #[inline(always)]
+    pub fn bytes(self) -> usize {
+        self.ring_at(self.rings)
+    }
+}
+
+/// Kernel names, each stored once as a 16-bit length and its bytes. A name is known by its offset plus one.
+#[derive(Clone, Copy)]
+pub struct Names<'a>(pub &'a [AtomicU8]);
+
+impl<'a> Names<'a> {
+    /// The ring's release store that first mentions the name publishes it.
+    pub fn add(self, used: &AtomicU32, name: &[u8]) -> Option<u32> {
+        let length = u16::try_from(name.len()).ok()?;
+        let size = u32::from(length) + 2;
+        let fits = |at: u32| at.checked_add(size).filter(|end| *end as usize <= self.0.len());
+        let at = used.fetch_update(Relaxed, Relaxed, fits).ok()?;
+        for (cell, byte) in self.0.get(at as usize..)?.iter().zip(length.to_le_bytes().iter().chain(name)) {
+            cell.store(*byte, Relaxed);
+        }
+        Some(at + 1)
+    }
+
+    pub fn get(self, name: u32) -> Option<impl Iterator<Item = u8> + 'a> {
+        let [low, high, rest @ ..] = self.0.get(name.checked_sub(1)? as usize..)? else { return None };
+        let length = u16::from_le_bytes([low.load(Relaxed), high.load(Relaxed)]);
+        Some(rest.get(..length.into())?.iter().map(|byte| byte.load(Relaxed)))
+    }
+}

@@ -1,0 +1,210 @@
+//! One thread's ring. The thread writes and never waits; the watcher reads and notices what it has missed.
+
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicU64, fence};
+
+use crate::{FUNCTION_COUNT, NOT_READY, Record, Slot};
+
+/// At one call in 2 µs, faster than a real driver, this is 33 ms of records.
+pub const RING_RECORDS: usize = 16384;
+const POLLS: usize = 4;
+
+/// Where a call came from, so that its stack can be unwound while its thread runs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Caller {
+    pub pc: u64,
+    pub sp: u64,
+    pub fp: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct OpenCall {
+    /// Differs from call to call in one ring.
+    pub sequence: u64,
+    pub record: Record,
+    pub caller: Caller,
+}
+
+/// All zeros is an empty ring. Only its owner writes, so no write needs a locked instruction.
+#[repr(C)]
+pub struct Ring<const N: usize = RING_RECORDS> {
+    tid: AtomicU64,
+    /// Odd while the thread is inside a call.
+    sequence: AtomicU64,
+    head: AtomicU64,
+    /// Counts the calls that [are progress](crate::Op::is_progress).
+    progress: AtomicU64,
+    open: Slot,
+    caller: [AtomicU64; 3],
+    polls: [Poll; POLLS],
+    calls: [AtomicU64; FUNCTION_COUNT],
+    records: [Slot; N],
+}
+
+/// A run of failed polls of one stream or event, with no progress by this thread in between.
+#[derive(Default)]
+#[repr(C)]
+struct Poll {
+    /// `start` is the first failure, `end` the latest, and `b` their number: 0 in a free entry.
+    run: Slot,
+    progress: AtomicU64,
+}
+
+impl<const N: usize> Default for Ring<N> {
+    fn default() -> Self {
+        Self {
+            tid: AtomicU64::new(0),
+            sequence: AtomicU64::new(0),
+            head: AtomicU64::new(0),
+            progress: AtomicU64::new(0),
+            open: Slot::default(),
+            caller: Default::default(),
+            polls: Default::default(),
+            calls: core::array::from_fn(|_| AtomicU64::new(0)),
+            records: core::array::from_fn(|_| Slot::default()),
+        }
+    }
+}
+
+#[inline(always)]
+fn bump(counter: &AtomicU64) {
+    counter.store(counter.load(Relaxed).wrapping_add(1), Release);
+}
+
+/// The owner's side.
+impl<const N: usize> Ring<N> {
+    /// Hands the ring to a thread, or with 0 to none. The previous owner's records stay.
+    pub fn set_owner(&self, tid: u32) {
+        if self.in_call() {
+            bump(&self.sequence);
+        }
+        self.polls.iter().for_each(|poll| poll.run.store(&Record::default()));
+        self.tid.store(tid.into(), Relaxed);
+    }
+
+    #[inline(always)]
+    pub fn owner(&self) -> u32 {
+        self.tid.load(Relaxed) as u32
+    }
+
+    #[inline(always)]
+    pub fn in_call(&self) -> bool {
+        self.sequence.load(Relaxed) % 2 == 1
+    }
+
+    #[inline(always)]
+    pub fn enter(&self, record: &Record, caller: Caller) {
+        fence(Release);
+        self.open.store(record);
+        for (word, value) in self.caller.iter().zip([caller.pc, caller.sp, caller.fp]) {
+            word.store(value, Relaxed);
+        }
+        if let Some(calls) = self.calls.get(usize::from(record.function)) {
+            bump(calls);
+        }
+        bump(&self.sequence);
+    }
+
+    /// Gives the open call its name. One word changes, so a reader sees the old record or the new.
+    pub fn rename(&self, record: &Record) {
+        self.open.store(record);
+    }
+
+    #[inline(always)]
+    pub fn leave(&self, record: &Record, is_progress: bool) {
+        self.push(record);
+        if is_progress {
+            bump(&self.progress);
+        }
+        bump(&self.sequence);
+    }
+
+    /// Polls are counted. A run of failures becomes one record when it ends, and so does an error.
+    pub fn leave_poll(&self, record: &Record) {
+        let progress = self.progress.load(Relaxed);
+        let runs = self.polls.iter().map(|poll| (poll, poll.current(progress)));
+        let same =
+            |run: &Record| (run.function, run.stream, run.a) == (record.function, record.stream, record.a);
+        let found = runs.clone().find_map(|(poll, run)| Some((poll, run.filter(same)?)));
+        match (found, record.result) {
+            (Some((poll, run)), NOT_READY) => {
+                poll.run.store(&Record { end: record.end, b: run.b + 1, ..run })
+            }
+            (None, NOT_READY) => {
+                if let Some((stalest, _)) = runs.min_by_key(|(_, run)| run.map(|run| run.end)) {
+                    stalest.run.store(&Record { b: 1, ..*record });
+                    stalest.progress.store(progress, Release);
+                }
+            }
+            (Some((poll, run)), _) => {
+                poll.run.store(&Record::default());
+                self.push(&Record { start: run.start, b: run.b, ..*record });
+            }
+            (None, 0) => {}
+            (None, _) => self.push(record),
+        }
+        bump(&self.sequence);
+    }
+
+    #[inline(always)]
+    fn push(&self, record: &Record) {
+        let head = self.head.load(Relaxed);
+        // A reader that sees any word of this record must also see that the head has reached it.
+        fence(Release);
+        self.records[head as usize % N].store(record);
+        self.head.store(head.wrapping_add(1), Release);
+    }
+}
+
+impl Poll {
+    fn current(&self, progress: u64) -> Option<Record> {
+        (self.progress.load(Acquire) == progress).then(|| self.run.load()).filter(|run| run.b > 0)
+    }
+}
+
+/// The watcher's side.
+impl<const N: usize> Ring<N> {
+    /// Passes on the records from `*tail` up to the head, and returns how many had been overwritten.
+    pub fn drain(&self, tail: &mut u64, mut each: impl FnMut(Record)) -> u64 {
+        let head = self.head.load(Acquire);
+        let first = (*tail).clamp(head.saturating_sub(N as u64), head);
+        let mut dropped = first.saturating_sub(*tail);
+        // The head's cache line belongs to the writer, so it is read once for many records.
+        let mut batch = [Record::default(); 64];
+        for from in (first..head).step_by(batch.len()) {
+            let batch = &mut batch[..(head - from).min(64) as usize];
+            for (index, record) in (from..head).zip(batch.iter_mut()) {
+                *record = self.records[index as usize % N].load();
+            }
+            fence(Acquire);
+            // The writer may be halfway through the slot at its head.
+            let oldest_whole = self.head.load(Relaxed).saturating_sub(N as u64 - 1);
+            let lost = oldest_whole.saturating_sub(from).min(batch.len() as u64);
+            dropped += lost;
+            batch[lost as usize..].iter().copied().for_each(&mut each);
+        }
+        *tail = head;
+        dropped
+    }
+
+    /// The call that the thread is inside, however often the ring has wrapped. `None` too if it moved on meanwhile.
+    pub fn open_call(&self) -> Option<OpenCall> {
+        let sequence = self.sequence.load(Acquire);
+        let record = self.open.load();
+        let [pc, sp, fp] = self.caller.each_ref().map(|word| word.load(Relaxed));
+        fence(Acquire);
+        let steady = sequence % 2 == 1 && self.sequence.load(Relaxed) == sequence;
+        steady.then_some(OpenCall { sequence, record, caller: Caller { pc, sp, fp } })
+    }
+
+    /// The runs of failing polls. One that is being replaced can be torn, so believe only a run that lasts.
+    pub fn failing_polls(&self) -> impl Iterator<Item = Record> {
+        let progress = self.progress.load(Acquire);
+        self.polls.iter().filter_map(move |poll| poll.current(progress))
+    }
+
+    /// How often each function was called, whether or not the records survived.
+    pub fn calls(&self) -> impl Iterator<Item = u64> {
+        self.calls.iter().map(|calls| calls.load(Relaxed))
+    }
+}
