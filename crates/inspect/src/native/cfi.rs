@@ -45,6 +45,7 @@ pub struct Rules<'a> {
     return_address: Register,
     /// Where the function begins in the process.
     pub function: u64,
+    pub function_bytes: u64,
     pub is_signal_frame: bool,
 }
 
@@ -72,6 +73,7 @@ impl<'a> Rules<'a> {
             encoding: entry.cie().encoding(),
             return_address: entry.cie().return_address_register(),
             function: entry.initial_address().wrapping_add(*bias),
+            function_bytes: entry.len(),
             is_signal_frame: entry.is_signal_trampoline(),
         })
     }

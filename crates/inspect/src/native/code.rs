@@ -87,6 +87,18 @@ pub fn reserved_by(prologue: &[u8]) -> u64 {
     }
 }
 
+/// Whether an x86 function may move its stack pointer by more than its prologue shows: by `alloca`, to align
+/// it, or a page at a time. Bytes inside other instructions can match too, which errs on the safe side.
+pub fn has_variable_frame(function: &[u8]) -> bool {
+    function.windows(3).any(|bytes| match *bytes {
+        // `mov rsp, rbp` is an epilogue.
+        [0x48, 0x89, 0xec] => false,
+        [0x48 | 0x4c, 0x29 | 0x89, modrm] => modrm & 0xc7 == 0xc4,
+        [0x48, 0x81 | 0x83, 0xe4] => true,
+        _ => false,
+    }) || reserved_by(function) == 4096
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -12,6 +12,7 @@ const MOST_FRAMES: usize = 256;
 /// How far a search for a return address goes, and how far a call's arguments on the stack may shift it.
 const SEARCH_BYTES: u64 = 128 << 10;
 const ARGUMENT_BYTES: u64 = 64;
+const PROLOGUE_BYTES: u64 = 96;
 const PAGE: u64 = 4096;
 
 #[derive(Clone, Copy)]
@@ -52,7 +53,9 @@ impl Walker<'_> {
 
     fn call_before(&self, return_address: u64) -> Option<Call> {
         self.space.mapping(return_address.checked_sub(1)?)?;
-        Call::before(self.memory, return_address)
+        // The kernel makes a signal handler return to a trampoline that never called it.
+        let by_kernel = || self.rules(return_address - 1)?.is_signal_frame.then_some(Call::Computed);
+        Call::before(self.memory, return_address).or_else(by_kernel)
     }
 
     /// `Some` if the walk met no doubt: it reached the thread's first function, or the limit on frames.
@@ -69,9 +72,8 @@ impl Walker<'_> {
             };
             // A signal interrupts any instruction, and its handler may run on another stack.
             address = if rules.is_signal_frame { pc } else { pc.checked_sub(1)? };
-            let was_called =
-                || self.call_before(pc).is_some() || self.rules(address).is_some_and(|r| r.is_signal_frame);
-            if !(rules.is_signal_frame || (registers.get(SP) > known.get(SP) && was_called())) {
+            let was_called = registers.get(SP) > known.get(SP) && self.call_before(pc).is_some();
+            if !(was_called || rules.is_signal_frame) {
                 return None;
             }
             known = *registers;
@@ -83,12 +85,14 @@ impl Walker<'_> {
     ///
     /// Local variables hold the return addresses of calls long past, so the search starts above them, where
     /// the prologue says that the frame ends. A candidate must follow a call to this very function. Failing
-    /// that (a function pointer, a tail call), it must lie where expected and lead to the end of the stack.
+    /// that (a function pointer, a tail call), it must lie where a frame of fixed size ends, and lead to the
+    /// end of the stack.
     fn find_frame_pointer(&self, address: u64, rules: &Rules, known: &Known) -> Option<u64> {
         let (above, saved) = rules.frame_pointer_layout().filter(|_| cfg!(target_arch = "x86_64"))?;
-        let prologue =
-            self.memory.bytes(rules.function, address.checked_sub(rules.function)?.min(96) as usize);
-        let expected = known.get(SP)?.checked_add(code::reserved_by(&prologue))?.checked_add(saved)?;
+        let function = self.memory.bytes(rules.function, rules.function_bytes.min(SEARCH_BYTES) as usize);
+        let prologue = function.get(..address.checked_sub(rules.function)?.min(PROLOGUE_BYTES) as usize)?;
+        let expected = known.get(SP)?.checked_add(code::reserved_by(prologue))?.checked_add(saved)?;
+        let is_fixed = !code::has_variable_frame(&function);
         // The ABI aligns the stack to 16 bytes at a call.
         for end in (expected.checked_next_multiple_of(16)?..expected.checked_add(SEARCH_BYTES)?).step_by(16) {
             let Some(call) = self.call_before(self.word(end.checked_sub(8)?)?) else { continue };
@@ -98,9 +102,8 @@ impl Walker<'_> {
                 known.set(FP, Some(frame_pointer));
                 self.walk(address, known, &mut Vec::new()).is_some()
             };
-            if call.reaches(self.memory, rules.function)
-                || (end - expected <= ARGUMENT_BYTES && leads_to_the_end())
-            {
+            let as_expected = is_fixed && end - expected <= ARGUMENT_BYTES;
+            if call.reaches(self.memory, rules.function) || (as_expected && leads_to_the_end()) {
                 return Some(frame_pointer);
             }
         }

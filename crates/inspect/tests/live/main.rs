@@ -1,0 +1,9 @@
+//! Looks at real C and Python programs.
+
+mod access;
+mod harmless;
+mod native;
+mod processes;
+mod python;
+mod python_locks;
+mod support;

@@ -1,0 +1,66 @@
+use gpuwhy_recording::snapshot::{Gil, RunState};
+
+use crate::support::*;
+
+#[test]
+fn frames_have_full_paths_and_the_users_source() {
+    for python in pythons() {
+        let job = Job::python(&python, "states.py", "reading");
+        let process = settled(job.pid());
+        assert!(
+            process.program.starts_with("python") && process.program.ends_with(" states.py"),
+            "{process:?}"
+        );
+        let main = thread(&process, "MainThread");
+        assert_eq!(functions(&main.python), ["reading", "<module>"]);
+        assert_eq!(main.python[0].file.as_deref(), source("states.py").canonicalize().unwrap().to_str());
+        assert_eq!(main.python[0].source.as_deref(), Some("os.read(0, 1)"));
+        assert!(functions(&main.native).contains(&"__libc_start_main"), "{:#?}", main.native);
+        assert!(!main.collecting);
+    }
+}
+
+#[test]
+fn the_gil_has_a_holder_and_a_waiter() {
+    for python in pythons() {
+        let job = Job::python(&python, "states.py", "hogging");
+        let process = look_until(job.pid(), |process| {
+            let busy = process.cpu > 0.0 && process.threads[0].state == RunState::Running;
+            busy && process.threads.iter().map(|thread| thread.gil).eq([Some(Gil::Holds), Some(Gil::Waits)])
+        });
+        assert_eq!(thread(&process, "waiter").gil, Some(Gil::Waits));
+        assert!(process.threads.iter().all(|thread| thread.lock.is_none() && !thread.collecting));
+    }
+}
+
+#[test]
+fn the_collecting_thread_is_found() {
+    for python in pythons() {
+        let job = Job::python(&python, "states.py", "collecting");
+        let process = look_until(job.pid(), |process| process.threads[0].collecting);
+        let idle = thread(&process, "idle");
+        assert!(!idle.collecting);
+        assert!(idle.python.iter().all(|frame| frame.source.is_none()), "the standard library is not quoted");
+    }
+}
+
+#[test]
+fn a_changing_stack_has_moved() {
+    for python in pythons() {
+        let job = Job::python(&python, "states.py", "moving");
+        let process =
+            look_until(job.pid(), |process| process.threads[0].moved && process.threads[0].python.len() > 2);
+        assert!(functions(&process.threads[0].python).iter().any(|name| name.ends_with("descend")));
+    }
+}
+
+#[test]
+fn an_unknown_python_is_a_gap() {
+    let folder = tempfile::TempDir::new().unwrap();
+    let library = compile(&folder, "wrapper.c", "libpython3.99.so", &["-shared", "-fPIC"]);
+    let (job, _folder) = Job::c("stacks.c", &["-Wl,--no-as-needed", library.to_str().unwrap()], &[]);
+    let look = look_at(job.pid());
+    assert_eq!(look.gaps.len(), 1);
+    assert!(look.gaps[0].what == "Python stacks" && look.gaps[0].why.contains("libpython3.99.so"));
+    assert_eq!(look.processes[0].threads.len(), 4);
+}
