@@ -1,0 +1,128 @@
+//! Finds barriers that can never fill.
+
+use std::collections::BTreeMap;
+
+use gpuwhy_recording::snapshot::{BarrierCount, GpuBarrier, GpuWait};
+
+use super::grouping::{Group, Member, volume};
+use super::phrases::{barrier, location, set};
+use crate::coalesce::{coalesce, distinct};
+use crate::words::{count, number};
+
+pub struct Unfillable {
+    /// "barrier 1 in step (ring.cu:12)"
+    pub name: String,
+    pub kernel: String,
+    pub ranks: Vec<u32>,
+    /// Completes "It", without a full stop.
+    pub why: String,
+    /// It expects more threads than the block has, so the count alone proves it.
+    pub by_count: bool,
+}
+
+/// A member, and the index of its group.
+type Placed<'a, 'b> = (usize, &'b Member<'a>);
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Reason {
+    TooMany {
+        expects: u64,
+        block: u64,
+    },
+    /// Every lane of the block is blocked, so nobody else will come. `others` are the groups of the rest.
+    Short {
+        expects: u64,
+        arrived: u64,
+        others: Vec<usize>,
+    },
+}
+
+pub fn unfillable(groups: &[Group<'_>]) -> Vec<Unfillable> {
+    let placed = groups.iter().enumerate().flat_map(|(at, group)| group.members.iter().map(move |m| (at, m)));
+    let blocks = coalesce(placed, |(_, member)| (member.launch.number, member.block.index));
+    let found = blocks.iter().flat_map(|(_, block)| in_block(block));
+    let mut found = coalesce(found, |((group, _), reason)| (*group, reason.clone()));
+    found.sort_by_key(|((group, reason), _)| (!matches!(reason, Reason::TooMany { .. }), *group));
+    let describe = |((at, reason), blocks): ((usize, Reason), Vec<(Placed<'_, '_>, Reason)>)| {
+        let group = &groups[at];
+        let GpuWait::Barrier(waited) = group.wait else { return None };
+        let members = || blocks.iter().map(|((_, member), _)| member);
+        let why = match &reason {
+            Reason::TooMany { expects, block } => {
+                format!("expects {}, but a block has only {}", count(*expects, "thread"), number(*block))
+            }
+            Reason::Short { expects, arrived, others } => format!(
+                "expects {}, and {} wait there in {}; {}",
+                count(*expects, "thread"),
+                number(*arrived),
+                set("block", members().map(|member| member.launch.linear(member.block))),
+                others
+                    .first()
+                    .map_or_else(|| "the rest have exited".to_owned(), |&other| rest(&groups[other])),
+            ),
+        };
+        Some(Unfillable {
+            name: format!("{} {}", barrier(waited), location(&group.shown)),
+            kernel: super::phrases::kernel(&group.shown),
+            ranks: distinct(members().map(|member| member.launch.rank)),
+            why,
+            by_count: matches!(reason, Reason::TooMany { .. }),
+        })
+    };
+    found.into_iter().filter_map(describe).collect()
+}
+
+fn rest(other: &Group<'_>) -> String {
+    match other.wait {
+        GpuWait::Barrier(at) => format!("others wait at {} {}", barrier(at), location(&other.shown)),
+        _ => format!("others wait for the rest of their warp {}", location(&other.shown)),
+    }
+}
+
+fn in_block<'a, 'b>(block: &[Placed<'a, 'b>]) -> Vec<(Placed<'a, 'b>, Reason)> {
+    let launch = block[0].1.launch;
+    let (width, size) = (launch.lanes_per_warp(), volume(launch.kernel.block));
+    let at_barrier = |&placed: &Placed<'a, 'b>| match placed.1.site.wait {
+        GpuWait::Barrier(barrier) => Some((barrier, placed)),
+        _ => None,
+    };
+    let waiting = coalesce(block.iter().filter_map(at_barrier), |(barrier, _)| *barrier);
+    let too_many = waiting.iter().filter_map(|(barrier, there)| match barrier.expects {
+        // Barriers count whole warps.
+        BarrierCount::Threads(n) if size > 0 && u64::from(n).div_ceil(width) > size.div_ceil(width) => {
+            Some((there[0].1, Reason::TooMany { expects: n.into(), block: size }))
+        }
+        _ => None,
+    });
+    let too_many: Vec<_> = too_many.collect();
+    let blocked = |(_, member): &Placed| matches!(member.site.wait, GpuWait::Barrier(_) | GpuWait::WarpSync);
+    if !too_many.is_empty() || launch.look.partial || !block.iter().all(blocked) {
+        return too_many;
+    }
+    // A warp arrives when all its lanes have: at which barrier, if they agree.
+    let mut arrivals: BTreeMap<u32, Option<u32>> = BTreeMap::new();
+    for placed in block {
+        let id = at_barrier(placed).and_then(|(barrier, _)| barrier.id);
+        for warp in placed.1.lanes.warp_numbers() {
+            arrivals.entry(warp).and_modify(|seen| *seen = seen.filter(|_| *seen == id)).or_insert(id);
+        }
+    }
+    let short = |(barrier, there): &(GpuBarrier, Vec<(GpuBarrier, Placed<'a, 'b>)>)| {
+        let id = barrier.id?;
+        let expects = match barrier.expects {
+            BarrierCount::Block => arrivals.len() as u64 * width,
+            BarrierCount::Threads(threads) => threads.into(),
+            BarrierCount::Unknown => return None,
+        };
+        let whole = arrivals.values().filter(|&&at| at == Some(id)).count() as u64 * width;
+        let (here, elsewhere): (Vec<&Placed>, Vec<_>) = block
+            .iter()
+            .partition(|placed| at_barrier(placed).is_some_and(|(other, _)| other.id == Some(id)));
+        let arrived =
+            here.iter().map(|(_, m)| u64::from(m.lanes.warps) * u64::from(m.lanes.mask.count_ones())).sum();
+        let others = distinct(elsewhere.iter().map(|(group, _)| *group));
+        (whole < expects).then(|| (there[0].1, Reason::Short { expects, arrived, others }))
+    };
+    // One barrier that is full, or not known well enough, may set everything moving again.
+    waiting.iter().map(short).collect::<Option<_>>().unwrap_or_default()
+}

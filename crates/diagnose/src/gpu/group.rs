@@ -1,0 +1,97 @@
+//! A group of lanes as the verdict shows it. Its JSON keys are a promise to scripts.
+
+use gpuwhy_recording::snapshot::{Frame, GpuWait};
+use serde::Serialize;
+
+use crate::verdict::Role;
+
+/// Lanes of one kernel with the same stack and the same wait.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct GpuGroup {
+    pub ranks: Vec<u32>,
+    pub kernel: Option<String>,
+    /// Warps with at least one lane here.
+    pub warps: u64,
+    pub threads: u64,
+    pub wait: WaitKind,
+    pub frames: Vec<Frame>,
+    /// What the hint table says is waited for.
+    pub hint: Option<String>,
+    pub role: Role,
+    /// A few warps that are where no other block's are.
+    pub odd: bool,
+    pub grid: Option<[u32; 3]>,
+    pub block: Option<[u32; 3]>,
+    /// Blocks with at least one lane here.
+    pub blocks: u64,
+    /// Linear block indices, such as "0-6,8-263". Each set is the union over the group.
+    pub block_ranges: String,
+    /// Warps, counted within their block.
+    pub warp_ranges: String,
+    /// `None` for whole warps.
+    pub lane_ranges: Option<String>,
+    /// The three sets in words, such as "warp 3 of block 7".
+    pub members: String,
+    /// The offset of the instruction in its function, where no line is known.
+    pub offset: Option<u64>,
+    pub library_call: Option<LibraryCall>,
+    /// What else is known, such as "barrier 3, for 96 threads".
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum WaitKind {
+    Spin,
+    Barrier,
+    WarpSync,
+    Mbarrier,
+    Fault,
+    Running,
+    /// `null` in JSON.
+    #[serde(untagged)]
+    Unknown,
+}
+
+/// Where the user's code enters a library.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct LibraryCall {
+    pub library: String,
+    /// The index in `frames` of the function that was called.
+    pub frame: usize,
+    /// The index of the user's frame that called it; `None` if the kernel itself is the library's.
+    pub caller: Option<usize>,
+}
+
+impl WaitKind {
+    pub(super) fn of(wait: &GpuWait) -> Self {
+        match wait {
+            GpuWait::Running => Self::Running,
+            GpuWait::Spin(_) => Self::Spin,
+            GpuWait::Barrier(_) | GpuWait::ClusterBarrier | GpuWait::EarlierKernel => Self::Barrier,
+            GpuWait::WarpSync => Self::WarpSync,
+            GpuWait::Mbarrier(_) => Self::Mbarrier,
+            GpuWait::Fault(_) => Self::Fault,
+            GpuWait::Unknown => Self::Unknown,
+        }
+    }
+
+    pub(super) fn word(self) -> &'static str {
+        match self {
+            Self::Spin => "spin",
+            Self::Barrier => "barrier",
+            Self::WarpSync => "warp-sync",
+            Self::Mbarrier => "mbarrier",
+            Self::Fault => "fault",
+            Self::Running => "running",
+            Self::Unknown => "unknown",
+        }
+    }
+}
+
+impl GpuGroup {
+    /// The index of the frame to name: the user's call into a library, or else the innermost.
+    pub(super) fn focus(&self) -> usize {
+        self.library_call.as_ref().and_then(|call| call.caller).unwrap_or(0)
+    }
+}

@@ -1,0 +1,254 @@
+//! Coalesces lanes into groups, and orders the groups from holders to bystanders.
+
+use std::collections::HashMap;
+
+use gpuwhy_recording::snapshot::{
+    Frame, GpuBlock, GpuKernel, GpuLanes, GpuLook, GpuMbarrier, GpuSite, GpuWait, SpinOn,
+};
+
+use super::group::{GpuGroup, LibraryCall, WaitKind};
+use super::phrases;
+use crate::coalesce::{coalesce, distinct, ranges};
+use crate::hints::{Hint, HintRole, Hints, Side};
+use crate::verdict::Role;
+use crate::words::{count, number};
+
+const MOST_RANGES: usize = 32;
+/// A group is odd if it has at most this share of its kernel's warps, in at most this share of its blocks.
+const ODD_WARPS: u64 = 16;
+const ODD_BLOCKS: u64 = 4;
+
+/// One kernel of one look.
+#[derive(Clone, Copy)]
+pub struct Launch<'a> {
+    /// Tells launches apart, across all looks.
+    pub number: usize,
+    pub rank: u32,
+    pub look: &'a GpuLook,
+    pub kernel: &'a GpuKernel,
+}
+
+#[derive(Clone, Copy)]
+pub struct Member<'a> {
+    pub launch: Launch<'a>,
+    pub block: &'a GpuBlock,
+    pub lanes: GpuLanes,
+    pub site: &'a GpuSite,
+}
+
+pub struct Group<'a> {
+    pub shown: GpuGroup,
+    /// Empty for a fault whose warps have ended.
+    pub members: Vec<Member<'a>>,
+    /// Without an mbarrier's state, which differs from block to block.
+    pub wait: GpuWait,
+    pub hint: Option<&'a Hint>,
+    pub standing: Standing,
+}
+
+/// How likely a group is to hold up others. Each is usually waited for by those after it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Standing {
+    Faulted,
+    Running,
+    Polling,
+    Locking,
+    AtMbarrier,
+    /// In a library's wait for other warps, or waiting for another kernel.
+    Behind,
+    AtBarrier,
+    AtWarpSync,
+}
+
+impl Launch<'_> {
+    pub fn lanes_per_warp(&self) -> u64 {
+        self.look
+            .device(self.kernel)
+            .and_then(|device| device.lanes_per_warp)
+            .unwrap_or(32)
+            .clamp(1, 64)
+            .into()
+    }
+
+    pub fn linear(&self, block: &GpuBlock) -> u64 {
+        let ([x, y, z], [width, height, _]) = (block.index.map(u64::from), self.kernel.grid.map(u64::from));
+        (z * height + y).saturating_mul(width).saturating_add(x).min(u64::MAX - 1)
+    }
+}
+
+pub fn volume(size: [u32; 3]) -> u64 {
+    size.into_iter().fold(1, |product, side| product.saturating_mul(side.into()))
+}
+
+pub fn groups<'a>(looks: &[(u32, &'a GpuLook)], hints: &'a Hints) -> Vec<Group<'a>> {
+    let kernels = looks.iter().flat_map(|&(rank, look)| look.kernels.iter().map(move |k| (rank, look, k)));
+    let launches =
+        kernels.enumerate().map(|(number, (rank, look, kernel))| Launch { number, rank, look, kernel });
+    // Lanes are gathered by site first, so that stacks are compared once for each site.
+    let by_site = launches.flat_map(|launch| coalesce(members(launch), |member| member.lanes.site));
+    let by_stack = coalesce(by_site.map(|(_, members)| members), |members| {
+        let Member { launch, site, .. } = members[0];
+        (&launch.kernel.name, launch.look.stack(site).collect::<Vec<_>>(), site.offset, stateless(&site.wait))
+    });
+    let mut groups: Vec<_> = by_stack
+        .into_iter()
+        .map(|((_, frames, offset, wait), members)| group(&frames, offset, wait, members.concat(), hints))
+        .collect();
+    if groups.iter().all(|group| group.standing != Standing::Faulted) {
+        groups.extend(stray_faults(looks, hints));
+    }
+    judge(&mut groups);
+    // Among holders the rarest is the most telling; among the rest, and among running lanes, the commonest.
+    groups.sort_by_key(|Group { shown, standing, .. }| {
+        let rare_first = shown.role == Role::Culprit && *standing > Standing::Running;
+        (shown.role, *standing, !shown.odd, if rare_first { shown.threads } else { u64::MAX - shown.threads })
+    });
+    groups
+}
+
+fn members(launch: Launch<'_>) -> impl Iterator<Item = Member<'_>> {
+    launch.kernel.blocks.iter().flat_map(move |block| {
+        let live = block.lanes.iter().filter(|lanes| lanes.mask != 0 && lanes.warps != 0);
+        live.filter_map(move |&lanes| {
+            Some(Member { launch, block, lanes, site: launch.look.site(lanes.site)? })
+        })
+    })
+}
+
+fn stateless(wait: &GpuWait) -> GpuWait {
+    match wait {
+        GpuWait::Mbarrier(_) => GpuWait::Mbarrier(GpuMbarrier::default()),
+        other => other.clone(),
+    }
+}
+
+fn stray_faults<'a>(looks: &[(u32, &'a GpuLook)], hints: &'a Hints) -> Vec<Group<'a>> {
+    let faults = looks.iter().flat_map(|&(rank, look)| {
+        let sites = look.stray_faults.iter().filter_map(|&site| look.site(site));
+        sites.filter(|site| matches!(site.wait, GpuWait::Fault(_))).map(move |site| (rank, look, site))
+    });
+    let faults =
+        coalesce(faults, |&(_, look, site)| (look.stack(site).collect::<Vec<_>>(), site.offset, &site.wait));
+    faults
+        .into_iter()
+        .map(|((frames, offset, wait), seen)| {
+            let mut group = group(&frames, offset, wait.clone(), Vec::new(), hints);
+            group.shown.ranks = distinct(seen.iter().map(|&(rank, ..)| rank));
+            group
+        })
+        .collect()
+}
+
+fn group<'a>(
+    frames: &[&Frame],
+    offset: Option<u64>,
+    wait: GpuWait,
+    members: Vec<Member<'a>>,
+    hints: &'a Hints,
+) -> Group<'a> {
+    // A hint says what a poll is for. Lanes at a barrier in the same function wait for the lanes that poll.
+    let polls = matches!(wait, GpuWait::Spin(_) | GpuWait::Mbarrier(_) | GpuWait::Unknown);
+    let hint = hints.explain(Side::Gpu, frames.iter().copied()).filter(|_| polls);
+    let standing = match &wait {
+        GpuWait::Fault(_) => Standing::Faulted,
+        _ if hint.is_some_and(|hint| hint.role != HintRole::Wait) => Standing::Behind,
+        _ if hint.is_some() => Standing::Polling,
+        GpuWait::Running | GpuWait::Unknown => Standing::Running,
+        GpuWait::Spin(spin) if spin.on == SpinOn::Lock => Standing::Locking,
+        GpuWait::Spin(_) => Standing::Polling,
+        GpuWait::Mbarrier(_) => Standing::AtMbarrier,
+        GpuWait::EarlierKernel => Standing::Behind,
+        GpuWait::Barrier(_) | GpuWait::ClusterBarrier => Standing::AtBarrier,
+        GpuWait::WarpSync => Standing::AtWarpSync,
+    };
+    let kernel = members.first().map(|member| member.launch.kernel);
+    let common = |size: fn(&GpuKernel) -> [u32; 3]| {
+        kernel
+            .map(size)
+            .filter(|&first| volume(first) > 0 && members.iter().all(|m| size(m.launch.kernel) == first))
+    };
+    let shown = GpuGroup {
+        ranks: distinct(members.iter().map(|member| member.launch.rank)),
+        kernel: kernel.and_then(|kernel| kernel.name.clone()),
+        warps: warps(&members),
+        threads: members
+            .iter()
+            .map(|m| u64::from(m.lanes.warps) * u64::from(m.lanes.mask.count_ones()))
+            .sum(),
+        wait: WaitKind::of(&wait),
+        frames: frames.iter().copied().cloned().collect(),
+        hint: hint.and_then(|hint| hint.waits_for.clone()),
+        role: Role::Bystander,
+        odd: false,
+        grid: common(|kernel| kernel.grid),
+        block: common(|kernel| kernel.block),
+        blocks: blocks(&members),
+        block_ranges: ranges(members.iter().map(|member| member.launch.linear(member.block)), MOST_RANGES),
+        warp_ranges: ranges(members.iter().flat_map(|member| member.lanes.warp_numbers()), MOST_RANGES),
+        lane_ranges: phrases::lanes(&members).map(|lanes| ranges(lanes, MOST_RANGES)),
+        members: phrases::members(&members),
+        offset,
+        library_call: library_call(frames, hints),
+        notes: phrases::notes(&wait, &members),
+    };
+    Group { shown, members, wait, hint, standing }
+}
+
+fn warps<'a, 'b: 'a>(members: impl IntoIterator<Item = &'a Member<'b>>) -> u64 {
+    let each =
+        |&m: &Member<'b>| m.lanes.warp_numbers().map(move |warp| (m.launch.number, m.block.index, warp));
+    distinct(members.into_iter().flat_map(each)).len() as u64
+}
+
+fn blocks<'a, 'b: 'a>(members: impl IntoIterator<Item = &'a Member<'b>>) -> u64 {
+    distinct(members.into_iter().map(|member| (member.launch.number, member.block.index))).len() as u64
+}
+
+/// The outermost step from the user's code into a library. Helpers deep in a library may look like the
+/// user's, so the search runs from the outside.
+fn library_call(frames: &[&Frame], hints: &Hints) -> Option<LibraryCall> {
+    let libraries: Vec<_> = frames.iter().map(|frame| hints.library(Side::Gpu, frame)).collect();
+    let frame = libraries.iter().rposition(Option::is_some)?;
+    let caller = (frame + 1 < frames.len()).then_some(frame + 1);
+    Some(LibraryCall { library: libraries[frame]?.to_owned(), frame, caller })
+}
+
+/// Gives each group its role, and marks the odd ones.
+fn judge(groups: &mut [Group<'_>]) {
+    let faulted = groups.iter().any(|group| group.standing == Standing::Faulted);
+    let mut best: HashMap<usize, Standing> = HashMap::new();
+    for group in groups.iter() {
+        for member in &group.members {
+            let standing = best.entry(member.launch.number).or_insert(group.standing);
+            *standing = group.standing.min(*standing);
+        }
+    }
+    let others_hold = groups.iter().any(|group| group.wait != GpuWait::EarlierKernel);
+    let mut by_kernel: Vec<_> = groups.iter_mut().collect();
+    by_kernel.sort_by(|a, b| a.shown.kernel.cmp(&b.shown.kernel));
+    for groups in by_kernel.chunk_by_mut(|a, b| a.shown.kernel == b.shown.kernel) {
+        let members = || groups.iter().flat_map(|group| &group.members);
+        let (all_warps, all_blocks) = (warps(members()), blocks(members()));
+        let running: u64 =
+            groups.iter().filter(|g| g.standing == Standing::Running).map(|g| g.shown.warps).sum();
+        for Group { shown, members, standing, wait, .. } in groups.iter_mut().map(|group| &mut **group) {
+            let leads = members.iter().any(|member| best.get(&member.launch.number) == Some(standing));
+            shown.role = match *standing {
+                Standing::Faulted => Role::Culprit,
+                _ if faulted => Role::Bystander,
+                _ if *wait == GpuWait::EarlierKernel && others_hold => Role::Victim,
+                _ if leads => Role::Culprit,
+                Standing::AtBarrier | Standing::AtWarpSync => Role::Bystander,
+                _ => Role::Victim,
+            };
+            // Running warps are scattered over many lines, none of which is odd for having few.
+            let like_it = if *standing == Standing::Running { running } else { shown.warps };
+            let rare = like_it * ODD_WARPS <= all_warps && shown.blocks * ODD_BLOCKS <= all_blocks;
+            shown.odd = rare && !faulted && shown.role != Role::Bystander;
+            if shown.odd {
+                let note = format!("the odd one: {} in {}", count(shown.warps, "warp"), number(all_warps));
+                shown.notes.insert(0, note);
+            }
+        }
+    }
+}
