@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 
 use gpuwhy_recording::snapshot::{Gap, Gil, HostProcess, RunState, Thread};
 
-use crate::native::{Location, Modules, Symbols};
+use crate::native::{Location, Symbols};
 use crate::proc::{self, Counters, ThreadCounters};
-use crate::python::{self, Interpreter};
-use crate::sample::{Sample, ThreadSample};
+use crate::python;
+use crate::sample::{Sample, Shared, ThreadSample};
 use crate::{Look, Target, access, parallel};
 
 /// A thread that woke more often than this is taking turns at a busy lock. Fewer may be signals.
@@ -16,8 +16,8 @@ const MOST_WAKEUPS: u64 = 2;
 
 /// Looks at the targets twice, `interval` apart.
 pub fn look(targets: &[Target], interval: Duration) -> Look {
-    let modules = Modules::default();
-    let first = parallel::map(targets.iter().collect(), |target| First::take(target, &modules, interval));
+    let shared = Shared::default();
+    let first = parallel::map(targets.iter().collect(), |target| First::take(target, &shared, interval));
     let first: Vec<First> = first.into_iter().flatten().collect();
 
     // Stuck threads will be in the same places, so this leaves little to look up after the second look.
@@ -26,7 +26,7 @@ pub fn look(targets: &[Target], interval: Duration) -> Look {
         first.iter().flat_map(|first| first.sample.threads.values()).flat_map(|thread| &thread.native),
     );
 
-    let seen = parallel::map(first, |first| first.look_again(&modules));
+    let seen = parallel::map(first, |first| first.look_again(&shared));
     symbols.learn(seen.iter().flat_map(|seen| &seen.stacks).flatten());
 
     let mut look =
@@ -45,7 +45,6 @@ struct First<'a> {
     target: &'a Target,
     counters: Counters,
     sample: Sample,
-    interpreter: Option<Interpreter>,
     again_at: Instant,
 }
 
@@ -57,16 +56,15 @@ struct Seen {
 }
 
 impl<'a> First<'a> {
-    fn take(target: &'a Target, modules: &Modules, interval: Duration) -> Option<Self> {
+    fn take(target: &'a Target, shared: &Shared, interval: Duration) -> Option<Self> {
         let counters = Counters::read(target.pid)?;
-        let mut interpreter = None;
-        let sample = Sample::take(target, &counters, modules, &mut interpreter);
+        let sample = Sample::take(target, &counters, shared);
         // Setting up counts towards the interval, but stacks need time between them to differ.
         let again_at = (counters.at + interval).max(Instant::now() + interval / 2);
-        Some(Self { target, counters, sample, interpreter, again_at })
+        Some(Self { target, counters, sample, again_at })
     }
 
-    fn look_again(mut self, modules: &Modules) -> Seen {
+    fn look_again(mut self, shared: &Shared) -> Seen {
         std::thread::sleep(self.again_at.saturating_duration_since(Instant::now()));
         let (pid, before) = (self.target.pid, &self.counters);
         let Some(now) = Counters::read(pid).filter(|now| now.stat.started_ticks == before.stat.started_ticks)
@@ -77,11 +75,7 @@ impl<'a> First<'a> {
             return Seen { process, stacks: Vec::new(), gap: None };
         };
 
-        let mut sample = Sample::take(self.target, &now, modules, &mut self.interpreter);
-        if sample.gap.is_some() && self.interpreter.take().is_some() {
-            // It may have called `exec`, which takes the interpreter away.
-            sample = Sample::take(self.target, &now, modules, &mut self.interpreter);
-        }
+        let mut sample = Sample::take(self.target, &now, shared);
 
         let seconds = (now.at - before.at).as_secs_f64().max(1e-6);
         let rate = |now: u64, before: u64| now.saturating_sub(before) as f64 / seconds;

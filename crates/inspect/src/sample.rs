@@ -7,8 +7,15 @@ use gpuwhy_recording::snapshot::{Gap, LockWait};
 use crate::memory::Memory;
 use crate::native::{self, AddressSpace, BLACK_BOX, Location, Modules, Start};
 use crate::proc::{self, Blocked, Counters, ThreadIds};
-use crate::python::{Interpreter, PythonThread};
+use crate::python::{Interpreters, PythonThread};
 use crate::{Registers, Target, access, pthread};
+
+/// What is worked out once for all processes and both looks.
+#[derive(Default)]
+pub struct Shared {
+    modules: Modules,
+    interpreters: Interpreters,
+}
 
 #[derive(Default)]
 pub struct Sample {
@@ -29,13 +36,7 @@ pub struct ThreadSample {
 }
 
 impl Sample {
-    /// Attaches to the process's Python, if it has one and `interpreter` is still empty.
-    pub fn take(
-        target: &Target,
-        counters: &Counters,
-        modules: &Modules,
-        interpreter: &mut Option<Interpreter>,
-    ) -> Self {
+    pub fn take(target: &Target, counters: &Counters, Shared { modules, interpreters }: &Shared) -> Self {
         let mut sample = Self::default();
         let Some(reader) = counters.threads.first().map(|thread| thread.tid) else { return sample };
         let space = AddressSpace::read(reader, modules);
@@ -47,7 +48,7 @@ impl Sample {
                 for thread in &counters.threads {
                     sample.threads.insert(thread.tid, native_side(target, thread.tid, &memory, &space, &ids));
                 }
-                sample.gap = sample.add_python(reader, &memory, &space, &ids, interpreter).err();
+                sample.gap = sample.add_python(reader, &memory, &space, &ids, interpreters).err();
             }
             (Err(error), _) if error.raw_os_error() != Some(libc::ESRCH) => {
                 sample.gap = Some(access::denied(reader))
@@ -70,12 +71,9 @@ impl Sample {
         memory: &Memory,
         space: &AddressSpace,
         ids: &ThreadIds,
-        interpreter: &mut Option<Interpreter>,
+        interpreters: &Interpreters,
     ) -> Result<(), Gap> {
-        if interpreter.is_none() {
-            *interpreter = Interpreter::attach(reader, memory, space)?;
-        }
-        let Some(interpreter) = interpreter else { return Ok(()) };
+        let Some(interpreter) = interpreters.find(reader, memory, space)? else { return Ok(()) };
         for thread in self.threads.values_mut() {
             if thread
                 .blocked
@@ -85,7 +83,7 @@ impl Sample {
                 (thread.waits_for_gil, thread.lock) = (true, None);
             }
         }
-        let python = interpreter.threads(memory, ids)?;
+        let python = interpreter.threads(reader, memory, ids)?;
         if let Some(locks) = interpreter.locks(memory, &python) {
             for (&tid, thread) in
                 self.threads.iter_mut().filter(|(_, t)| t.lock.is_none() && !t.waits_for_gil)

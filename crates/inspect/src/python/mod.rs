@@ -9,6 +9,7 @@ mod source;
 use std::collections::HashMap;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
 use gpuwhy_recording::snapshot::{Frame, Gap};
@@ -17,9 +18,10 @@ use py_spy::{Config, PythonSpy, StackTrace};
 
 use crate::memory::Memory;
 use crate::native::AddressSpace;
-use crate::proc::{self, ThreadIds};
+use crate::proc::{self, Mapping, ThreadIds};
 use crate::pthread;
 
+use layout::Layout;
 pub use locks::Locks;
 pub use source::add_sources;
 
@@ -27,7 +29,11 @@ pub use source::add_sources;
 const GIL_BYTES: u64 = 208;
 
 pub struct Interpreter {
-    spy: PythonSpy,
+    spy: Mutex<PythonSpy>,
+    layout: Option<Layout>,
+    /// The address of the interpreter's state, and a place in `_PyRuntime` that points to it.
+    state: u64,
+    pointer_to_state: Option<u64>,
     /// The memory that holds the GIL's mutexes and conditions, and no others.
     gil: Range<u64>,
     collecting_flag: Option<u64>,
@@ -43,9 +49,21 @@ pub struct PythonThread {
     pub collecting: bool,
 }
 
-impl Interpreter {
+type Slot = Arc<OnceLock<Result<Option<Arc<Interpreter>>, Gap>>>;
+
+/// Attaching is the dearest part of a look, and a forked worker can use its parent's result.
+/// Keyed by the inode and the address of the interpreter's code.
+#[derive(Default)]
+pub struct Interpreters(Mutex<HashMap<(u64, u64), Slot>>);
+
+impl Interpreters {
     /// `None` if the process has no Python in it.
-    pub fn attach(pid: u32, memory: &Memory, space: &AddressSpace) -> Result<Option<Self>, Gap> {
+    pub fn find(
+        &self,
+        pid: u32,
+        memory: &Memory,
+        space: &AddressSpace,
+    ) -> Result<Option<Arc<Interpreter>>, Gap> {
         let executable = proc::link(format!("/proc/{pid}/exe"));
         let library = space.find(|mapping| py_spy::python_process_info::is_python_lib(&mapping.path));
         let library =
@@ -53,13 +71,35 @@ impl Interpreter {
         let Some(mapping) = library.or_else(|| space.find(|m| Some(&m.path) == executable.as_ref())) else {
             return Ok(None);
         };
+        let attach =
+            || Ok(Interpreter::attach(pid, memory, space, mapping, library.is_some())?.map(Arc::new));
+        let key = (mapping.inode, mapping.range.start);
+        let slot = self.0.lock().unwrap_or_else(PoisonError::into_inner).entry(key).or_default().clone();
+        let mut is_own = false;
+        let first = slot.get_or_init(|| {
+            is_own = true;
+            attach()
+        });
+        let fits = first.as_ref().is_ok_and(|found| found.as_ref().is_none_or(|python| python.is_in(memory)));
+        if is_own || fits { first.clone() } else { attach() }
+    }
+}
+
+impl Interpreter {
+    fn attach(
+        pid: u32,
+        memory: &Memory,
+        space: &AddressSpace,
+        mapping: &Mapping,
+        is_libpython: bool,
+    ) -> Result<Option<Self>, Gap> {
         let symbol = |name| {
             let loaded = space.loaded(mapping.range.start)?;
             let range = loaded.module.find_symbol(name)?;
             Some(range.start.wrapping_add(loaded.bias)..range.end.wrapping_add(loaded.bias))
         };
         let runtime = symbol("_PyRuntime");
-        if library.is_none() && runtime.is_none() && symbol("Py_GetVersion").is_none() {
+        if !is_libpython && runtime.is_none() && symbol("Py_GetVersion").is_none() {
             return Ok(None);
         }
 
@@ -87,7 +127,23 @@ impl Interpreter {
             (3, minor @ 7..) => (runtime.clone(), gc::find_flag(memory, minor, runtime.as_ref(), state)),
             _ => (symbol("gil_cond"), symbol("collecting").map(|flag| flag.start)),
         };
-        Ok(Some(Self { spy, gil: gil.unwrap_or_default(), collecting_flag }))
+        let pointer_to_state = runtime.and_then(|Range { start, .. }| {
+            Some(start + 8 * memory.words(start, 256).iter().position(|&word| word == state)? as u64)
+        });
+        let (layout, gil) = (Layout::of(spy.version.major, spy.version.minor), gil.unwrap_or_default());
+        Ok(Some(Self { spy: Mutex::new(spy), layout, state, pointer_to_state, gil, collecting_flag }))
+    }
+
+    /// Unrelated processes can have their code at one address and their state at different ones.
+    fn is_in(&self, memory: &Memory) -> bool {
+        self.pointer_to_state.and_then(|pointer| memory.u64(pointer, 0)) == Some(self.state)
+    }
+
+    fn traces(&self, pid: u32) -> Option<Vec<StackTrace>> {
+        let mut spy = self.spy.lock().unwrap_or_else(PoisonError::into_inner);
+        (spy.pid, spy.process.pid) = (pid as py_spy::Pid, pid as py_spy::Pid);
+        spy.python_thread_names.clear();
+        spy.get_stack_traces().ok()
     }
 
     pub fn is_gil(&self, futex: u64) -> bool {
@@ -95,11 +151,16 @@ impl Interpreter {
     }
 
     /// The interpreter's threads by the kernel's thread id.
-    pub fn threads(&mut self, memory: &Memory, ids: &ThreadIds) -> Result<HashMap<u32, PythonThread>, Gap> {
+    pub fn threads(
+        &self,
+        pid: u32,
+        memory: &Memory,
+        ids: &ThreadIds,
+    ) -> Result<HashMap<u32, PythonThread>, Gap> {
         let flag = self.collecting_flag;
         let collecting = || flag.and_then(|flag| memory.u32(flag, 0)) == Some(1);
         let was_collecting = collecting();
-        let traces = retry(12, || self.spy.get_stack_traces().ok())
+        let traces = retry(12, || self.traces(pid))
             .ok_or_else(|| Gap::new("Python stacks", "they changed each time that they were read"))?;
         let collector = (was_collecting && collecting()).then(|| collector(&traces)).flatten();
 
@@ -129,8 +190,7 @@ impl Interpreter {
         memory: &'a Memory,
         threads: &'a HashMap<u32, PythonThread>,
     ) -> Option<Locks<'a>> {
-        let layout = layout::Layout::of(self.spy.version.major, self.spy.version.minor)?;
-        Some(Locks::new(memory, layout, self.spy.addresses.interpreter_address as u64, threads))
+        Some(Locks::new(memory, self.layout?, self.state, threads))
     }
 }
 

@@ -1,3 +1,4 @@
+use gpuwhy_inspect::{Target, look};
 use gpuwhy_recording::snapshot::{Gil, RunState};
 
 use crate::support::*;
@@ -63,4 +64,16 @@ fn an_unknown_python_is_a_gap() {
     assert_eq!(look.gaps.len(), 1);
     assert!(look.gaps[0].what == "Python stacks" && look.gaps[0].why.contains("libpython3.99.so"));
     assert_eq!(look.processes[0].threads.len(), 4);
+}
+
+#[test]
+fn relatives_and_strangers_in_one_look_keep_their_own_stacks() {
+    for python in pythons() {
+        let (family, stranger) =
+            (Job::python(&python, "locks.py", "forked"), Job::python(&python, "states.py", "reading"));
+        let pids = [family.pid(), family.ready.parse().unwrap(), stranger.pid()];
+        let alone = pids.map(|pid| settled(pid).threads);
+        let together = look(&pids.map(|pid| Target { pid, seeds: Vec::new() }), INTERVAL);
+        assert_eq!(together.processes.into_iter().map(|process| process.threads).collect::<Vec<_>>(), alone);
+    }
 }
