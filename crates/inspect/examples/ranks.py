@@ -23,7 +23,9 @@ def rank() -> None:
     import torch  # type: ignore[import-not-found, unused-ignore]
 
     LOCK.acquire()
-    batches = iter(torch.utils.data.DataLoader(Samples(), num_workers=8, multiprocessing_context="fork"))
+    batches = iter(
+        torch.utils.data.DataLoader(Samples(), num_workers=8, multiprocessing_context="fork")
+    )
     LOCK.release()
     print("ready", flush=True)
     next(batches)
@@ -32,5 +34,7 @@ def rank() -> None:
 if sys.argv[1] == "rank":
     rank()
 else:
-    for child in [subprocess.Popen([sys.executable, __file__, "rank"]) for _ in range(int(sys.argv[1]))]:
+    for child in [
+        subprocess.Popen([sys.executable, __file__, "rank"]) for _ in range(int(sys.argv[1]))
+    ]:
         child.wait()

@@ -1,4 +1,4 @@
-"""Threads that wait for locks, and threads that only look as if they did. Runs on Python 3.6 and later."""
+"""Threads that wait for locks, and threads that only seem to. Runs on Python 3.6 and later."""
 
 import multiprocessing
 import os
