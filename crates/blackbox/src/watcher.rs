@@ -40,10 +40,11 @@ pub fn connect() -> Option<Connection> {
     const AF_UNIX: u8 = 1;
     const STREAM_NONBLOCK_CLOEXEC: usize = 1 | 0o4000 | 0o200_0000;
     let (name, length) = name();
+    let nonce = name.get(name.iter().position(|byte| *byte == b':')? + 1..length)?;
     let mut address = [0; 110];
-    let parts = [AF_UNIX, 0, 0].iter().chain(SOCKET_PREFIX.as_bytes()).chain(&name);
+    let parts = [AF_UNIX, 0, 0].iter().chain(SOCKET_PREFIX.as_bytes()).chain(nonce);
     address.iter_mut().zip(parts).for_each(|(to, from)| *to = *from);
-    let size = (length > 0).then_some(3 + SOCKET_PREFIX.len() + length)?;
+    let size = 3 + SOCKET_PREFIX.len() + nonce.len();
     // SAFETY: `address` is a `sockaddr_un` of at least `size` bytes.
     unsafe {
         let socket = Descriptor(syscall(sys::SYS_SOCKET, [AF_UNIX.into(), STREAM_NONBLOCK_CLOEXEC]).ok()?);

@@ -4,7 +4,7 @@ use gpuwhy_recording::snapshot::Frame;
 use serde::Deserialize;
 use wildmatch::WildMatch;
 
-const BUILT_IN: [&str; 2] = [include_str!("../hints/host.toml"), include_str!("../hints/gpu.toml")];
+const BUILT_IN: [&str; 3] = [include_str!("../hints/host.toml"), include_str!("../hints/kernels.toml"), include_str!("../hints/gpu.toml")];
 
 /// One row of the table.
 #[derive(Clone, Debug, Deserialize)]
@@ -33,6 +33,8 @@ pub struct Hint {
 #[serde(rename_all = "kebab-case")]
 pub enum Side {
     Host,
+    /// The name of a launched kernel.
+    Kernel,
     Gpu,
 }
 

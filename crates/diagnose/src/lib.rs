@@ -2,7 +2,43 @@
 #![forbid(unsafe_code)]
 
 pub mod coalesce;
+pub mod errors;
 pub mod gpu;
+mod groups;
 pub mod hints;
+pub mod ledger;
+pub mod render;
+mod rules;
+mod scene;
+mod suspects;
 pub mod verdict;
 pub mod words;
+
+use gpuwhy_recording::snapshot::{Process, Snapshot};
+
+use hints::Hints;
+use scene::Scene;
+use verdict::{LastLaunch, Verdict};
+
+pub fn diagnose(snapshot: &Snapshot, hints: &Hints) -> Verdict {
+    let scene = Scene { snapshot, hints };
+    let finding = rules::find(scene);
+    let mut verdict = finding.verdict;
+    verdict.culprits = coalesce::distinct(verdict.culprits);
+    verdict.host_groups = groups::host_groups(scene, &finding.cast);
+    verdict.last_launches = snapshot.processes.iter().filter_map(last_launch).collect();
+    verdict.gaps.extend_from_slice(&snapshot.gaps);
+    verdict
+}
+
+fn last_launch(process: &Process) -> Option<LastLaunch> {
+    let work = process.activity.as_ref()?.last_launch.as_ref()?;
+    Some(LastLaunch {
+        rank: process.rank.unwrap_or(0),
+        kernel: work.kernel.as_deref().map(gpuwhy_cubin::readable_name),
+        pid: process.host.pid,
+        grid: work.grid,
+        block: work.block,
+        stream: work.stream,
+    })
+}

@@ -85,9 +85,15 @@ pub struct HostGroup {
     pub call: Option<String>,
     /// The Python stack where there is one, else the native stack.
     pub frames: Vec<Frame>,
+    /// Which of `frames` are the user's own code.
+    pub own_frames: Vec<usize>,
     /// The native stack beneath a Python stack.
     pub native_frames: Vec<Frame>,
     pub pids: Vec<u32>,
+    /// For a single thread that is not its process's main one.
+    pub thread_name: Option<String>,
+    /// Cores in use.
+    pub cpu: f64,
     pub role: Role,
     /// What else is known of these threads, such as "holds the GIL".
     pub notes: Vec<String>,

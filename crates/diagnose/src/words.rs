@@ -1,6 +1,6 @@
 //! Numbers, places and lists as they are written in a verdict.
 
-use gpuwhy_recording::snapshot::Frame;
+use gpuwhy_recording::snapshot::{Ending, Frame};
 
 use crate::coalesce::{distinct, ranges};
 
@@ -41,6 +41,19 @@ pub fn ranks(ranks: &[u32]) -> String {
 pub fn place(frame: &Frame) -> Option<String> {
     let file = frame.file.as_deref()?.rsplit('/').next()?;
     Some(frame.line.map_or_else(|| file.to_owned(), |line| format!("{file}:{line}")))
+}
+
+/// Completes "the job …".
+pub fn ending(ending: Ending) -> String {
+    const SIGNALS: [&str; 15] =
+        ["HUP", "INT", "QUIT", "ILL", "TRAP", "ABRT", "BUS", "FPE", "KILL", "USR1", "SEGV", "USR2", "PIPE", "ALRM", "TERM"];
+    match ending {
+        Ending::Status(status) => format!("exited with status {status}"),
+        Ending::Signal(signal @ 1..=15) => format!("was ended by SIG{}", SIGNALS[signal as usize - 1]),
+        Ending::Signal(signal) => format!("was ended by signal {signal}"),
+        Ending::KillAfter => "was ended by --kill-after".into(),
+        Ending::LauncherKilled => "was killed together with gpuwhy".into(),
+    }
 }
 
 pub fn capitalised(text: &str) -> String {

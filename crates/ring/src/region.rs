@@ -8,7 +8,7 @@ use crate::{Record, Ring, Slot};
 
 /// Tells the black box its watcher, as `PID:NONCE`.
 pub const WATCHER_VARIABLE: &CStr = c"GPUWHY_WATCHER";
-/// The watcher listens on the abstract Unix socket named by this and that variable's value.
+/// The watcher listens on the abstract Unix socket named by this and the nonce.
 pub const SOCKET_PREFIX: &str = "gpuwhy-";
 
 /// The only variables whose values leave the job, the innermost launcher's first.

@@ -1,0 +1,189 @@
+//! Follows one process's calls, to know what each of its waits is behind.
+//!
+//! The black box sees work being enqueued but never sees it finish. A wait or a poll that succeeds proves that
+//! what came before it has finished; whatever is left is the backlog.
+
+mod queues;
+mod recent;
+
+use std::sync::Arc;
+
+use gpuwhy_recording::snapshot::{Backlog, Failure, Wait, WaitKind, Work, WorkKind};
+use gpuwhy_recording::{Call, Name};
+use gpuwhy_ring::{LEGACY_STREAM, Op, is_fault, unpack_dimensions};
+
+use queues::{Item, Point, Queues, Stream, unsized_work};
+use recent::Recent;
+
+const KERNELS_PER_GRAPH: usize = 64;
+
+#[derive(Default)]
+pub struct Ledger {
+    queues: Queues,
+    contexts: Recent<u32, u64>,
+    events: Recent<u64, Point>,
+    drained_at: Recent<Stream, u64>,
+    /// For each stream that is being captured, the stream in which its capture began.
+    capturing: foldhash::HashMap<Stream, Stream>,
+    captured: Recent<Stream, Vec<Name>>,
+    /// The kernels of graphs and of executable graphs.
+    graphs: Recent<u64, Arc<[Name]>>,
+    launched: Recent<Name, ()>,
+    last_launch: Option<Work>,
+    backlog_at_fault: Option<Backlog>,
+}
+
+impl Ledger {
+    /// Takes the calls in the order in which they ended.
+    pub fn record(&mut self, call: &Call) {
+        if is_fault(call.result) && self.backlog_at_fault.is_none() {
+            self.backlog_at_fault = Some(self.context_backlog(call));
+        }
+        let stream = self.stream(call);
+        if call.op == Op::EndCapture {
+            return self.end_capture(stream, call);
+        }
+        if call.result != 0 {
+            return;
+        }
+        match call.op {
+            Op::SetContext => self.contexts.insert(call.tid, call.a),
+            Op::Setup if call.b != 0 => self.contexts.insert(call.tid, call.b),
+            Op::BeginCapture => drop(self.capturing.insert(stream, stream)),
+            Op::Instantiate => {
+                // Handles are reused, so a graph's kernels are believed only once.
+                let kernels = self.graphs.remove(&call.a).unwrap_or_default();
+                self.graphs.insert(call.b, kernels);
+            }
+            Op::EventRecord => self.events.insert(call.a, Point { stream, time_ns: call.end_ns() }),
+            Op::WaitContext | Op::WaitStream | Op::WaitEvent | Op::PollStream | Op::PollEvent | Op::CopyToHost => {
+                if call.stream != 0 {
+                    self.drained_at.insert(stream, call.end_ns());
+                }
+                self.queues.finish(self.awaited(call, call.start_ns));
+            }
+            _ => self.enqueue(stream, call),
+        }
+    }
+
+    fn enqueue(&mut self, stream: Stream, call: &Call) {
+        let other = |kind| Item::Work(unsized_work(kind, None, call.stream));
+        let item = match call.op {
+            Op::Launch | Op::CooperativeLaunch => Item::Work(launch(call)),
+            Op::GraphLaunch => Item::Graph(self.graphs.get(&call.a).cloned().unwrap_or_default()),
+            Op::Copy | Op::Set => other(WorkKind::Copy),
+            Op::EnqueueCallback => other(WorkKind::Callback),
+            Op::StreamWaitValue => other(WorkKind::ValueWait),
+            Op::StreamWaitEvent => match self.events.get(&call.a) {
+                Some(point) => Item::After(*point),
+                None => return,
+            },
+            _ => return,
+        };
+        // Waiting for an event of a captured stream joins its capture.
+        if let Item::After(point) = &item
+            && let Some(origin) = self.capturing.get(&point.stream).copied()
+        {
+            self.capturing.insert(stream, origin);
+        }
+        if let Some(origin) = self.capturing.get(&stream).copied() {
+            return self.capture(origin, call.kernel.as_ref());
+        }
+        if let Some(kernel) = call.kernel.as_ref().filter(|kernel| self.launched.get(kernel).is_none()) {
+            self.launched.insert(kernel.clone(), ());
+        }
+        match &item {
+            Item::Work(work) if work.kind == WorkKind::Kernel => self.last_launch = Some(work.clone()),
+            Item::Graph(kernels) => self.last_launch = Some(unsized_work(WorkKind::Graph, kernels.last().cloned(), call.stream)),
+            _ => {}
+        }
+        self.queues.push(Point { stream, time_ns: call.end_ns() }, self.context(call), item);
+    }
+
+    fn capture(&mut self, origin: Stream, kernel: Option<&Name>) {
+        let mut kernels = self.captured.remove(&origin).unwrap_or_default();
+        if let Some(kernel) = kernel.filter(|kernel| kernels.len() < KERNELS_PER_GRAPH && !kernels.contains(kernel)) {
+            kernels.push(kernel.clone());
+        }
+        self.captured.insert(origin, kernels);
+    }
+
+    /// A capture that fails is over too.
+    fn end_capture(&mut self, stream: Stream, call: &Call) {
+        self.capturing.retain(|_, origin| *origin != stream);
+        self.graphs.insert(call.b, self.captured.remove(&stream).unwrap_or_default().into());
+    }
+
+    fn context(&self, call: &Call) -> u64 {
+        self.contexts.get(&call.tid).copied().unwrap_or(0)
+    }
+
+    fn stream(&self, call: &Call) -> Stream {
+        Stream::new(call.stream, call.tid, self.context(call))
+    }
+
+    fn awaited(&self, call: &Call, time_ns: u64) -> Vec<Point> {
+        match call.op {
+            Op::WaitEvent | Op::PollEvent => self.events.get(&call.a).copied().into_iter().collect(),
+            Op::WaitContext if call.a != 0 => self.queues.whole_context(call.a, time_ns),
+            _ if call.stream == 0 => self.queues.whole_context(self.context(call), time_ns),
+            _ => vec![Point { stream: self.stream(call), time_ns }],
+        }
+    }
+
+    fn context_backlog(&self, call: &Call) -> Backlog {
+        self.queues.backlog(self.queues.whole_context(self.context(call), call.start_ns))
+    }
+
+    /// When what a poll asks about was last finished or replaced. Failures before then were about other work.
+    pub fn poll_renewed_ns(&self, poll: &Call) -> u64 {
+        let renewed = match poll.op {
+            Op::PollEvent => self.events.get(&poll.a).map(|point| point.time_ns),
+            _ => self.drained_at.get(&self.stream(poll)).copied(),
+        };
+        renewed.unwrap_or(0)
+    }
+
+    /// Describes a call that has not returned, or a run of failing polls.
+    pub fn wait(&self, call: &Call, lasted_ms: u64) -> Wait {
+        let kind = match call.op {
+            Op::WaitContext | Op::WaitStream | Op::WaitEvent | Op::PollStream | Op::PollEvent => WaitKind::Gpu,
+            Op::Copy | Op::CopyToHost => WaitKind::Gpu,
+            Op::Alloc | Op::Free => WaitKind::Memory,
+            Op::ModuleLoad | Op::ModuleUnload | Op::Lookup => WaitKind::Module,
+            Op::Callback => WaitKind::Callback,
+            // An open launch has no name only while the driver is still being asked for it.
+            op if op.is_kernel_launch() && call.kernel.as_ref().is_none_or(|kernel| self.launched.get(kernel).is_none()) => {
+                WaitKind::FirstLaunch
+            }
+            _ if call.stream != 0 => WaitKind::Enqueue,
+            _ => WaitKind::Other,
+        };
+        let mut behind = self.queues.backlog(self.awaited(call, call.start_ns));
+        // The legacy stream waits for other streams, and so does the driver when it loads or frees.
+        let waits_for_others = call.stream == LEGACY_STREAM || kind != WaitKind::Gpu;
+        if kind == WaitKind::FirstLaunch || (behind.length == 0 && waits_for_others) {
+            behind = self.context_backlog(call);
+        }
+        let polls = if call.op.is_poll() { call.b } else { 0 };
+        Wait { tid: call.tid, call: call.function.clone(), kind, lasted_ms, kernel: call.kernel.clone(), polls, behind }
+    }
+
+    pub fn failure(&self, call: &Call) -> Failure {
+        let after = match &self.backlog_at_fault {
+            _ if !is_fault(call.result) => Backlog::default(),
+            Some(backlog) => backlog.clone(),
+            None => self.context_backlog(call),
+        };
+        Failure { tid: call.tid, call: call.function.clone(), result: call.result, unix_ms: call.end_ns() / 1_000_000, after }
+    }
+
+    pub fn last_launch(&self) -> Option<&Work> {
+        self.last_launch.as_ref()
+    }
+}
+
+fn launch(call: &Call) -> Work {
+    let dimensions = |packed| (packed != 0).then(|| unpack_dimensions(packed));
+    Work { grid: dimensions(call.a), block: dimensions(call.b), ..unsized_work(WorkKind::Kernel, call.kernel.clone(), call.stream) }
+}

@@ -1,0 +1,131 @@
+//! Each stream's work that is not known to have finished.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use gpuwhy_recording::Name;
+use gpuwhy_recording::snapshot::{Backlog, Work, WorkKind};
+use gpuwhy_ring::{LEGACY_STREAM, PER_THREAD_STREAM};
+
+use crate::coalesce::coalesce;
+
+/// The driver blocks once about 1,000 launches wait in a stream, so anything this far back has finished.
+const DEPTH: usize = 2048;
+const STREAMS: usize = 128;
+const DISTINCT_WORK: usize = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Stream {
+    handle: u64,
+    /// The default streams' handles mean another stream in each context or thread.
+    scope: u64,
+}
+
+impl Stream {
+    pub fn new(handle: u64, tid: u32, context: u64) -> Self {
+        let scope = match handle {
+            LEGACY_STREAM => context,
+            PER_THREAD_STREAM => tid.into(),
+            _ => 0,
+        };
+        Self { handle, scope }
+    }
+
+    fn may_be(self, other: Self) -> bool {
+        self.handle == other.handle && may_be_equal(self.scope, other.scope)
+    }
+}
+
+/// 0 stands for a context that is not known.
+fn may_be_equal(a: u64, b: u64) -> bool {
+    a == b || a == 0 || b == 0
+}
+
+/// A stream's work up to some time, which is what an event stands for.
+#[derive(Clone, Copy, Debug)]
+pub struct Point {
+    pub stream: Stream,
+    pub time_ns: u64,
+}
+
+pub enum Item {
+    Work(Work),
+    Graph(Arc<[Name]>),
+    After(Point),
+}
+
+#[derive(Default)]
+struct Queue {
+    context: u64,
+    items: VecDeque<(u64, Item)>,
+}
+
+#[derive(Default)]
+pub struct Queues(HashMap<Stream, Queue>);
+
+impl Queues {
+    pub fn push(&mut self, at: Point, context: u64, item: Item) {
+        if self.0.len() >= STREAMS && !self.0.contains_key(&at.stream) {
+            let last_used = |queue: &Queue| queue.items.back().map(|(time, _)| *time);
+            let stalest = self.0.iter().min_by_key(|(_, queue)| last_used(queue)).map(|(stream, _)| *stream);
+            self.0.retain(|stream, _| Some(*stream) != stalest);
+        }
+        let queue = self.0.entry(at.stream).or_default();
+        if queue.items.len() == DEPTH {
+            queue.items.pop_front();
+        }
+        queue.context = context;
+        queue.items.push_back((at.time_ns, item));
+    }
+
+    /// Every stream of a context, up to some time.
+    pub fn whole_context(&self, context: u64, time_ns: u64) -> Vec<Point> {
+        let queues = self.0.iter().filter(|(_, queue)| may_be_equal(queue.context, context));
+        queues.map(|(stream, _)| Point { stream: *stream, time_ns }).collect()
+    }
+
+    /// These points have been reached, and so has all that they waited for in other streams.
+    pub fn finish(&mut self, mut points: Vec<Point>) {
+        while let Some(point) = points.pop() {
+            for (_, queue) in self.0.iter_mut().filter(|(stream, _)| stream.may_be(point.stream)) {
+                while let Some((_, item)) = queue.items.pop_front_if(|(time, _)| *time <= point.time_ns) {
+                    if let Item::After(earlier) = item {
+                        points.push(earlier);
+                    }
+                }
+            }
+        }
+    }
+
+    /// All that must finish before these points are reached.
+    pub fn backlog(&self, mut points: Vec<Point>) -> Backlog {
+        let mut taken: HashMap<Stream, usize> = HashMap::default();
+        let mut work = Vec::new();
+        let mut length = 0;
+        while let Some(point) = points.pop() {
+            for (stream, queue) in self.0.iter().filter(|(stream, _)| stream.may_be(point.stream)) {
+                let taken = taken.entry(*stream).or_default();
+                for (time, item) in queue.items.range(*taken..).take_while(|(time, _)| *time <= point.time_ns) {
+                    *taken += 1;
+                    length += u64::from(!matches!(item, Item::After(_)));
+                    let node = |kernel| (*time, unsized_work(WorkKind::Graph, kernel, stream.handle));
+                    match item {
+                        Item::After(earlier) => points.push(*earlier),
+                        Item::Work(one) => work.push((*time, one.clone())),
+                        Item::Graph(kernels) if kernels.is_empty() => work.push(node(None)),
+                        Item::Graph(kernels) => work.extend(kernels.iter().cloned().map(Some).map(node)),
+                    }
+                }
+            }
+        }
+        work.sort_by_key(|(time, work)| (*time, work.stream));
+        let distinct = coalesce(work, |(_, work)| (work.kind, work.kernel.clone())).into_iter().take(DISTINCT_WORK);
+        let work = distinct.map(|(_, same)| Work { count: same.len() as u64, ..same[0].1.clone() }).collect();
+        Backlog { work, length }
+    }
+}
+
+pub fn unsized_work(kind: WorkKind, kernel: Option<Name>, stream: u64) -> Work {
+    Work { kind, kernel, grid: None, block: None, stream, count: 1 }
+}

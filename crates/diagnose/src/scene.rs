@@ -1,0 +1,179 @@
+//! A snapshot with the questions that every rule asks of it.
+
+use gpuwhy_recording::snapshot::{Frame, Process, RunState, Snapshot, Thread, Wait};
+
+use crate::hints::{Hint, HintRole, Hints, Side};
+use crate::words;
+
+/// A thread or process that uses this much of a core is working. Timed waits that wake now and then use less.
+const WORKING_CPU: f32 = 0.1;
+const WORKING_IO: u64 = 64 << 10;
+
+#[derive(Clone, Copy)]
+pub struct Scene<'a> {
+    pub snapshot: &'a Snapshot,
+    pub hints: &'a Hints,
+}
+
+/// A thread with its process.
+#[derive(Clone, Copy)]
+pub struct Actor<'a> {
+    pub process: &'a Process,
+    pub thread: &'a Thread,
+}
+
+impl<'a> Scene<'a> {
+    pub fn processes(self) -> impl Iterator<Item = &'a Process> {
+        self.snapshot.processes.iter()
+    }
+
+    pub fn actors(self) -> impl Iterator<Item = Actor<'a>> {
+        self.processes().flat_map(actors_of)
+    }
+
+    /// The driver waits that have lasted long enough to be stalls, the longest first.
+    pub fn stalled_waits(self) -> Vec<(&'a Process, &'a Wait)> {
+        let waits = self.processes().flat_map(|process| waits_of(process).iter().map(move |wait| (process, wait)));
+        let mut waits: Vec<_> = waits.filter(|(_, wait)| wait.lasted_ms >= self.snapshot.stall_ms).collect();
+        waits.sort_by_key(|(_, wait)| std::cmp::Reverse(wait.lasted_ms));
+        waits
+    }
+
+    pub fn is_silent(self, process: &Process) -> bool {
+        process.silent_ms >= self.snapshot.stall_ms && process.host.state != RunState::Ended
+    }
+
+    /// Children before grandchildren.
+    pub fn descendants(self, of: &'a Process) -> Vec<&'a Process> {
+        let mut found = vec![of];
+        let mut next = 0;
+        // The bound guards against a cycle of parents, which reused pids can make.
+        while let Some(parent) = found.get(next).filter(|_| found.len() <= self.snapshot.processes.len()) {
+            let pid = parent.host.pid;
+            found.extend(self.processes().filter(|child| child.host.parent == pid && child.host.pid != pid));
+            next += 1;
+        }
+        found.split_off(1)
+    }
+
+    pub fn hint(self, thread: &Thread) -> Option<&'a Hint> {
+        self.hints.explain(Side::Host, thread.native.iter().chain(&thread.python))
+    }
+
+    pub fn has_role(self, thread: &Thread, role: HintRole) -> bool {
+        self.hint(thread).is_some_and(|hint| hint.role == role)
+    }
+
+    /// The frames that are not known to be a library's, innermost first.
+    pub fn own_frames(self, frames: &[Frame]) -> impl Iterator<Item = &Frame> {
+        frames.iter().filter(move |frame| frame.function.is_some() && self.hints.library(Side::Host, frame).is_none())
+    }
+
+    /// " in step (train.py:57)", or nothing if the stack could not be read.
+    pub fn whereabouts(self, thread: &Thread) -> String {
+        let stack = stack_of(thread);
+        let frame = self.own_frames(stack).next().or_else(|| stack.iter().find(|frame| frame.function.is_some()));
+        match frame.map(|frame| (frame.function.as_deref().unwrap_or("?"), words::place(frame))) {
+            Some(("<module>", Some(place))) => format!(" at {place}"),
+            Some((function, Some(place))) => format!(" in {function} ({place})"),
+            Some((function, None)) => format!(" in {function}"),
+            None => String::new(),
+        }
+    }
+
+    fn has_many_ranks(self) -> bool {
+        self.processes().any(|process| process.rank.is_some_and(|rank| rank > 0))
+    }
+
+    /// "rank 2 (node17, pid 41873)" in a job with ranks, else "python train.py (pid 41873)".
+    pub fn name(self, process: &Process) -> String {
+        let (pid, parent) = (process.host.pid, process.host.parent);
+        let is_child = self.processes().any(|other| other.host.pid == parent && other.rank == process.rank);
+        match process.rank.filter(|_| self.has_many_ranks()) {
+            Some(rank) if is_child && process.activity.is_none() => format!("child process {pid} of rank {rank}"),
+            Some(rank) => format!("rank {rank} ({}, pid {pid})", self.snapshot.host),
+            None if is_child && process.host.forked => format!("child process {pid}"),
+            None if process.host.program.is_empty() => format!("process {pid}"),
+            None => format!("process {pid} ({})", process.host.program),
+        }
+    }
+
+    /// The work that a process or one of its descendants is doing, as "its child nvcc has been running for 9 s".
+    pub fn work_in_progress(self, process: &'a Process) -> Option<(Option<Actor<'a>>, String)> {
+        if let Some(actor) = actors_of(process).find(|actor| actor.thread.collecting) {
+            return Some((Some(actor), "it is collecting garbage".into()));
+        }
+        if let Some(child) = self.descendants(process).into_iter().rfind(|child| self.is_working(child)) {
+            let (program, age) = (&child.host.program, words::duration(child.host.age_ms));
+            let actor = self.busiest(child);
+            return Some(match actor.filter(|_| child.host.forked) {
+                Some(actor) => (Some(actor), format!("its child {} is working{}", child.host.pid, self.whereabouts(actor.thread))),
+                None => (actor, format!("its child {program} has been running for {age}")),
+            });
+        }
+        let actor = self.busiest(process);
+        let place = actor.map_or_else(String::new, |actor| self.whereabouts(actor.thread));
+        let doing = if process.host.io_rate >= WORKING_IO { "reading or writing" } else { "working" };
+        self.is_working(process).then(|| (actor, format!("it is {doing}{place}")))
+    }
+
+    fn is_working(self, process: &'a Process) -> bool {
+        // With no thread to account for it, the time went to children that came and went between the looks.
+        let reaped = process.host.cpu - process.host.threads.iter().map(|thread| thread.cpu).sum::<f32>();
+        self.busiest(process).is_some() || process.host.io_rate >= WORKING_IO || reaped >= 2.0 * WORKING_CPU
+    }
+
+    /// A thread that spins in the driver or in a known wait uses a core too, but does no work.
+    fn busiest(self, process: &'a Process) -> Option<Actor<'a>> {
+        let working = actors_of(process).filter(|actor| {
+            let spins = actor.wait().is_some() || self.hint(actor.thread).is_some();
+            let is_helper = process.activity.is_some() && !actor.is_main() && stack_of(actor.thread).is_empty();
+            actor.thread.cpu >= WORKING_CPU && !spins && !is_helper
+        });
+        working.max_by(|a, b| a.thread.cpu.total_cmp(&b.thread.cpu))
+    }
+}
+
+impl<'a> Actor<'a> {
+    pub fn id(self) -> (u32, u32) {
+        (self.process.host.pid, self.thread.tid)
+    }
+
+    pub fn is_main(self) -> bool {
+        self.thread.tid == self.process.host.pid
+    }
+
+    pub fn wait(self) -> Option<&'a Wait> {
+        waits_of(self.process).iter().find(|wait| wait.tid == self.thread.tid)
+    }
+
+    /// "the main thread", "thread reporter"
+    pub fn name(self) -> String {
+        let mut namesakes = self.process.host.threads.iter().filter(|other| other.name == self.thread.name);
+        match namesakes.nth(1) {
+            _ if self.is_main() => "the main thread".into(),
+            None if !self.thread.name.is_empty() => format!("thread {}", self.thread.name),
+            _ => format!("thread {}", self.thread.tid),
+        }
+    }
+}
+
+pub fn actors_of(process: &Process) -> impl Iterator<Item = Actor<'_>> + Clone {
+    process.host.threads.iter().map(move |thread| Actor { process, thread })
+}
+
+pub fn actor_of(process: &Process, tid: u32) -> Option<Actor<'_>> {
+    actors_of(process).find(|actor| actor.thread.tid == tid)
+}
+
+pub fn main_actor(process: &Process) -> Option<Actor<'_>> {
+    actor_of(process, process.host.pid)
+}
+
+pub fn waits_of(process: &Process) -> &[Wait] {
+    process.activity.as_ref().map_or(&[], |activity| &activity.waits)
+}
+
+pub fn stack_of(thread: &Thread) -> &[Frame] {
+    if thread.python.is_empty() { &thread.native } else { &thread.python }
+}

@@ -1,0 +1,95 @@
+//! Says which of the unfinished work is likely to be at fault.
+
+use gpuwhy_cubin::readable_name;
+use gpuwhy_recording::snapshot::{Backlog, Frame, Work, WorkKind};
+
+use crate::hints::{Hint, Hints, Side};
+use crate::verdict::Confidence;
+use crate::words;
+
+const LISTED: usize = 4;
+
+/// A backlog's work, the likeliest first.
+pub struct Suspects<'a> {
+    work: Vec<&'a Work>,
+    /// How many share first place.
+    leaders: usize,
+    length: u64,
+    hints: &'a Hints,
+}
+
+fn frame(work: &Work) -> Frame {
+    Frame { function: work.kernel.as_deref().map(readable_name), ..Frame::default() }
+}
+
+/// "kernel gather", "kernel gather in a graph", "a copy"
+pub fn describe(work: &Work) -> String {
+    match (work.kind, work.kernel.as_deref().map(readable_name)) {
+        (WorkKind::Kernel, Some(name)) => format!("kernel {name}"),
+        (WorkKind::Kernel, None) => "a kernel".into(),
+        (WorkKind::Graph, Some(name)) => format!("kernel {name} in a graph"),
+        (WorkKind::Graph, None) => "a graph".into(),
+        (WorkKind::Copy, _) => "a copy".into(),
+        (WorkKind::Callback, _) => "a host callback".into(),
+        (WorkKind::ValueWait, _) => "a cuStreamWaitValue".into(),
+    }
+}
+
+/// "kernel gather<<<264, 1024>>>"
+pub fn describe_launch(work: &Work) -> String {
+    let size = |[x, y, z]: [u32; 3]| if (y, z) == (1, 1) { x.to_string() } else { format!("({x},{y},{z})") };
+    match work.grid.zip(work.block) {
+        Some((grid, block)) => format!("{} <<<{}, {}>>>", describe(work), size(grid), size(block)),
+        None => describe(work),
+    }
+}
+
+impl<'a> Suspects<'a> {
+    /// Kernels that are known to wait and the user's own come first; kernels that always end, and copies, last.
+    pub fn new(backlog: &'a Backlog, hints: &'a Hints) -> Self {
+        let innocence = |work: &Work| match work.kind {
+            WorkKind::Copy => 2,
+            _ if hints.explain(Side::Kernel, [&frame(work)]).is_some() => 0,
+            _ => u8::from(hints.library(Side::Kernel, &frame(work)).is_some()),
+        };
+        let mut work: Vec<(u8, &Work)> = backlog.work.iter().map(|work| (innocence(work), work)).collect();
+        work.sort_by_key(|(innocence, _)| *innocence);
+        let leaders = work.iter().take_while(|(innocence, _)| *innocence == work[0].0).count();
+        Self { work: work.into_iter().map(|(_, work)| work).collect(), leaders, length: backlog.length, hints }
+    }
+
+    pub fn hint(&self) -> Option<&'a Hint> {
+        self.hints.explain(Side::Kernel, [&frame(self.work.first()?)])
+    }
+
+    /// "kernel gather", or "kernel gather or one of 3 others" where the black box cannot tell.
+    pub fn headline(&self) -> Option<String> {
+        let first = describe(self.work.first()?);
+        Some(match self.leaders {
+            1 => first,
+            2 => format!("{first}, or {},", describe(self.work[1])),
+            leaders => format!("{first}, or one of {} enqueued after it,", leaders - 1),
+        })
+    }
+
+    pub fn is_only_one(&self) -> bool {
+        self.length == 1 && self.work.len() == 1
+    }
+
+    pub fn confidence(&self) -> Confidence {
+        if self.leaders == 1 { Confidence::Likely } else { Confidence::Guess }
+    }
+
+    /// "kernel gather <<<264, 1024>>>, kernel add <<<1, 32>>> (1,023 times) and 3 more"
+    pub fn list(&self) -> String {
+        let describe = |work: &&Work| match work.count {
+            1 => describe_launch(work),
+            count => format!("{} ({} times)", describe_launch(work), words::number(count)),
+        };
+        let listed = self.work.iter().take(LISTED).map(describe).collect::<Vec<_>>().join(", ");
+        match self.work.len().saturating_sub(LISTED) {
+            0 => listed,
+            more => format!("{listed} and {more} more"),
+        }
+    }
+}
