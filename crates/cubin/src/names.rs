@@ -15,6 +15,11 @@ const MOST_DEMANGLED: usize = 64 << 10;
 pub fn readable_name(symbol: &str) -> String {
     // A kernel's private copy of a device function is named `$kernel$function`.
     let symbol = if symbol.starts_with('$') { symbol.rsplit('$').next().unwrap_or(symbol) } else { symbol };
+    // The linker numbers its copies, as `function$3`.
+    let symbol = symbol
+        .split_once('$')
+        .filter(|(_, copy)| copy.parse::<u32>().is_ok())
+        .map_or(symbol, |(name, _)| name);
     let symbol = match symbol.find("__Z") {
         Some(at) if symbol.starts_with("__nv_static_") => &symbol[at + 1..],
         _ => symbol,
@@ -90,6 +95,7 @@ mod tests {
     fn symbols_become_short_names() {
         for (symbol, name) in [
             ("f", "f"),
+            ("_ZN8pipeline6calledEPViPKf$3", "pipeline::called"),
             ("$_Z8exchangePVKiPi$_Z10fetch_tilePVKii", "fetch_tile"),
             ("_ZN8pipeline10wait_untilIiLi20EEEvPVT_S1_", "pipeline::wait_until<int, 20>"),
             ("_ZN38_INTERNAL_8a6ae6d6_8_lines_cu_cd5988569atomicAddEPii", "atomicAdd"),

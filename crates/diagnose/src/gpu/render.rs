@@ -88,7 +88,9 @@ fn group_rows(group: &GpuGroup, detail: Detail, several_ranks: bool) -> Vec<Row>
     for at in shown {
         let frame = group.frames.get(at).unwrap_or(&unknown);
         let offset = || group.offset.filter(|_| at == 0).map(|offset| format!("+{offset:#x}"));
-        let mark = called.filter(|call| call.frame == at).map(|call| format!("<- {} call", call.library));
+        let mark = called
+            .filter(|call| call.frame == at && group.hint.is_some())
+            .map(|call| format!("<- {}", call.library));
         let [threads, wait] = lead.take().unwrap_or_default();
         rows.push(Row::Cells([
             threads,

@@ -145,3 +145,39 @@ KERNEL dependent_launch(int *out) {
   *out = 1;
 }
 #endif
+
+// The usual software grid barrier.
+KERNEL grid_barrier(unsigned *arrived) {
+  if (threadIdx.x == 0) {
+    atomicAdd(arrived, 1);
+    while (*(volatile unsigned *)arrived < gridDim.x) {
+    }
+  }
+}
+
+// The flag is not volatile, so the compiler reads it once.
+KERNEL endless_loop(int *flag) {
+  int seen = *flag;
+  while (seen == 0) asm volatile("pmevent 1;");
+}
+
+KERNEL sleep_loop(long long cycles) {
+  long long start = clock64();
+  while (clock64() - start < cycles) {
+  }
+}
+
+KERNEL busy_update(unsigned *value) {
+  unsigned seen = *value, assumed;
+#pragma unroll 1
+  do {
+    assumed = seen;
+    seen = atomicCAS(value, assumed, assumed * 3 + 1);
+  } while (seen != assumed);
+}
+
+KERNEL barrier_then_spin(volatile int *flag) {
+  __syncthreads();
+  while (*flag == 0) {
+  }
+}

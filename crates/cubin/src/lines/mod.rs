@@ -2,7 +2,10 @@
 //!
 //! An inlined row names its function, and the earlier row of its sequence that stands for the call.
 
+mod inlined;
+
 use std::cell::OnceCell;
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use gimli::{
@@ -11,6 +14,7 @@ use gimli::{
 };
 use gpuwhy_recording::snapshot::Frame;
 
+use self::inlined::{StringBases, repair_names};
 use crate::names::readable_name;
 
 type Bytes<'a> = EndianSlice<'a, LittleEndian>;
@@ -31,7 +35,7 @@ pub struct Lines<'a> {
 struct Unit<'a> {
     program: IncompleteLineProgram<Bytes<'a>>,
     /// Where this unit's names start in `.debug_str`. The linker joins the strings of many units.
-    strings_base: u64,
+    strings_base: usize,
 }
 
 /// The rows of one function. They are kept only once a lane has been found there.
@@ -51,7 +55,9 @@ struct Row {
     line: u32,
     /// The number of the caller's row, from 1; or 0 where nothing is inlined.
     caller: u32,
-    name: u32,
+    name: Option<u32>,
+    /// The table gave the name at this very row, rather than carrying it over.
+    named: bool,
 }
 
 impl<'a> Lines<'a> {
@@ -59,6 +65,7 @@ impl<'a> Lines<'a> {
     /// Whatever follows damage is left out.
     pub fn new(table: &'a [u8], strings: &'a [u8], relocations: Option<Vec<(u64, u64)>>) -> Self {
         let mut lines = Self { strings, units: Vec::new(), sequences: Vec::new() };
+        let mut bases = StringBases::new(strings);
         let mut offset = 0;
         while let Ok(program) =
             DebugLine::new(table, LittleEndian).program(DebugLineOffset(offset), 8, None, None)
@@ -66,16 +73,23 @@ impl<'a> Lines<'a> {
             let header = program.header();
             offset += header.unit_length() + usize::from(header.format().initial_length_size());
             let code = offset - header.raw_program_buf().len();
-            lines.index(header, code, relocations.as_deref());
+            let names = lines.index(header, code, relocations.as_deref());
             // The base ends the header of any unit that has inlined calls.
             let base = table.get(..code).and_then(<[u8]>::last_chunk).map_or(0, |b| u32::from_le_bytes(*b));
-            lines.units.push(Unit { program, strings_base: base.into() });
+            lines.units.push(Unit { program, strings_base: bases.next(base as usize, &names) });
         }
         lines.sequences.sort_by_key(|sequence| sequence.addresses.start);
         lines
     }
 
-    fn index(&mut self, header: &Header<'a>, code: usize, relocations: Option<&[(u64, u64)]>) {
+    /// Adds a unit's sequences, and returns the offsets of the names that it uses.
+    fn index(
+        &mut self,
+        header: &Header<'a>,
+        code: usize,
+        relocations: Option<&[(u64, u64)]>,
+    ) -> BTreeSet<u32> {
+        let mut names = BTreeSet::new();
         // gimli does not say where an instruction lies, so relocations are matched to sequences by walking
         // the raw program beside it.
         let mut operands = address_operands(header).map(|at| (code + at) as u64);
@@ -85,8 +99,9 @@ impl<'a> Lines<'a> {
             let mut first = None;
             let Some((end, addresses_set)) = run(header, &mut instructions, |row| {
                 first.get_or_insert(row.address);
+                names.extend(row.name.filter(|_| row.named && row.caller != 0));
             }) else {
-                return;
+                return names;
             };
             let operand = operands.by_ref().take(addresses_set).min();
             let bias = relocations.map_or(Some(0), |known| {
@@ -110,6 +125,7 @@ impl<'a> Lines<'a> {
         let rows = sequence.rows.get_or_init(|| {
             let mut rows = Vec::new();
             run(unit.program.header(), &mut sequence.start.clone(), |row| rows.push(row));
+            repair_names(&mut rows);
             rows
         });
         let innermost = rows.partition_point(|row| row.address <= pc.wrapping_sub(sequence.bias));
@@ -125,7 +141,7 @@ impl<'a> Lines<'a> {
     }
 
     fn name(&self, unit: &Unit<'a>, row: Row) -> Option<String> {
-        let at = usize::try_from(unit.strings_base + u64::from(row.name)).ok().filter(|_| row.caller != 0)?;
+        let at = unit.strings_base + row.name.filter(|_| row.caller != 0)? as usize;
         let name = std::ffi::CStr::from_bytes_until_nul(self.strings.get(at..)?).ok()?;
         Some(readable_name(name.to_str().ok()?))
     }
@@ -153,8 +169,12 @@ fn run<'a>(
                 row.address = row.address.wrapping_add(bytes);
                 row.line = row.line.wrapping_add_signed(lines);
                 emit(row);
+                row.named = false;
             }
-            LineInstruction::Copy => emit(row),
+            LineInstruction::Copy => {
+                emit(row);
+                row.named = false;
+            }
             LineInstruction::AdvancePc(steps) => row.address = row.address.wrapping_add(scaled(steps)),
             LineInstruction::ConstAddPc => row.address = row.address.wrapping_add(special(255).0),
             LineInstruction::FixedAddPc(bytes) => row.address = row.address.wrapping_add(bytes.into()),
@@ -165,10 +185,10 @@ fn run<'a>(
             }
             LineInstruction::UnknownExtended(INLINED_CALL, mut operands) => {
                 row.caller = operands.read_uleb128_u32().ok()?;
-                row.name = operands.read_uleb128_u32().ok()?;
+                (row.name, row.named) = (Some(operands.read_uleb128_u32().ok()?), true);
             }
             LineInstruction::UnknownExtended(SET_FUNCTION_NAME, mut operands) => {
-                row.name = operands.read_uleb128_u32().ok()?;
+                (row.name, row.named) = (Some(operands.read_uleb128_u32().ok()?), true);
             }
             LineInstruction::EndSequence => return Some((row.address, addresses_set)),
             _ => {}

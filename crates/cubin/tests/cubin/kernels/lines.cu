@@ -28,5 +28,10 @@ template <int Rounds> __global__ void exchange(volatile int *flag, float *tile) 
   tile[9] = pipeline::called(flag, tile);
 }
 
+// The assembler does not name a function anew when it follows another that was called from the same line.
+__global__ void one_line(volatile int *flag) {
+  while (pipeline::peek(flag) == 0) __nanosleep(500);
+}
+
 template __global__ void exchange<1>(volatile int *, float *);
 template __global__ void exchange<3>(volatile int *, float *);
