@@ -13,16 +13,24 @@ use crate::verdict::{HostGroup, Role};
 pub fn host_groups(scene: Scene, cast: &[((u32, u32), Role)]) -> Vec<HostGroup> {
     let roles: HashMap<_, _> = cast.iter().rev().copied().collect();
     let key = |actor: &Actor<'_>| {
-        let call = actor.wait().map(|wait| wait.call.to_string()).or_else(|| Some(actor.thread.syscall.as_ref()?.name.clone()));
+        let call = actor
+            .wait()
+            .map(|wait| wait.call.to_string())
+            .or_else(|| Some(actor.thread.syscall.as_ref()?.name.clone()));
         let role = roles.get(&actor.id()).copied().unwrap_or(Role::Bystander);
         (role, call, stack_of(actor.thread).to_vec())
     };
-    let mut groups: Vec<HostGroup> = coalesce(scene.actors(), key).into_iter().map(|(key, actors)| group(scene, key, &actors)).collect();
+    let mut groups: Vec<HostGroup> =
+        coalesce(scene.actors(), key).into_iter().map(|(key, actors)| group(scene, key, &actors)).collect();
     groups.sort_by_key(|group| (group.role, group.threads));
     groups
 }
 
-fn group(scene: Scene, (role, call, frames): (Role, Option<String>, Vec<Frame>), actors: &[Actor]) -> HostGroup {
+fn group(
+    scene: Scene,
+    (role, call, frames): (Role, Option<String>, Vec<Frame>),
+    actors: &[Actor],
+) -> HostGroup {
     let first = actors[0].thread;
     let note = |text: &str, holds: fn(&Actor) -> bool| actors.iter().any(holds).then(|| text.to_owned());
     let notes = [
@@ -36,7 +44,12 @@ fn group(scene: Scene, (role, call, frames): (Role, Option<String>, Vec<Frame>),
         ranks: distinct(actors.iter().filter_map(|actor| actor.process.rank)),
         threads: actors.len(),
         call,
-        own_frames: frames.iter().enumerate().filter(|(_, frame)| is_own(frame)).map(|(index, _)| index).collect(),
+        own_frames: frames
+            .iter()
+            .enumerate()
+            .filter(|(_, frame)| is_own(frame))
+            .map(|(index, _)| index)
+            .collect(),
         frames,
         native_frames: if first.python.is_empty() { Vec::new() } else { first.native.clone() },
         pids: distinct(actors.iter().map(|actor| actor.process.host.pid)),

@@ -4,7 +4,11 @@ use gpuwhy_recording::snapshot::Frame;
 use serde::Deserialize;
 use wildmatch::WildMatch;
 
-const BUILT_IN: [&str; 3] = [include_str!("../hints/host.toml"), include_str!("../hints/kernels.toml"), include_str!("../hints/gpu.toml")];
+const BUILT_IN: [&str; 3] = [
+    include_str!("../hints/host.toml"),
+    include_str!("../hints/kernels.toml"),
+    include_str!("../hints/gpu.toml"),
+];
 
 /// One row of the table.
 #[derive(Clone, Debug, Deserialize)]

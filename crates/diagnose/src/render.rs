@@ -27,8 +27,10 @@ pub fn render(verdict: &Verdict, detail: Detail) -> Vec<String> {
     };
 
     let advice = verdict.next_steps.iter().take(most(2)).map(|step| format!("Try: {step}"));
-    let tail = advice.chain(verdict.gaps.iter().take(most(3)).map(not_seen)).flat_map(|text| wrap(&text)).collect();
-    let parts: Vec<Vec<String>> = [head, warps, threads, tail].into_iter().filter(|part| !part.is_empty()).collect();
+    let tail =
+        advice.chain(verdict.gaps.iter().take(most(3)).map(not_seen)).flat_map(|text| wrap(&text)).collect();
+    let parts: Vec<Vec<String>> =
+        [head, warps, threads, tail].into_iter().filter(|part| !part.is_empty()).collect();
     parts.join(&String::new()).iter().map(|line| as_text(line.trim_end())).collect()
 }
 
@@ -39,14 +41,18 @@ pub fn not_seen(gap: &Gap) -> String {
 
 /// Names come from the job, so nothing in them may move the cursor or reorder the line.
 pub fn as_text(text: &str) -> String {
-    let is_unsafe = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let is_unsafe =
+        |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     text.chars().flat_map(|c| if is_unsafe(c) { c.escape_default().collect() } else { vec![c] }).collect()
 }
 
 fn wrap(text: &str) -> Vec<String> {
     let mut lines = vec![String::new()];
     for word in text.split(' ').map(|word| cut(word, 2 * WIDTH)) {
-        match lines.last_mut().filter(|line| line.is_empty() || line.chars().count() + 1 + word.chars().count() <= WIDTH) {
+        match lines
+            .last_mut()
+            .filter(|line| line.is_empty() || line.chars().count() + 1 + word.chars().count() <= WIDTH)
+        {
             Some(line) if line.is_empty() => line.push_str(&word),
             Some(line) => *line = format!("{line} {word}"),
             None => lines.push(format!("  {word}")),
@@ -87,17 +93,26 @@ fn table(groups: &[HostGroup], most_lines: usize) -> Vec<String> {
     for group in &cast[..shown] {
         let call = group.call.iter().map(|call| [call.clone(), String::new(), group.notes.join(", ")]);
         let own = group.own_frames.iter().filter_map(|index| group.frames.get(*index));
-        let innermost = group.frames.iter().filter(|frame| group.own_frames.is_empty() && frame.function.is_some());
+        let innermost =
+            group.frames.iter().filter(|frame| group.own_frames.is_empty() && frame.function.is_some());
         let mut label = Some(label(group, has_ranks));
-        rows.extend(call.chain(own.chain(innermost).map(frame_row)).take(lines_each).map(|row| (label.take().unwrap_or_default(), row)));
+        rows.extend(
+            call.chain(own.chain(innermost).map(frame_row))
+                .take(lines_each)
+                .map(|row| (label.take().unwrap_or_default(), row)),
+        );
     }
-    let width = |cell: fn(&(String, [String; 3])) -> &String, most| rows.iter().map(|row| cell(row).chars().count()).max().unwrap_or(0).min(most);
-    let (labels, functions, places) = (width(|row| &row.0, 24), width(|row| &row.1[0], 32), width(|row| &row.1[1], 32));
+    let width = |cell: fn(&(String, [String; 3])) -> &String, most| {
+        rows.iter().map(|row| cell(row).chars().count()).max().unwrap_or(0).min(most)
+    };
+    let (labels, functions, places) =
+        (width(|row| &row.0, 24), width(|row| &row.1[0], 32), width(|row| &row.1[1], 32));
     let line = |(label, [function, place, source]): &(String, [String; 3])| {
         let (label, function, place) = (cut(label, labels), cut(function, functions), cut(place, places));
         cut(&format!("  {label:labels$}  {function:functions$}  {place:places$}  {source}"), WIDTH)
     };
-    let more = (shown < cast.len()).then(|| format!("  and {}", words::count((cast.len() - shown) as u64, "more group")));
+    let more = (shown < cast.len())
+        .then(|| format!("  and {}", words::count((cast.len() - shown) as u64, "more group")));
     rows.iter().map(line).chain(more).collect()
 }
 
@@ -106,8 +121,18 @@ fn whole_stack(group: &HostGroup) -> Vec<String> {
     let who = group.thread_name.clone().unwrap_or_else(|| words::count(group.threads as u64, "thread"));
     let ranks = (!group.ranks.is_empty()).then(|| words::ranks(&group.ranks));
     let call = group.call.as_ref().map(|call| format!("in {call}"));
-    let facts = [Some(format!("{who} of pid {pids}")), ranks, call, Some(format!("{:.0}% of a core", group.cpu * 100.0))];
-    let heading = facts.into_iter().flatten().chain(group.notes.iter().cloned()).collect::<Vec<_>>().join(", ");
-    let frames = group.native_frames.iter().chain(&group.frames).map(|frame| format!("      {}", frame_row(frame).join("  ")));
+    let facts = [
+        Some(format!("{who} of pid {pids}")),
+        ranks,
+        call,
+        Some(format!("{:.0}% of a core", group.cpu * 100.0)),
+    ];
+    let heading =
+        facts.into_iter().flatten().chain(group.notes.iter().cloned()).collect::<Vec<_>>().join(", ");
+    let frames = group
+        .native_frames
+        .iter()
+        .chain(&group.frames)
+        .map(|frame| format!("      {}", frame_row(frame).join("  ")));
     std::iter::once(format!("  {heading}")).chain(frames).collect()
 }

@@ -33,7 +33,8 @@ impl<'a> Scene<'a> {
 
     /// The driver waits that have lasted long enough to be stalls, the longest first.
     pub fn stalled_waits(self) -> Vec<(&'a Process, &'a Wait)> {
-        let waits = self.processes().flat_map(|process| waits_of(process).iter().map(move |wait| (process, wait)));
+        let waits =
+            self.processes().flat_map(|process| waits_of(process).iter().map(move |wait| (process, wait)));
         let mut waits: Vec<_> = waits.filter(|(_, wait)| wait.lasted_ms >= self.snapshot.stall_ms).collect();
         waits.sort_by_key(|(_, wait)| std::cmp::Reverse(wait.lasted_ms));
         waits
@@ -66,13 +67,16 @@ impl<'a> Scene<'a> {
 
     /// The frames that are not known to be a library's, innermost first.
     pub fn own_frames(self, frames: &[Frame]) -> impl Iterator<Item = &Frame> {
-        frames.iter().filter(move |frame| frame.function.is_some() && self.hints.library(Side::Host, frame).is_none())
+        frames
+            .iter()
+            .filter(move |frame| frame.function.is_some() && self.hints.library(Side::Host, frame).is_none())
     }
 
     /// " in step (train.py:57)", or nothing if the stack could not be read.
     pub fn whereabouts(self, thread: &Thread) -> String {
         let stack = stack_of(thread);
-        let frame = self.own_frames(stack).next().or_else(|| stack.iter().find(|frame| frame.function.is_some()));
+        let frame =
+            self.own_frames(stack).next().or_else(|| stack.iter().find(|frame| frame.function.is_some()));
         match frame.map(|frame| (frame.function.as_deref().unwrap_or("?"), words::place(frame))) {
             Some(("<module>", Some(place))) => format!(" at {place}"),
             Some((function, Some(place))) => format!(" in {function} ({place})"),
@@ -90,7 +94,9 @@ impl<'a> Scene<'a> {
         let (pid, parent) = (process.host.pid, process.host.parent);
         let is_child = self.processes().any(|other| other.host.pid == parent && other.rank == process.rank);
         match process.rank.filter(|_| self.has_many_ranks()) {
-            Some(rank) if is_child && process.activity.is_none() => format!("child process {pid} of rank {rank}"),
+            Some(rank) if is_child && process.activity.is_none() => {
+                format!("child process {pid} of rank {rank}")
+            }
             Some(rank) => format!("rank {rank} ({}, pid {pid})", self.snapshot.host),
             None if is_child && process.host.forked => format!("child process {pid}"),
             None if process.host.program.is_empty() => format!("process {pid}"),
@@ -107,7 +113,10 @@ impl<'a> Scene<'a> {
             let (program, age) = (&child.host.program, words::duration(child.host.age_ms));
             let actor = self.busiest(child);
             return Some(match actor.filter(|_| child.host.forked) {
-                Some(actor) => (Some(actor), format!("its child {} is working{}", child.host.pid, self.whereabouts(actor.thread))),
+                Some(actor) => (
+                    Some(actor),
+                    format!("its child {} is working{}", child.host.pid, self.whereabouts(actor.thread)),
+                ),
                 None => (actor, format!("its child {program} has been running for {age}")),
             });
         }
@@ -127,7 +136,8 @@ impl<'a> Scene<'a> {
     fn busiest(self, process: &'a Process) -> Option<Actor<'a>> {
         let working = actors_of(process).filter(|actor| {
             let spins = actor.wait().is_some() || self.hint(actor.thread).is_some();
-            let is_helper = process.activity.is_some() && !actor.is_main() && stack_of(actor.thread).is_empty();
+            let is_helper =
+                process.activity.is_some() && !actor.is_main() && stack_of(actor.thread).is_empty();
             actor.thread.cpu >= WORKING_CPU && !spins && !is_helper
         });
         working.max_by(|a, b| a.thread.cpu.total_cmp(&b.thread.cpu))

@@ -55,7 +55,12 @@ impl<'a> Suspects<'a> {
         let mut work: Vec<(u8, &Work)> = backlog.work.iter().map(|work| (innocence(work), work)).collect();
         work.sort_by_key(|(innocence, _)| *innocence);
         let leaders = work.iter().take_while(|(innocence, _)| *innocence == work[0].0).count();
-        Self { work: work.into_iter().map(|(_, work)| work).collect(), leaders, length: backlog.length, hints }
+        Self {
+            work: work.into_iter().map(|(_, work)| work).collect(),
+            leaders,
+            length: backlog.length,
+            hints,
+        }
     }
 
     pub fn hint(&self) -> Option<&'a Hint> {

@@ -45,8 +45,10 @@ pub fn place(frame: &Frame) -> Option<String> {
 
 /// Completes "the job …".
 pub fn ending(ending: Ending) -> String {
-    const SIGNALS: [&str; 15] =
-        ["HUP", "INT", "QUIT", "ILL", "TRAP", "ABRT", "BUS", "FPE", "KILL", "USR1", "SEGV", "USR2", "PIPE", "ALRM", "TERM"];
+    const SIGNALS: [&str; 15] = [
+        "HUP", "INT", "QUIT", "ILL", "TRAP", "ABRT", "BUS", "FPE", "KILL", "USR1", "SEGV", "USR2", "PIPE",
+        "ALRM", "TERM",
+    ];
     match ending {
         Ending::Status(status) => format!("exited with status {status}"),
         Ending::Signal(signal @ 1..=15) => format!("was ended by SIG{}", SIGNALS[signal as usize - 1]),

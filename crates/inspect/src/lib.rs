@@ -20,6 +20,7 @@ use serde::{Deserialize, Serialize};
 
 pub use access::access;
 pub use look::look;
+pub use python::source::source_text;
 
 /// Enough of a thread's registers to unwind its stack.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -56,7 +56,12 @@ impl Ledger {
                 self.graphs.insert(call.b, kernels);
             }
             Op::EventRecord => self.events.insert(call.a, Point { stream, time_ns: call.end_ns() }),
-            Op::WaitContext | Op::WaitStream | Op::WaitEvent | Op::PollStream | Op::PollEvent | Op::CopyToHost => {
+            Op::WaitContext
+            | Op::WaitStream
+            | Op::WaitEvent
+            | Op::PollStream
+            | Op::PollEvent
+            | Op::CopyToHost => {
                 if call.stream != 0 {
                     self.drained_at.insert(stream, call.end_ns());
                 }
@@ -94,7 +99,9 @@ impl Ledger {
         }
         match &item {
             Item::Work(work) if work.kind == WorkKind::Kernel => self.last_launch = Some(work.clone()),
-            Item::Graph(kernels) => self.last_launch = Some(unsized_work(WorkKind::Graph, kernels.last().cloned(), call.stream)),
+            Item::Graph(kernels) => {
+                self.last_launch = Some(unsized_work(WorkKind::Graph, kernels.last().cloned(), call.stream))
+            }
             _ => {}
         }
         self.queues.push(Point { stream, time_ns: call.end_ns() }, self.context(call), item);
@@ -102,7 +109,9 @@ impl Ledger {
 
     fn capture(&mut self, origin: Stream, kernel: Option<&Name>) {
         let mut kernels = self.captured.remove(&origin).unwrap_or_default();
-        if let Some(kernel) = kernel.filter(|kernel| kernels.len() < KERNELS_PER_GRAPH && !kernels.contains(kernel)) {
+        if let Some(kernel) =
+            kernel.filter(|kernel| kernels.len() < KERNELS_PER_GRAPH && !kernels.contains(kernel))
+        {
             kernels.push(kernel.clone());
         }
         self.captured.insert(origin, kernels);
@@ -147,13 +156,17 @@ impl Ledger {
     /// Describes a call that has not returned, or a run of failing polls.
     pub fn wait(&self, call: &Call, lasted_ms: u64) -> Wait {
         let kind = match call.op {
-            Op::WaitContext | Op::WaitStream | Op::WaitEvent | Op::PollStream | Op::PollEvent => WaitKind::Gpu,
+            Op::WaitContext | Op::WaitStream | Op::WaitEvent | Op::PollStream | Op::PollEvent => {
+                WaitKind::Gpu
+            }
             Op::Copy | Op::CopyToHost => WaitKind::Gpu,
             Op::Alloc | Op::Free => WaitKind::Memory,
             Op::ModuleLoad | Op::ModuleUnload | Op::Lookup => WaitKind::Module,
             Op::Callback => WaitKind::Callback,
             // An open launch has no name only while the driver is still being asked for it.
-            op if op.is_kernel_launch() && call.kernel.as_ref().is_none_or(|kernel| self.launched.get(kernel).is_none()) => {
+            op if op.is_kernel_launch()
+                && call.kernel.as_ref().is_none_or(|kernel| self.launched.get(kernel).is_none()) =>
+            {
                 WaitKind::FirstLaunch
             }
             _ if call.stream != 0 => WaitKind::Enqueue,
@@ -166,7 +179,15 @@ impl Ledger {
             behind = self.context_backlog(call);
         }
         let polls = if call.op.is_poll() { call.b } else { 0 };
-        Wait { tid: call.tid, call: call.function.clone(), kind, lasted_ms, kernel: call.kernel.clone(), polls, behind }
+        Wait {
+            tid: call.tid,
+            call: call.function.clone(),
+            kind,
+            lasted_ms,
+            kernel: call.kernel.clone(),
+            polls,
+            behind,
+        }
     }
 
     pub fn failure(&self, call: &Call) -> Failure {
@@ -175,7 +196,13 @@ impl Ledger {
             Some(backlog) => backlog.clone(),
             None => self.context_backlog(call),
         };
-        Failure { tid: call.tid, call: call.function.clone(), result: call.result, unix_ms: call.end_ns() / 1_000_000, after }
+        Failure {
+            tid: call.tid,
+            call: call.function.clone(),
+            result: call.result,
+            unix_ms: call.end_ns() / 1_000_000,
+            after,
+        }
     }
 
     pub fn last_launch(&self) -> Option<&Work> {
@@ -185,5 +212,9 @@ impl Ledger {
 
 fn launch(call: &Call) -> Work {
     let dimensions = |packed| (packed != 0).then(|| unpack_dimensions(packed));
-    Work { grid: dimensions(call.a), block: dimensions(call.b), ..unsized_work(WorkKind::Kernel, call.kernel.clone(), call.stream) }
+    Work {
+        grid: dimensions(call.a),
+        block: dimensions(call.b),
+        ..unsized_work(WorkKind::Kernel, call.kernel.clone(), call.stream)
+    }
 }

@@ -106,7 +106,8 @@ impl Queues {
         while let Some(point) = points.pop() {
             for (stream, queue) in self.0.iter().filter(|(stream, _)| stream.may_be(point.stream)) {
                 let taken = taken.entry(*stream).or_default();
-                for (time, item) in queue.items.range(*taken..).take_while(|(time, _)| *time <= point.time_ns) {
+                for (time, item) in queue.items.range(*taken..).take_while(|(time, _)| *time <= point.time_ns)
+                {
                     *taken += 1;
                     length += u64::from(!matches!(item, Item::After(_)));
                     let node = |kernel| (*time, unsized_work(WorkKind::Graph, kernel, stream.handle));
@@ -120,7 +121,8 @@ impl Queues {
             }
         }
         work.sort_by_key(|(time, work)| (*time, work.stream));
-        let distinct = coalesce(work, |(_, work)| (work.kind, work.kernel.clone())).into_iter().take(DISTINCT_WORK);
+        let distinct =
+            coalesce(work, |(_, work)| (work.kind, work.kernel.clone())).into_iter().take(DISTINCT_WORK);
         let work = distinct.map(|(_, same)| Work { count: same.len() as u64, ..same[0].1.clone() }).collect();
         Backlog { work, length }
     }

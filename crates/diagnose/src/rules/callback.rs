@@ -12,15 +12,24 @@ pub fn find(scene: Scene) -> Option<Finding> {
     let waits = scene.stalled_waits();
     let (process, callback) = waits.iter().find_map(|(process, _)| {
         let mut own = crate::scene::waits_of(process).iter();
-        Some((*process, own.find(|wait| wait.kind == WaitKind::Callback && wait.lasted_ms >= scene.snapshot.stall_ms / 2)?))
+        Some((
+            *process,
+            own.find(|wait| {
+                wait.kind == WaitKind::Callback && wait.lasted_ms >= scene.snapshot.stall_ms / 2
+            })?,
+        ))
     })?;
     let actor = actor_of(process, callback.tid);
     let place = actor.map_or_else(String::new, |actor| scene.whereabouts(actor.thread));
     let summary = format!("a host callback of {} has not returned: it is{place}", scene.name(process));
-    let mut finding = Finding::new(Kind::HostWait, Confidence::Certain, summary.trim_end_matches(": it is").into());
+    let mut finding =
+        Finding::new(Kind::HostWait, Confidence::Certain, summary.trim_end_matches(": it is").into());
     finding.blame(process);
     finding.lasted(waits[0].1.lasted_ms);
-    finding.evidence(format!("It has run for {}, and its stream waits for it.", words::duration(callback.lasted_ms)));
+    finding.evidence(format!(
+        "It has run for {}, and its stream waits for it.",
+        words::duration(callback.lasted_ms)
+    ));
     if actor.is_some_and(|actor| actor.thread.moved) {
         finding.is_busy("the callback is still working");
     }

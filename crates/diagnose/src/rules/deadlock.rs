@@ -9,12 +9,17 @@ use crate::scene::{Actor, Scene, actor_of, actors_of, main_actor};
 use crate::verdict::{Confidence, Kind, Role};
 
 pub fn find(scene: Scene) -> Option<Finding> {
-    let explain = |process| cycle(scene, process).or_else(|| abandoned(scene, process)).or_else(|| all_blocked(scene, process));
+    let explain = |process| {
+        cycle(scene, process).or_else(|| abandoned(scene, process)).or_else(|| all_blocked(scene, process))
+    };
     let mut found = scene.processes().filter_map(|process| Some((process, explain(process)?)));
     let (process, mut finding) = found.next()?;
     let others: Vec<_> = found.collect();
     if !others.is_empty() {
-        finding.evidence(format!("{} are deadlocked in all.", crate::words::count(others.len() as u64 + 1, "process")));
+        finding.evidence(format!(
+            "{} are deadlocked in all.",
+            crate::words::count(others.len() as u64 + 1, "process")
+        ));
     }
     finding.blame(process);
     finding.lasted(process.silent_ms);
@@ -36,11 +41,13 @@ fn owner(actor: Actor) -> Option<Actor> {
 
 fn cycle(scene: Scene, process: &Process) -> Option<Finding> {
     let from = |start: Actor| {
-        let chain = std::iter::successors(Some(start), |actor| owner(*actor)).take(process.host.threads.len() + 1);
+        let chain =
+            std::iter::successors(Some(start), |actor| owner(*actor)).take(process.host.threads.len() + 1);
         chain.skip(1).position(|actor| actor.id() == start.id())
     };
     let (start, more) = actors_of(process).find_map(|actor| Some((actor, from(actor)?)))?;
-    let members: Vec<Actor> = std::iter::successors(Some(start), |actor| owner(*actor)).take(more + 1).collect();
+    let members: Vec<Actor> =
+        std::iter::successors(Some(start), |actor| owner(*actor)).take(more + 1).collect();
     // A plain Python lock may be released by any thread, so taking one twice can be a way to wait.
     if more == 0 && lock(start)?.kind == LockKind::Python && !nobody_can_release(process) {
         return None;
@@ -59,7 +66,11 @@ fn cycle(scene: Scene, process: &Process) -> Option<Finding> {
         finding.evidence(format!("{} waits{} {what}.", actor.name(), scene.whereabouts(actor.thread)));
         finding.cast(Some(*actor), Role::Culprit);
     }
-    finding.advise(if more == 0 { "Use a re-entrant lock, or release it first." } else { "Take the locks in the same order everywhere." });
+    finding.advise(if more == 0 {
+        "Use a re-entrant lock, or release it first."
+    } else {
+        "Take the locks in the same order everywhere."
+    });
     Some(finding)
 }
 
@@ -99,12 +110,21 @@ fn abandoned(scene: Scene, process: &Process) -> Option<Finding> {
 }
 
 fn contended_locks(process: &Process) -> Vec<u64> {
-    distinct(actors_of(process).filter_map(lock).filter(|lock| lock.kind != LockKind::Join).map(|lock| lock.address))
+    distinct(
+        actors_of(process)
+            .filter_map(lock)
+            .filter(|lock| lock.kind != LockKind::Join)
+            .map(|lock| lock.address),
+    )
 }
 
 /// A lock that was taken with `acquire()` has no known holder, so the cycle itself cannot be shown.
 fn all_blocked(scene: Scene, process: &Process) -> Option<Finding> {
-    let unowned = |actor: &Actor| lock(*actor).is_some_and(|lock| lock.kind != LockKind::Join && owner(*actor).is_none_or(|owner| owner.thread.lock.is_some()));
+    let unowned = |actor: &Actor| {
+        lock(*actor).is_some_and(|lock| {
+            lock.kind != LockKind::Join && owner(*actor).is_none_or(|owner| owner.thread.lock.is_some())
+        })
+    };
     let waiters: Vec<Actor> = actors_of(process).filter(unowned).collect();
     let locks = distinct(waiters.iter().filter_map(|actor| Some(lock(*actor)?.address))).len();
     let still = process.host.threads.iter().all(|thread| thread.python.is_empty() || !thread.moved);
@@ -112,25 +132,35 @@ fn all_blocked(scene: Scene, process: &Process) -> Option<Finding> {
         return None;
     }
     let confidence = if nobody_can_release(process) { Confidence::Likely } else { Confidence::Guess };
-    let summary = format!("{} threads of {} seem deadlocked on {locks} locks", waiters.len(), scene.name(process));
+    let summary =
+        format!("{} threads of {} seem deadlocked on {locks} locks", waiters.len(), scene.name(process));
     let mut finding = Finding::new(Kind::HostWait, confidence, summary);
-    finding.evidence("They wait without a timeout, and no other thread is working. The locks do not say who holds them.".into());
+    finding.evidence(
+        "They wait without a timeout, and no other thread is working. The locks do not say who holds them."
+            .into(),
+    );
     finding.advise("Take the locks in the same order everywhere.");
     waiters.into_iter().for_each(|actor| finding.cast(Some(actor), Role::Culprit));
     Some(finding)
 }
 
 fn add_victims(scene: Scene, stuck: &Process, finding: &mut Finding) {
-    let parent = scene.processes().find(|process| process.host.pid == stuck.host.parent && scene.is_silent(process));
+    let parent =
+        scene.processes().find(|process| process.host.pid == stuck.host.parent && scene.is_silent(process));
     if let Some(parent) = parent {
-        let waiter = actors_of(parent).find(|actor| actor.is_main() && scene.has_role(actor.thread, HintRole::WaitForChildren));
-        if let Some((waiter, what)) = waiter.and_then(|actor| Some((actor, scene.hint(actor.thread)?.waits_for.as_ref()?))) {
+        let waiter = actors_of(parent)
+            .find(|actor| actor.is_main() && scene.has_role(actor.thread, HintRole::WaitForChildren));
+        if let Some((waiter, what)) =
+            waiter.and_then(|actor| Some((actor, scene.hint(actor.thread)?.waits_for.as_ref()?)))
+        {
             finding.evidence(format!("Its parent waits{} for {what}.", scene.whereabouts(waiter.thread)));
         }
         finding.cast(main_actor(parent), Role::Victim);
         finding.lasted(parent.silent_ms.max(stuck.silent_ms));
     }
-    actors_of(stuck).filter(|actor| lock(*actor).is_some()).for_each(|actor| finding.cast(Some(actor), Role::Victim));
+    actors_of(stuck)
+        .filter(|actor| lock(*actor).is_some())
+        .for_each(|actor| finding.cast(Some(actor), Role::Victim));
     for (process, wait) in scene.stalled_waits() {
         finding.cast(actor_of(process, wait.tid), Role::Victim);
     }

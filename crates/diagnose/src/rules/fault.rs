@@ -7,7 +7,9 @@ use crate::suspects::Suspects;
 use crate::verdict::{Confidence, Kind};
 
 pub fn find(scene: Scene) -> Option<Finding> {
-    let faults = || scene.processes().filter_map(|process| Some((process, process.activity.as_ref()?.fault.as_ref()?)));
+    let faults = || {
+        scene.processes().filter_map(|process| Some((process, process.activity.as_ref()?.fault.as_ref()?)))
+    };
     let (process, fault) = faults().min_by_key(|(_, fault)| fault.unix_ms)?;
     let suspects = Suspects::new(&fault.after, scene.hints);
     let culprit = suspects.headline().unwrap_or_else(|| "a kernel".into());

@@ -9,25 +9,41 @@ use crate::verdict::{Confidence, Kind, Role};
 use crate::words;
 
 pub fn find(scene: Scene) -> Option<Finding> {
-    let waiters: Vec<_> = scene.processes().filter(|process| scene.is_silent(process)).filter_map(|process| waiter(scene, process)).collect();
+    let waiters: Vec<_> = scene
+        .processes()
+        .filter(|process| scene.is_silent(process))
+        .filter_map(|process| waiter(scene, process))
+        .collect();
     let Some(&(actor, hint)) = waiters.iter().max_by_key(|(actor, _)| actor.process.silent_ms) else {
         return in_kernel(scene);
     };
     let process = actor.process;
     let is_waiter = |process: &Process| waiters.iter().any(|(actor, _)| actor.process.rank == process.rank);
-    let absent = scene.processes().find(|other| other.rank.is_some() && !is_waiter(other)).filter(|_| hint.role == HintRole::Wait);
+    let absent = scene
+        .processes()
+        .find(|other| other.rank.is_some() && !is_waiter(other))
+        .filter(|_| hint.role == HintRole::Wait);
     // Ranks that wait for one in its request loop are idle too.
     if absent.and_then(main_actor).is_some_and(|actor| scene.has_role(actor.thread, HintRole::Idle)) {
         return None;
     }
 
-    let summary = format!("{} waits{} for {}", scene.name(process), scene.whereabouts(actor.thread), hint.waits_for.as_ref()?);
+    let summary = format!(
+        "{} waits{} for {}",
+        scene.name(process),
+        scene.whereabouts(actor.thread),
+        hint.waits_for.as_ref()?
+    );
     let mut finding = Finding::new(Kind::HostWait, Confidence::Likely, summary);
     finding.lasted(process.silent_ms);
     finding.blame(absent.unwrap_or(process));
     if let Some(absent) = absent {
         let place = main_actor(absent).map_or_else(String::new, |actor| scene.whereabouts(actor.thread));
-        finding.evidence(format!("{} is not in this wait{}.", scene.name(absent), place.replacen(' ', ": it is ", 1)));
+        finding.evidence(format!(
+            "{} is not in this wait{}.",
+            scene.name(absent),
+            place.replacen(' ', ": it is ", 1)
+        ));
         finding.cast(main_actor(absent), Role::Culprit);
     }
     match scene.work_in_progress(absent.unwrap_or(process)) {
@@ -46,21 +62,31 @@ pub fn find(scene: Scene) -> Option<Finding> {
 /// Helper threads rest in waits all day, so only the main thread counts, or one that it is joining.
 fn waiter<'a>(scene: Scene<'a>, process: &'a Process) -> Option<(Actor<'a>, &'a Hint)> {
     let main = main_actor(process)?;
-    let joined = actors_of(process).find(|actor| main.thread.lock.as_ref().is_some_and(|lock| lock.owner == Some(actor.thread.tid)));
+    let joined = actors_of(process)
+        .find(|actor| main.thread.lock.as_ref().is_some_and(|lock| lock.owner == Some(actor.thread.tid)));
     let actor = joined.unwrap_or(main);
-    let hint = scene.hint(actor.thread).filter(|hint| matches!(hint.role, HintRole::Wait | HintRole::WaitForChildren))?;
+    let hint = scene
+        .hint(actor.thread)
+        .filter(|hint| matches!(hint.role, HintRole::Wait | HintRole::WaitForChildren))?;
     // A loop that passes through the wait is seen at other lines of its own between the looks.
     (!actor.thread.moved || actor.thread.cpu < 0.02).then_some((actor, hint))
 }
 
 /// The children that are not resting between tasks are the ones that were given the work.
 fn blame_children(scene: Scene, parent: &Process, finding: &mut Finding) {
-    let children = scene.processes().filter(|child| child.host.parent == parent.host.pid).filter_map(main_actor);
-    let occupied: Vec<Actor> = children.filter(|actor| !scene.has_role(actor.thread, HintRole::Idle)).collect();
+    let children =
+        scene.processes().filter(|child| child.host.parent == parent.host.pid).filter_map(main_actor);
+    let occupied: Vec<Actor> =
+        children.filter(|actor| !scene.has_role(actor.thread, HintRole::Idle)).collect();
     let Some(first) = occupied.first() else {
         return finding.evidence("None of its children is working on it.".into());
     };
-    finding.evidence(format!("{} is blocked{}{}.", scene.name(first.process), scene.whereabouts(first.thread), blocked_on(*first)));
+    finding.evidence(format!(
+        "{} is blocked{}{}.",
+        scene.name(first.process),
+        scene.whereabouts(first.thread),
+        blocked_on(*first)
+    ));
     occupied.into_iter().for_each(|actor| finding.cast(Some(actor), Role::Culprit));
 }
 
@@ -68,7 +94,11 @@ fn blocked_on(actor: Actor) -> String {
     match &actor.thread.syscall {
         _ if actor.thread.gil == Some(Gil::Waits) => ", waiting for the GIL".into(),
         _ if actor.thread.lock.is_some() => ", waiting for a lock".into(),
-        Some(call) => format!(", in {}{}", call.name, call.file.as_ref().map_or_else(String::new, |file| format!(" of {file}"))),
+        Some(call) => format!(
+            ", in {}{}",
+            call.name,
+            call.file.as_ref().map_or_else(String::new, |file| format!(" of {file}"))
+        ),
         None => String::new(),
     }
 }
@@ -77,15 +107,26 @@ fn blocked_on(actor: Actor) -> String {
 fn in_kernel(scene: Scene) -> Option<Finding> {
     let is_stuck = |actor: &Actor| {
         let still = !actor.thread.moved && actor.thread.cpu == 0.0 && actor.process.host.io_rate == 0;
-        let flushes = actor.thread.syscall.as_ref().is_some_and(|call| call.name.contains("sync") || call.name.contains("clone") || call.name == "vfork");
+        let flushes = actor.thread.syscall.as_ref().is_some_and(|call| {
+            call.name.contains("sync") || call.name.contains("clone") || call.name == "vfork"
+        });
         actor.thread.state == RunState::Uninterruptible && still && !flushes
     };
-    let actor = scene.processes().filter(|process| scene.is_silent(process)).filter_map(main_actor).find(is_stuck)?;
-    let summary = format!("{} is blocked in the kernel{}{}", scene.name(actor.process), scene.whereabouts(actor.thread), blocked_on(actor));
+    let actor =
+        scene.processes().filter(|process| scene.is_silent(process)).filter_map(main_actor).find(is_stuck)?;
+    let summary = format!(
+        "{} is blocked in the kernel{}{}",
+        scene.name(actor.process),
+        scene.whereabouts(actor.thread),
+        blocked_on(actor)
+    );
     let mut finding = Finding::new(Kind::HostWait, Confidence::Guess, summary);
     finding.blame(actor.process);
     finding.lasted(actor.process.silent_ms);
-    finding.evidence(format!("It has been silent for {}, and was in uninterruptible sleep in both looks.", words::duration(actor.process.silent_ms)));
+    finding.evidence(format!(
+        "It has been silent for {}, and was in uninterruptible sleep in both looks.",
+        words::duration(actor.process.silent_ms)
+    ));
     finding.advise("Check the file system that it uses, and the kernel log.");
     finding.cast(Some(actor), Role::Culprit);
     Some(finding)

@@ -7,6 +7,7 @@ mod fault;
 mod known_wait;
 mod paused;
 mod quiet;
+mod warps;
 
 use crate::scene::{Actor, Scene};
 use crate::verdict::{Confidence, Kind, Role, Verdict};
@@ -17,7 +18,8 @@ const RULES: [fn(Scene) -> Option<Finding>; 6] =
     [fault::find, paused::find, deadlock::find, callback::find, driver_call::find, known_wait::find];
 
 pub fn find(scene: Scene) -> Finding {
-    RULES.iter().find_map(|rule| rule(scene)).unwrap_or_else(|| quiet::describe(scene))
+    let from_host = RULES.iter().find_map(|rule| rule(scene)).unwrap_or_else(|| quiet::describe(scene));
+    warps::refine(scene, from_host)
 }
 
 /// A verdict so far, and the threads that have a part in it.

@@ -14,14 +14,19 @@ pub fn find(scene: Scene) -> Option<Finding> {
     scene.processes().filter(matters).find_map(|process| {
         let at_prompt = actors_of(process).find(|actor| scene.has_role(actor.thread, HintRole::Paused));
         let (how, advice) = match (process.host.state, at_prompt) {
-            (RunState::Stopped, _) => ("is stopped by a signal", format!("Continue it with `kill -CONT {}`.", process.host.pid)),
-            (RunState::Traced, _) => ("is stopped by a debugger", "Continue or detach in the debugger.".into()),
+            (RunState::Stopped, _) => {
+                ("is stopped by a signal", format!("Continue it with `kill -CONT {}`.", process.host.pid))
+            }
+            (RunState::Traced, _) => {
+                ("is stopped by a debugger", "Continue or detach in the debugger.".into())
+            }
             (_, Some(_)) => ("is at a debugger's prompt", "Type `continue` at the prompt.".into()),
             _ => return None,
         };
         let actor = at_prompt.or_else(|| main_actor(process));
         let place = actor.map_or_else(String::new, |actor| scene.whereabouts(actor.thread));
-        let mut finding = Finding::new(Kind::Paused, Confidence::Certain, format!("{} {how}{place}", scene.name(process)));
+        let mut finding =
+            Finding::new(Kind::Paused, Confidence::Certain, format!("{} {how}{place}", scene.name(process)));
         finding.cast(actor, Role::Culprit);
         finding.advise(&advice);
         Some(finding)

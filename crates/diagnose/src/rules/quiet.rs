@@ -20,9 +20,14 @@ pub fn describe(scene: Scene) -> Finding {
             Finding::new(Kind::Healthy, Confidence::Certain, summary)
         }
         (None, Some(process)) if !is_progressing && !process.host.threads.is_empty() => idle(scene, process),
-        (None, _) => Finding::new(Kind::Healthy, Confidence::Likely, "no stall and no GPU fault so far".into()),
+        (None, _) => {
+            Finding::new(Kind::Healthy, Confidence::Likely, "no stall and no GPU fault so far".into())
+        }
     };
-    let last = scene.processes().filter(|process| process.activity.is_some()).min_by_key(|process| process.silent_ms);
+    let last = scene
+        .processes()
+        .filter(|process| process.activity.is_some())
+        .min_by_key(|process| process.silent_ms);
     if let Some(process) = last {
         last_words(scene, process, &mut finding);
     }
@@ -36,7 +41,11 @@ fn idle(scene: Scene, process: &Process) -> Finding {
         (Some((_, doing)), _) => doing.clone(),
         (None, Some(main)) => {
             let what = scene.hint(main.thread).and_then(|hint| hint.waits_for.as_ref());
-            format!("it waits{}{}", scene.whereabouts(main.thread), what.map_or_else(String::new, |what| format!(" for {what}")))
+            format!(
+                "it waits{}{}",
+                scene.whereabouts(main.thread),
+                what.map_or_else(String::new, |what| format!(" for {what}"))
+            )
         }
         (None, None) => "it waits".into(),
     };
@@ -44,7 +53,11 @@ fn idle(scene: Scene, process: &Process) -> Finding {
         Some(_) => format!(" for {}", words::duration(process.silent_ms)),
         None => String::new(),
     };
-    let mut finding = Finding::new(Kind::Idle, Confidence::Likely, format!("{} has not used a GPU{since}: {doing}", scene.name(process)));
+    let mut finding = Finding::new(
+        Kind::Idle,
+        Confidence::Likely,
+        format!("{} has not used a GPU{since}: {doing}", scene.name(process)),
+    );
     finding.verdict.busy = work.is_some();
     finding.cast(work.and_then(|(actor, _)| actor).or(main), Role::Victim);
     finding
@@ -59,6 +72,10 @@ fn last_words(scene: Scene, process: &Process, finding: &mut Finding) {
         finding.evidence(format!("It had been in {} for {}.", wait.call, words::duration(wait.lasted_ms)));
     }
     if let Some(error) = &activity.first_error {
-        finding.evidence(format!("Its first driver call to fail was {}, with {}.", error.call, errors::name(error.result)));
+        finding.evidence(format!(
+            "Its first driver call to fail was {}, with {}.",
+            error.call,
+            errors::name(error.result)
+        ));
     }
 }

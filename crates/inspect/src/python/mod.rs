@@ -4,7 +4,7 @@ mod frames;
 mod gc;
 mod layout;
 mod locks;
-mod source;
+pub mod source;
 
 use std::collections::HashMap;
 use std::ops::Range;

@@ -29,7 +29,7 @@ pub fn add_sources<'a>(pid: u32, frames: impl Iterator<Item = &'a mut Frame>) {
             }
         }
         if file.starts_with('/') && !is_library(file) {
-            let text = texts.entry(file.clone()).or_insert_with(|| read(&seen_by_process(file)));
+            let text = texts.entry(file.clone()).or_insert_with(|| source_text(&seen_by_process(file)));
             frame.source = text.as_deref().zip(frame.line).and_then(|(text, number)| line(text, number));
         }
     }
@@ -42,7 +42,8 @@ fn is_library(path: &str) -> bool {
         || parts.windows(2).any(|pair| matches!(pair[0], "lib" | "lib64") && versioned(pair[1]))
 }
 
-fn read(path: &Path) -> Option<String> {
+/// The text of a source file, if it is an ordinary file of an ordinary size.
+pub fn source_text(path: &Path) -> Option<String> {
     // A script can come from a pipe or a terminal, and reading those would take input from the job.
     path.metadata().ok().filter(|file| file.is_file() && (1..=MOST_FILE_BYTES).contains(&file.len()))?;
     proc::read(path).ok()

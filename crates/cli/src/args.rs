@@ -1,0 +1,114 @@
+//! The command line. Its commands, flags and variables are a promise to scripts.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::{BoolishValueParser, PathBufValueParser, TypedValueParser};
+use clap::{Arg, Args, CommandFactory, FromArgMatches, Parser};
+
+use crate::hints::HintFile;
+use crate::values::{self, OrNever};
+
+/// Tells you why a GPU job hangs or crashes.
+#[derive(Parser)]
+#[command(
+    name = "gpuwhy",
+    version,
+    max_term_width = 100,
+    after_help = "Start with: gpuwhy run -- python train.py"
+)]
+pub enum Command {
+    /// Run a job under the recorder and the watcher
+    Run(Run),
+    /// Explain a recording, or GPU core dumps
+    #[command(
+        after_help = "Exits with 0 if nothing is wrong, 3 for a hang or a fault, 1 on an error, 2 on wrong usage."
+    )]
+    Explain(Explain),
+    /// Say what works on this machine, what does not, and how to fix it
+    Check {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Cause a real hang on the GPU and explain it; without a GPU, explain a recorded one
+    Demo,
+    #[command(hide = true)]
+    Watch { settings: i32, listener: i32 },
+    #[command(hide = true)]
+    Look,
+    #[command(hide = true)]
+    Hang { seconds: u64 },
+}
+
+#[derive(Args)]
+pub struct Run {
+    /// The recording's folder [default: gpuwhy-out/ plus the job's id, or the date and time]
+    #[arg(short, long, value_name = "DIR", env = "GPUWHY_OUTPUT")]
+    pub output: Option<PathBuf>,
+    /// How long a wait may last before it is looked at
+    #[arg(long, value_name = "DURATION", env = "GPUWHY_STALL", default_value = "10s", value_parser = values::duration)]
+    pub stall: Duration,
+    /// How long a stall may last before a debugger reads the GPU's warps; or `never`
+    #[arg(long, value_name = "DURATION", env = "GPUWHY_GPU_LOOK", default_value = "never", value_parser = values::or_never)]
+    pub gpu_look: OrNever,
+    /// Dump and end a job that has been stalled this long, and exit with 124
+    #[arg(long, value_name = "DURATION", env = "GPUWHY_KILL_AFTER", default_value = "never", value_parser = values::or_never)]
+    pub kill_after: OrNever,
+    /// A shell command that gets the verdict's JSON on stdin at a stall, a resume and a fault
+    #[arg(long, value_name = "COMMAND", env = "GPUWHY_HOOK", hide_env_values = true)]
+    pub hook: Option<OsString>,
+    /// Make a GPU fault write a core dump and abort the job
+    #[arg(long, env = "GPUWHY_DUMP_ON_FAULT", value_parser = BoolishValueParser::new())]
+    pub dump_on_fault: bool,
+    /// The most disk that each rank's recording may take
+    #[arg(long, value_name = "SIZE", env = "GPUWHY_KEEP", default_value = "256MiB", value_parser = values::keep)]
+    pub keep: u64,
+    #[command(flatten)]
+    pub hints: HintOption,
+    /// The job
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Args, Default)]
+pub struct Explain {
+    /// A recording's folder; or GPU core dumps, one for each rank, compressed or not
+    #[arg(required = true, value_name = "PATH")]
+    pub paths: Vec<PathBuf>,
+    /// Explain this incident, counted from 1 [default: the latest]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub incident: Option<u32>,
+    /// Show every thread, every group of warps and whole stacks
+    #[arg(long, group = "form")]
+    pub all: bool,
+    /// Print the verdict as JSON
+    #[arg(long, group = "form")]
+    pub json: bool,
+    /// Print the evidence behind the verdict, as JSON
+    #[arg(long, group = "form")]
+    pub snapshot: bool,
+    /// List the recorded driver calls, one JSON object on each line
+    #[arg(long, group = "form", conflicts_with = "incident")]
+    pub calls: bool,
+    #[command(flatten)]
+    pub hints: HintOption,
+}
+
+#[derive(Args, Default)]
+pub struct HintOption {
+    /// A TOML file that extends what gpuwhy knows about libraries
+    #[arg(long = "hints", value_name = "FILE", env = "GPUWHY_HINTS", value_parser = PathBufValueParser::new().try_map(HintFile::read))]
+    pub file: Option<HintFile>,
+}
+
+pub fn parse() -> Command {
+    // Job scripts clear a variable by setting it to nothing.
+    let unless_empty = |arg: Arg| match arg.get_env().and_then(std::env::var_os) {
+        Some(value) if value.is_empty() => arg.env(None),
+        _ => arg,
+    };
+    let matches = Command::command().mut_subcommands(|command| command.mut_args(unless_empty)).get_matches();
+    Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
+}

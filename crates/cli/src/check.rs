@@ -1,0 +1,103 @@
+//! `gpuwhy check`: what works on this machine, what does not, and how to fix it.
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use gpuwhy_diagnose::coalesce::coalesce;
+use gpuwhy_recording::snapshot::Gap;
+use serde::Serialize;
+
+use crate::driver::Driver;
+use crate::{library, print_json, print_lines, run};
+
+/// What was found; or why it does not work, and the fix.
+type Outcome = Result<String, (String, Option<String>)>;
+
+const CHECKS: [(&str, fn() -> Outcome); 4] =
+    [("driver", driver), ("recorder", recorder), ("stacks", stacks), ("output", output)];
+
+#[derive(Serialize)]
+struct Check {
+    name: &'static str,
+    ok: bool,
+    detail: String,
+    fix: Option<String>,
+}
+
+pub fn check(json: bool) -> Result<()> {
+    let checks = CHECKS.map(|(name, check)| match check() {
+        Ok(detail) => Check { name, ok: true, detail, fix: None },
+        Err((detail, fix)) => Check { name, ok: false, detail, fix },
+    });
+    if json {
+        return print_json(
+            &serde_json::json!({ "schema": 1, "gpuwhy": env!("CARGO_PKG_VERSION"), "checks": checks }),
+        );
+    }
+    let lines = checks.iter().flat_map(|Check { name, ok, detail, fix }| {
+        let line = format!("{:4}{name:10}{detail}", if *ok { "ok" } else { "no" });
+        std::iter::once(line).chain(fix.as_ref().map(|fix| format!("{:14}Fix: {fix}", "")))
+    });
+    Ok(print_lines(lines.chain([String::new(), "Next: gpuwhy demo".into()]))?)
+}
+
+fn fixed_by(fix: &str) -> impl Fn(anyhow::Error) -> (String, Option<String>) {
+    move |error| (format!("{error:#}"), Some(fix.into()))
+}
+
+fn because(gap: Gap) -> (String, Option<String>) {
+    (gap.why, gap.fix)
+}
+
+fn driver() -> Outcome {
+    let describe = || {
+        let driver = Driver::load()?;
+        let (version, gpus) = (driver.version()?, driver.gpu_names()?);
+        ensure!(!gpus.is_empty(), "the driver sees no GPU");
+        let kinds =
+            coalesce(gpus, String::clone).into_iter().map(|(name, all)| format!("{} x {name}", all.len()));
+        Ok(format!(
+            "CUDA {}.{}, {}",
+            version / 1000,
+            version % 1000 / 10,
+            kinds.collect::<Vec<_>>().join(", ")
+        ))
+    };
+    describe().map_err(fixed_by("make `nvidia-smi` work; in Docker, add --gpus all"))
+}
+
+fn recorder() -> Outcome {
+    let try_it = || {
+        let library = library::unpack()?;
+        let loaded = Command::new("/proc/self/exe").arg("--version").env("LD_PRELOAD", &library).output()?;
+        // The loader complains of a library that it cannot load, and runs the program without it.
+        ensure!(
+            loaded.status.success() && loaded.stderr.is_empty(),
+            "{}",
+            String::from_utf8_lossy(&loaded.stderr).trim()
+        );
+        gpuwhy_watcher::Listener::bind()?;
+        Ok(format!("{} loads", library.display()))
+    };
+    try_it().map_err(fixed_by("set GPUWHY_CACHE to a folder of your own from which programs may run"))
+}
+
+fn stacks() -> Outcome {
+    gpuwhy_inspect::access().map(|()| "Python and native stacks can be read".into()).map_err(because)
+}
+
+fn output() -> Outcome {
+    let folder = Some(Path::new(run::PARENT)).filter(|folder| folder.exists()).unwrap_or(".".as_ref());
+    let try_it = || {
+        std::io::Write::write_all(&mut tempfile::tempfile_in(folder)?, &[0; 4096])?;
+        let disk = rustix::fs::statvfs(folder)?;
+        Ok(format!(
+            "{}/ can be written, with {} free",
+            run::PARENT,
+            bytesize::ByteSize(disk.f_bavail.saturating_mul(disk.f_frsize))
+        ))
+    };
+    let here = |error: anyhow::Error| error.context(format!("cannot write to {}/", run::PARENT));
+    try_it().map_err(here).map_err(fixed_by("gpuwhy run -o DIR, with a folder that you can write to"))
+}

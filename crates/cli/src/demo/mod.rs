@@ -1,0 +1,43 @@
+//! `gpuwhy demo`: a real hang, explained.
+
+use std::ffi::CString;
+use std::process::Command;
+use std::sync::atomic::Ordering::Release;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+
+use crate::driver::Driver;
+use crate::print_lines;
+
+const NEXT: &str = "Next, your own job: gpuwhy run -- python train.py";
+
+pub fn demo() -> Result<()> {
+    live(&Driver::load()?.gpu_names()?[0])?;
+    Ok(print_lines([String::new(), NEXT.into()])?)
+}
+
+fn live(gpu: &str) -> Result<()> {
+    let (look, seconds) = ("never", 5);
+    print_lines([format!(
+        "Launching a kernel on the {gpu} that waits for a flag, which comes {seconds} s late."
+    )])?;
+    let gpuwhy = std::env::current_exe()?;
+    let mut run = Command::new(&gpuwhy);
+    run.args(["run", "--stall", "2s", "--gpu-look", look, "--kill-after", "never", "--"]);
+    let status = run.arg(&gpuwhy).arg("hang").arg(seconds.to_string()).env_remove("GPUWHY_HOOK").status()?;
+    ensure!(status.success(), "the demo's job failed ({status})");
+    Ok(())
+}
+
+/// The demo's job: the hidden command `gpuwhy hang`.
+pub fn hang(seconds: u64) -> Result<()> {
+    let driver = Driver::load()?;
+    let flag =
+        driver.launch_with_flag(&CString::new(include_str!("hang.ptx"))?, c"wait_for_batch", 4, 128)?;
+    std::thread::spawn(move || {
+        std::thread::sleep(Duration::from_secs(seconds));
+        flag.store(1, Release);
+    });
+    driver.synchronize()
+}

@@ -1,0 +1,74 @@
+//! `gpuwhy explain --calls`: every recorded call, as one line of JSON.
+
+use std::io::{self, BufWriter, Write};
+use std::path::Path;
+
+use anyhow::Result;
+use gpuwhy_diagnose::render::not_seen;
+use gpuwhy_recording::Call;
+use gpuwhy_recording::snapshot::Process;
+use gpuwhy_ring::{Op, unpack_dimensions};
+use serde::Serialize;
+
+#[derive(Serialize)]
+struct Line<'a> {
+    rank: Option<u32>,
+    pid: u32,
+    tid: u32,
+    start_ns: u64,
+    duration_ns: u64,
+    function: &'a str,
+    result: u16,
+    stream: Option<u64>,
+    #[serde(flatten)]
+    detail: Option<Detail<'a>>,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Detail<'a> {
+    Launch { kernel: Option<&'a str>, grid: [u32; 3], block: [u32; 3] },
+    Memory { bytes: u64 },
+    Poll { failed_polls: u64 },
+}
+
+fn line<'a>(process: &Process, call: &'a Call) -> Line<'a> {
+    let detail = match call.op {
+        Op::Launch | Op::CooperativeLaunch => Some(Detail::Launch {
+            kernel: call.kernel.as_deref(),
+            grid: unpack_dimensions(call.a),
+            block: unpack_dimensions(call.b),
+        }),
+        Op::Copy | Op::CopyToHost | Op::Set | Op::Alloc => Some(Detail::Memory { bytes: call.a }),
+        Op::PollStream | Op::PollEvent => Some(Detail::Poll { failed_polls: call.b }),
+        _ => None,
+    };
+    Line {
+        rank: process.rank,
+        pid: process.host.pid,
+        tid: call.tid,
+        start_ns: call.start_ns,
+        duration_ns: call.duration_ns,
+        function: &call.function,
+        result: call.result,
+        stream: Some(call.stream).filter(|stream| *stream != 0),
+        detail,
+    }
+}
+
+pub fn list(folder: &Path) -> Result<()> {
+    let (_, recording) = super::recording::latest(folder)?;
+    let (mut out, mut written) = (BufWriter::new(io::stdout().lock()), io::Result::Ok(()));
+    let mut gaps = recording.gaps.clone();
+    recording.each_call(&mut gaps, |process, call| {
+        if written.is_ok() {
+            written = serde_json::to_writer(&mut out, &line(process, call))
+                .map_err(Into::into)
+                .and_then(|()| writeln!(out));
+        }
+    });
+    written.and_then(|()| out.flush())?;
+    let dropped = recording.watchers.iter().flat_map(|watcher| &watcher.manifest.gaps);
+    gaps.iter().chain(dropped).for_each(|gap| crate::say(&not_seen(gap)));
+    Ok(())
+}

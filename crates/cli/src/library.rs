@@ -1,0 +1,87 @@
+//! Unpacks the black box into a cache, from which every process of the job loads it.
+
+use std::env;
+use std::fs::{self, DirBuilder, Permissions};
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+use rustix::fs::{StatVfsMountFlags, statvfs};
+use rustix::process::{Resource, geteuid, getrlimit};
+
+const BYTES: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libgpuwhy.so"));
+/// Running jobs keep loading the version that they started with, so each has its own name.
+const NAME: &str = concat!("libgpuwhy-", env!("BLACK_BOX_HASH"), ".so");
+
+/// Whether a path in `LD_PRELOAD` is some version of the black box.
+pub fn is_black_box(path: &[u8]) -> bool {
+    path.rsplit(|byte| *byte == b'/').next().is_some_and(|name| name.starts_with(b"libgpuwhy-"))
+}
+
+pub fn unpack() -> Result<PathBuf> {
+    let mut failures = Vec::new();
+    for folder in caches() {
+        match unpack_into(&folder) {
+            Ok(path) => return Ok(path),
+            Err(error) => failures.push(format!("{}: {error}", folder.display())),
+        }
+    }
+    bail!("cannot unpack the recorder ({})", failures.join("; "))
+}
+
+fn caches() -> Vec<PathBuf> {
+    let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    if let Some(chosen) = variable("GPUWHY_CACHE") {
+        return vec![std::path::absolute(&chosen).unwrap_or(chosen)];
+    }
+    let home = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
+    let home = home.map(|cache| cache.join("gpuwhy"));
+    let temporary =
+        [Some("/var/tmp".into()), variable("TMPDIR"), Some("/tmp".into()), Some("/dev/shm".into())];
+    let mut caches: Vec<PathBuf> = temporary
+        .into_iter()
+        .flatten()
+        .map(|folder| folder.join(format!("gpuwhy-{}", geteuid().as_raw())))
+        .collect();
+    // Root's jobs often switch to another user, who cannot enter root's home.
+    caches.splice(if geteuid().is_root() { caches.len()..caches.len() } else { 0..0 }, home);
+    caches.retain(|folder| folder.is_absolute());
+    caches
+}
+
+fn unpack_into(folder: &Path) -> io::Result<PathBuf> {
+    let refuse = |why| Err(io::Error::other(why));
+    if folder.as_os_str().as_bytes().iter().any(|byte| b" :$".contains(byte)) {
+        return refuse("LD_PRELOAD cannot hold a path with a space, a colon or a dollar sign");
+    }
+    let mode = if geteuid().is_root() { 0o755 } else { 0o700 };
+    if !folder.exists() {
+        DirBuilder::new().recursive(true).mode(mode).create(folder)?;
+        fs::set_permissions(folder, Permissions::from_mode(mode))?;
+    }
+    let is_ours = |found: fs::Metadata| {
+        found.uid() == geteuid().as_raw() && (found.is_symlink() || found.mode() & 0o022 == 0)
+    };
+    if !is_ours(folder.symlink_metadata()?) || !is_ours(folder.metadata()?) {
+        return refuse("another user can change it");
+    }
+    if statvfs(folder)?.f_flag.contains(StatVfsMountFlags::NOEXEC) {
+        return refuse("it is mounted noexec");
+    }
+    let path = folder.join(NAME);
+    if fs::read(&path).is_ok_and(|bytes| bytes == BYTES) {
+        return Ok(path);
+    }
+    // Writing past the limit would end this process with SIGXFSZ.
+    if getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < BYTES.len() as u64) {
+        return refuse("`ulimit -f` is too low");
+    }
+    // A process that maps a half-written library dies of SIGBUS.
+    let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+    draft.write_all(BYTES)?;
+    draft.as_file().set_permissions(Permissions::from_mode(mode & 0o644))?;
+    draft.persist(&path)?;
+    Ok(path)
+}

@@ -1,0 +1,59 @@
+//! The `gpuwhy` command.
+#![deny(unsafe_code)]
+
+mod args;
+mod check;
+mod demo;
+#[allow(unsafe_code)]
+mod driver;
+mod explain;
+mod hints;
+mod library;
+mod run;
+mod values;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use args::Command;
+use gpuwhy_diagnose::render::as_text;
+
+fn main() -> ExitCode {
+    gpuwhy_launcher::intercept();
+    dispatch(args::parse()).unwrap_or_else(|error| {
+        // `gpuwhy explain … | head` is no error.
+        if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+            return ExitCode::SUCCESS;
+        }
+        say(&format!("{error:#}"));
+        ExitCode::FAILURE
+    })
+}
+
+fn dispatch(command: Command) -> Result<ExitCode> {
+    let done = |()| ExitCode::SUCCESS;
+    match command {
+        Command::Run(options) => run::run(options),
+        Command::Explain(options) => explain::explain(&options),
+        Command::Check { json } => check::check(json).map(done),
+        Command::Demo => demo::demo().map(done),
+        Command::Watch { settings, listener } => run::watch(settings, listener).map(done),
+        Command::Look => Ok(gpuwhy_watcher::serve_look().map(done)?),
+        Command::Hang { seconds } => demo::hang(seconds).map(done),
+    }
+}
+
+/// One line on stderr, which may be closed or full.
+fn say(line: &str) {
+    let _ = io::stderr().write_all(format!("gpuwhy: {}\n", as_text(line)).as_bytes());
+}
+
+fn print_lines(lines: impl IntoIterator<Item = String>) -> io::Result<()> {
+    let text: String = lines.into_iter().map(|line| as_text(&line) + "\n").collect();
+    io::stdout().write_all(text.as_bytes())
+}
+
+fn print_json(value: &impl serde::Serialize) -> Result<()> {
+    Ok(writeln!(io::stdout(), "{}", serde_json::to_string_pretty(value)?)?)
+}

@@ -1,0 +1,40 @@
+//! The variables that put the black box into the job, beside the user's own.
+
+use std::env;
+use std::ffi::OsString;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::Path;
+
+use super::Variables;
+use crate::library::is_black_box;
+
+pub fn preloading(library: &Path) -> Variables {
+    let variable = |name| env::var_os(name).unwrap_or_default();
+    // GCC's ASan ends a program if it is not loaded first. The black box's own default for that loses to the
+    // program's `__asan_default_options`, if it has one.
+    let mut asan = OsString::from("verify_asan_link_order=0");
+    if let Some(own) = env::var_os("ASAN_OPTIONS") {
+        asan.extend([":".as_ref(), own.as_os_str()]);
+    }
+    vec![
+        ("LD_PRELOAD".into(), preloads(variable("LD_PRELOAD").as_bytes(), library)),
+        ("ASAN_OPTIONS".into(), asan),
+    ]
+}
+
+/// The user's libraries stay first. An outer gpuwhy's goes, because each process is recorded once.
+fn preloads(before: &[u8], library: &Path) -> OsString {
+    let own =
+        before.split(|byte| b": ".contains(byte)).filter(|path| !path.is_empty() && !is_black_box(path));
+    OsString::from_vec(own.chain([library.as_os_str().as_bytes()]).collect::<Vec<_>>().join(&b':'))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_users_preloads_come_first_and_an_outer_black_box_goes() {
+        let after = |before: &str| super::preloads(before.as_bytes(), "/c/libgpuwhy-2.so".as_ref());
+        assert_eq!(after(""), "/c/libgpuwhy-2.so");
+        assert_eq!(after("a.so /b.so:/c/libgpuwhy-1.so"), "a.so:/b.so:/c/libgpuwhy-2.so");
+    }
+}

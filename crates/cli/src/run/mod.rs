@@ -1,0 +1,98 @@
+//! `gpuwhy run`. Whatever goes wrong here costs one line, and the job runs all the same.
+
+mod environment;
+mod folder;
+mod program;
+
+use std::ffi::OsString;
+use std::io::BufReader;
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use gpuwhy_launcher::{Job, Watcher};
+use gpuwhy_watcher::{Listener, Settings, in_memory};
+
+use crate::args::Run;
+use crate::hints::{self, HintFile};
+use crate::{driver, library, say};
+
+pub use folder::PARENT;
+
+type Variables = Vec<(OsString, OsString)>;
+
+pub fn run(options: Run) -> ! {
+    let mut job =
+        Job { program: options.command[0].clone(), args: options.command[1..].to_vec(), env: Vec::new() };
+    let Some(program) = program::find(&job.program) else {
+        // The launcher says why it cannot be run.
+        gpuwhy_launcher::run(job, None)
+    };
+    let settings = Settings {
+        output: options.output.unwrap_or_else(folder::default).into(),
+        program: Path::new(&job.program).file_name().unwrap_or_default().to_string_lossy().into_owned(),
+        stall: options.stall,
+        gpu_look: options.gpu_look.0,
+        dump_on_fault: options.dump_on_fault,
+        kill_after: options.kill_after.0,
+        hook: options.hook,
+        keep: options.keep,
+    };
+    let watcher = match start_watcher(&settings, options.hints.file.as_ref()) {
+        Ok((watcher, address)) => {
+            job.env.push(address);
+            job.env.extend(recorder(&program));
+            Some(watcher)
+        }
+        Err(error) => {
+            say(&format!("cannot start the watcher: {error:#}. The job runs unwatched."));
+            None
+        }
+    };
+    gpuwhy_launcher::run(job, watcher)
+}
+
+/// The variables that load the black box.
+fn recorder(program: &Path) -> Variables {
+    let library = match library::unpack() {
+        Ok(library) => library,
+        Err(error) => {
+            say(&format!("{error}. Only host code is watched; GPUWHY_CACHE chooses another folder."));
+            return Vec::new();
+        }
+    };
+    if let Some(obstacle) = program::obstacle(program) {
+        say(&format!(
+            "{} {obstacle}, so its driver calls cannot be recorded. It is still watched.",
+            program.display()
+        ));
+    } else if !driver::seems_installed() {
+        say("no NVIDIA driver (libcuda.so.1) was found. Until the job loads one, only host code is watched.");
+    }
+    environment::preloading(&library)
+}
+
+fn start_watcher(settings: &Settings, hints: Option<&HintFile>) -> Result<(Watcher, (OsString, OsString))> {
+    let (listener, nonce) = Listener::bind().context("cannot make its socket")?;
+    let settings = in_memory(&serde_json::to_vec(&(settings, hints))?)?;
+    let descriptors = [settings.as_fd(), listener.as_fd()];
+    // The file may have been replaced or deleted since this process started.
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0("gpuwhy").arg("watch").args(descriptors.map(|fd| fd.as_raw_fd().to_string()));
+    let watcher = Watcher::spawn(command, &descriptors)?;
+    let address = Listener::variable(watcher.pid(), nonce);
+    Ok((watcher, address))
+}
+
+/// The other end: the hidden command `gpuwhy watch`.
+pub fn watch(settings: RawFd, listener: RawFd) -> Result<()> {
+    #[allow(unsafe_code)]
+    // SAFETY: the launcher left these two open for this process, and nothing else here knows them.
+    let [settings, listener] = [settings, listener].map(|fd| unsafe { OwnedFd::from_raw_fd(fd) });
+    let (settings, file): (Settings, Option<HintFile>) =
+        serde_json::from_reader(BufReader::new(std::fs::File::from(settings)))?;
+    gpuwhy_watcher::watch(settings, hints::table(file.as_ref())?, listener.into());
+    Ok(())
+}

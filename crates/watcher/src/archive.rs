@@ -1,0 +1,114 @@
+//! Writes the recording from a thread of its own, so that a slow or full disk costs records and nothing else.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, SystemTime};
+
+use gpuwhy_recording::snapshot::{Process, RunState, Snapshot};
+use gpuwhy_recording::{Call, Incident, Manifest, Store};
+
+use crate::Settings;
+use crate::voice::Voice;
+use crate::worker::Worker;
+
+/// About 20 MiB.
+const MOST_QUEUED_CALLS: usize = 250_000;
+
+pub enum Entry {
+    Calls { process: u64, calls: Vec<Call>, state: Box<Process> },
+    Incident(u32, Box<Incident>),
+    LastLook(Box<Snapshot>),
+    Manifest(Box<Manifest>),
+    Status(Vec<u8>),
+}
+
+impl Entry {
+    fn calls(&self) -> usize {
+        if let Self::Calls { calls, .. } = self { calls.len() } else { 0 }
+    }
+}
+
+#[derive(Default)]
+struct Counters {
+    queued: AtomicUsize,
+    lost: AtomicU64,
+    has_failed: AtomicBool,
+}
+
+#[derive(Clone)]
+pub struct Archive {
+    output: PathBuf,
+    worker: Worker<Entry>,
+    counters: Arc<Counters>,
+}
+
+impl Archive {
+    pub fn start(settings: &Settings, voice: Voice) -> Self {
+        let output = PathBuf::from(&settings.output);
+        let counters = Arc::<Counters>::default();
+        let (folder, keep, shared) = (output.clone(), settings.keep, counters.clone());
+        let name = folder_name();
+        let mut store = None;
+        let worker = Worker::start(4096, move |entry: Entry| {
+            // A folder that could not be made is tried again, because a disk can be cleared.
+            let opened = match &mut store {
+                Some(store) => Ok(store),
+                None => Store::create(&folder, &name, keep).map(|made| store.insert(made)),
+            };
+            if let Err(error) = opened.and_then(|store| write(store, &entry)) {
+                shared.lost.fetch_add(entry.calls() as u64, Relaxed);
+                shared.has_failed.store(true, Relaxed);
+                let folder = folder.display();
+                voice.once("disk", &format!("cannot write to {folder}: {error}. The job is still watched; -o chooses another folder."));
+            }
+            shared.queued.fetch_sub(entry.calls(), Relaxed);
+        });
+        Self { output, worker, counters }
+    }
+
+    pub fn save(&self, entry: Entry) {
+        let calls = entry.calls();
+        let queued = self.counters.queued.fetch_add(calls, Relaxed);
+        if (calls > 0 && queued > MOST_QUEUED_CALLS) || !self.worker.offer(entry) {
+            self.counters.queued.fetch_sub(calls, Relaxed);
+            self.counters.lost.fetch_add(calls as u64, Relaxed);
+        }
+    }
+
+    pub fn lost_calls(&self) -> u64 {
+        self.counters.lost.load(Relaxed)
+    }
+
+    /// The folder to send the user to, unless writing there has failed.
+    pub fn recording(&self) -> Option<&Path> {
+        (!self.counters.has_failed.load(Relaxed)).then_some(&self.output)
+    }
+
+    pub fn catch_up(&self, patience: Duration) -> bool {
+        self.worker.catch_up(patience)
+    }
+}
+
+fn folder_name() -> String {
+    let time = humantime::format_rfc3339_seconds(SystemTime::now()).to_string().replace(['-', ':'], "");
+    let host = crate::host_name().replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
+    format!("{time}-{host}-{}", std::process::id())
+}
+
+fn write(store: &mut Store, entry: &Entry) -> io::Result<()> {
+    match entry {
+        Entry::Calls { process, calls, state } => {
+            let result = store.append(*process, calls, state);
+            if state.host.state == RunState::Ended {
+                store.close(*process, state.rank);
+            }
+            result
+        }
+        Entry::Incident(number, incident) => store.save_incident(*number, incident),
+        Entry::LastLook(snapshot) => store.save_last_look(snapshot),
+        Entry::Manifest(manifest) => store.save_manifest(manifest),
+        Entry::Status(json) => store.save_status(json),
+    }
+}

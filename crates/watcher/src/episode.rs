@@ -1,0 +1,98 @@
+//! A stretch of time in which the job is stalled, paused or idle; and the memory of stalls that resumed.
+
+use std::collections::VecDeque;
+use std::hash::{BuildHasher, RandomState};
+use std::time::{Duration, Instant};
+
+use gpuwhy_diagnose::verdict::{HostGroup, Kind, Role, Verdict};
+use gpuwhy_recording::snapshot::Snapshot;
+
+use crate::schedule::{Suspect, Symptom};
+
+pub struct Episode {
+    /// It is over when all of these are.
+    pub causes: Vec<Suspect>,
+    pub since: Instant,
+    pub snapshot: Snapshot,
+    pub verdict: Verdict,
+    /// Its number, once it has been saved.
+    pub incident: Option<u32>,
+    /// What the user has been told of it: each kind, and whether it was called busy.
+    pub told: Vec<(Kind, bool)>,
+}
+
+impl Episode {
+    /// `None` if the job is healthy, or what the verdict is about has not lasted or has ended meanwhile.
+    pub fn new(snapshot: Snapshot, verdict: Verdict, suspects: &[Suspect]) -> Option<Self> {
+        let waiters: Vec<u32> = waiters(&verdict).flat_map(|group| &group.pids).copied().collect();
+        let all = |symptom| {
+            suspects.iter().filter(|suspect| suspect.symptom == symptom).copied().collect::<Vec<_>>()
+        };
+        let own =
+            |symptom| all(symptom).into_iter().filter(|suspect| waiters.contains(&suspect.pid)).collect();
+        let choices =
+            [all(Symptom::Wait), own(Symptom::GpuSilence), own(Symptom::HostSilence), all(Symptom::NoGpu)];
+        let causes = choices
+            .into_iter()
+            .find(|causes| !causes.is_empty())
+            .filter(|_| verdict.kind != Kind::Healthy)?;
+        let since = causes.iter().map(|cause| cause.since).min()?;
+        Some(Self { causes, since, snapshot, verdict, incident: None, told: Vec::new() })
+    }
+
+    pub fn is_stall(&self) -> bool {
+        self.verdict.kind.is_trouble()
+    }
+
+    pub fn is_over(&self, suspects: &[Suspect]) -> bool {
+        !self.causes.iter().any(|cause| suspects.contains(cause))
+    }
+
+    /// A job that was called busy and now is blocked is news. The other way round is not.
+    pub fn has_news(&self) -> bool {
+        !self.told.iter().any(|(kind, busy)| *kind == self.verdict.kind && (self.verdict.busy || !busy))
+    }
+}
+
+/// The victims, or in a deadlock that has none, the culprits. A busy culprit's stack differs every time.
+fn waiters(verdict: &Verdict) -> impl Iterator<Item = &HostGroup> {
+    let with = |role| verdict.host_groups.iter().filter(move |group| group.role == role);
+    let is_deadlock = verdict.kind == Kind::Paused || with(Role::Victim).next().is_none();
+    with(if is_deadlock { Role::Culprit } else { Role::Victim })
+}
+
+/// Knows stalls by their stacks, so that the hourly checkpoint is reported once.
+#[derive(Default)]
+pub struct Repeats {
+    hasher: RandomState,
+    longest: VecDeque<(u64, Duration)>,
+}
+
+impl Repeats {
+    const REMEMBERED: usize = 256;
+
+    fn signature(&self, verdict: &Verdict) -> u64 {
+        let stack = |group: &HostGroup| {
+            let own: Vec<_> = group.own_frames.iter().filter_map(|index| group.frames.get(*index)).collect();
+            self.hasher.hash_one((group.call.as_ref().filter(|_| own.is_empty()), own))
+        };
+        self.hasher.hash_one((verdict.kind, gpuwhy_diagnose::coalesce::distinct(waiters(verdict).map(stack))))
+    }
+
+    pub fn remember(&mut self, verdict: &Verdict, lasted: Duration) {
+        let signature = self.signature(verdict);
+        let before = self
+            .longest
+            .iter()
+            .position(|(known, _)| *known == signature)
+            .and_then(|at| self.longest.remove(at));
+        self.longest.push_front((signature, before.map_or(lasted, |(_, longest)| longest.max(lasted))));
+        self.longest.truncate(Self::REMEMBERED);
+    }
+
+    /// Whether a stall like this has resumed before, and this one has not yet lasted twice as long.
+    pub fn excuses(&self, verdict: &Verdict, lasted: Duration) -> bool {
+        let signature = self.signature(verdict);
+        self.longest.iter().any(|(known, longest)| *known == signature && lasted < 2 * *longest)
+    }
+}

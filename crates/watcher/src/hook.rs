@@ -1,0 +1,87 @@
+//! Runs the user's `--hook`, one event after another.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{self, Seek, Write};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+
+use gpuwhy_diagnose::verdict::Verdict;
+use rustix::fs::{MemfdFlags, memfd_create};
+
+use crate::voice::Voice;
+use crate::worker::Worker;
+
+const PATIENCE: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, Debug)]
+pub enum Event {
+    Stall,
+    Resume,
+    Fault,
+}
+
+pub struct Hook(Option<Worker<(Event, Vec<u8>)>>);
+
+impl Hook {
+    pub fn start(command: Option<OsString>, recording: OsString, voice: Voice) -> Self {
+        Self(command.map(|command| {
+            Worker::start(16, move |(event, json): (Event, Vec<u8>)| {
+                match run(&command, event, &json, &recording) {
+                    Ok(Some(status)) if status.success() => {}
+                    Ok(Some(status)) => voice.line(&format!("the hook failed ({status})")),
+                    Ok(None) => voice.line(&format!("the hook was killed after {} s", PATIENCE.as_secs())),
+                    Err(error) => voice.line(&format!("cannot run the hook: {error}")),
+                }
+            })
+        }))
+    }
+
+    pub fn tell(&self, event: Event, verdict: &Verdict) {
+        if let (Some(worker), Ok(json)) = (&self.0, serde_json::to_vec(verdict)) {
+            worker.offer((event, json));
+        }
+    }
+
+    /// A hook that takes longer runs on by itself.
+    pub fn catch_up(&self, patience: Duration) {
+        if let Some(worker) = &self.0 {
+            worker.catch_up(patience);
+        }
+    }
+}
+
+fn run(command: &OsStr, event: Event, json: &[u8], recording: &OsStr) -> io::Result<Option<ExitStatus>> {
+    let mut shell = Command::new("/bin/sh");
+    shell
+        .arg("-c")
+        .arg(command)
+        .env("GPUWHY_EVENT", format!("{event:?}").to_lowercase())
+        .env("GPUWHY_RECORDING", recording);
+    shell.stdin(in_memory(&[json, b"\n"].concat())?).stdout(Stdio::from(io::stderr()));
+    gpuwhy_launcher::unblock_signals(&mut shell);
+    wait_or_kill(shell.spawn()?, PATIENCE)
+}
+
+/// Unlike a pipe, a file never makes us wait for a child.
+pub fn in_memory(bytes: &[u8]) -> io::Result<File> {
+    let mut file = File::from(memfd_create("gpuwhy-message", MemfdFlags::CLOEXEC)?);
+    file.write_all(bytes)?;
+    file.rewind()?;
+    Ok(file)
+}
+
+/// `None` if it took too long.
+pub fn wait_or_kill(mut child: Child, patience: Duration) -> io::Result<Option<ExitStatus>> {
+    let deadline = Instant::now() + patience;
+    while Instant::now() < deadline {
+        if let Some(status) = child.try_wait()? {
+            return Ok(Some(status));
+        }
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    child.kill()?;
+    // A child in uninterruptible sleep dies only when it wakes.
+    std::thread::spawn(move || child.wait());
+    Ok(None)
+}

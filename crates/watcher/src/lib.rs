@@ -1,0 +1,58 @@
+//! The process beside the job: it drains the rings, notices stalls and gives verdicts.
+//!
+//! Whatever can block (the disk, stderr, a hook, another process's memory) has its own thread or process, so
+//! that neither the draining nor the timing of stalls ever waits for it.
+#![deny(unsafe_code)]
+
+mod archive;
+#[allow(unsafe_code)]
+mod core_file;
+mod episode;
+mod hook;
+mod look;
+mod observer;
+mod ranks;
+mod recorder;
+mod reporter;
+mod schedule;
+mod tree;
+mod voice;
+mod watch;
+mod worker;
+
+use std::ffi::OsString;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use serde::{Deserialize, Serialize};
+
+pub use core_file::read_core_file;
+pub use hook::in_memory;
+pub use look::serve_look;
+pub use recorder::Listener;
+pub use voice::shell_word;
+pub use watch::watch;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Settings {
+    /// The job's folder.
+    pub output: OsString,
+    pub program: String,
+    pub stall: Duration,
+    pub gpu_look: Option<Duration>,
+    pub dump_on_fault: bool,
+    pub kill_after: Option<Duration>,
+    pub hook: Option<OsString>,
+    pub keep: u64,
+}
+
+fn unix_ms() -> u64 {
+    millis(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default())
+}
+
+fn millis(duration: Duration) -> u64 {
+    duration.as_millis().try_into().unwrap_or(u64::MAX)
+}
+
+fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}

@@ -1,0 +1,158 @@
+//! Joins the rings, the process tree and the passive looks: into suspects cheaply, and into snapshots.
+
+use std::time::{Duration, Instant};
+
+use gpuwhy_inspect::{Registers, Target, proc};
+use gpuwhy_recording::snapshot::{Gap, HostProcess, Process, RunState, Snapshot};
+
+use crate::look::{Pace, look};
+use crate::ranks::{self, Launched};
+use crate::recorder::SharedRecorder;
+use crate::schedule::{Suspect, Symptom};
+use crate::tree::Tree;
+use crate::{host_name, millis, unix_ms};
+
+pub struct Observer {
+    pub recorder: SharedRecorder,
+    pub tree: Tree,
+    stall: Duration,
+    /// When the job last had a live GPU process, or else started.
+    had_gpu_at: Instant,
+}
+
+impl Observer {
+    pub fn new(recorder: SharedRecorder, tree: Tree, stall: Duration) -> Self {
+        Self { recorder, tree, stall, had_gpu_at: Instant::now() }
+    }
+
+    /// Everything that has lasted `--stall`.
+    pub fn suspects(&mut self) -> Vec<Suspect> {
+        self.tree.scan_if_due();
+        let recorder = self.recorder.lock();
+        let now = Instant::now();
+        let mut suspects = Vec::new();
+        let mut suspect = |symptom, pid, since: Instant, until: Instant| {
+            let since = since.max(recorder.floor);
+            if until.saturating_duration_since(since) >= self.stall {
+                suspects.push(Suspect { symptom, pid, since });
+            }
+        };
+        for process in &recorder.processes {
+            let until = process.ended.as_ref().map_or(now, |(at, _)| *at);
+            process.tap.waits.iter().for_each(|wait| suspect(Symptom::Wait, process.pid, wait.since, until));
+            suspect(Symptom::GpuSilence, process.pid, process.tap.active_at, until);
+            self.had_gpu_at = self.had_gpu_at.max(until);
+        }
+        let uses_gpu = |pid| recorder.processes.iter().any(|process| process.pid == pid);
+        for (pid, member) in self.tree.members.iter().filter(|(pid, _)| !uses_gpu(**pid)) {
+            suspect(Symptom::HostSilence, *pid, member.worked_at, now);
+        }
+        suspect(Symptom::NoGpu, 0, self.had_gpu_at, now);
+        suspects
+    }
+
+    /// What the rings alone show.
+    pub fn glance(&self) -> Snapshot {
+        let mut recorder = self.recorder.lock();
+        recorder.flush();
+        let mut processes = recorder.describe();
+        // An `exec` ends the other threads inside their calls.
+        for process in processes.iter_mut().filter(|process| process.host.state != RunState::Ended) {
+            let pid = process.host.pid;
+            process
+                .activity
+                .iter_mut()
+                .for_each(|activity| activity.waits.retain(|wait| proc::thread_exists(pid, wait.tid)));
+        }
+        Snapshot {
+            host: host_name(),
+            taken_unix_ms: unix_ms(),
+            stall_ms: millis(self.stall),
+            processes,
+            gaps: recorder.gaps(),
+            ending: None,
+        }
+    }
+
+    /// Two passive looks at the whole tree. The rings are read last, so a wait that ended meanwhile is gone.
+    pub fn snapshot(&mut self, pace: Pace) -> Snapshot {
+        self.tree.scan();
+        let look = look(&self.targets(), pace);
+        let mut snapshot = self.glance();
+        snapshot.gaps.splice(0..0, look.gaps);
+        self.tree.scan();
+        let ranks = self.ranks();
+        let floor = self.recorder.lock().floor;
+        for host in look.processes {
+            let is_it = |process: &&mut Process| {
+                process.host.pid == host.pid && process.host.state != RunState::Ended
+            };
+            if let Some(process) = snapshot.processes.iter_mut().find(is_it) {
+                process.host = host;
+            } else if let Some(member) = self.tree.members.get(&host.pid) {
+                snapshot.gaps.extend(unrecorded(&host).filter(|gap| !snapshot.gaps.contains(gap)));
+                let rank = ranks.iter().find(|(pid, _)| *pid == host.pid).and_then(|(_, rank)| *rank);
+                let silent_ms = millis(member.worked_at.max(floor).elapsed());
+                snapshot.processes.push(Process { rank, silent_ms, host, activity: None, gpu: None });
+            }
+        }
+        snapshot
+    }
+
+    fn targets(&self) -> Vec<Target> {
+        let recorder = self.recorder.lock();
+        let seeds = |pid| {
+            let live = recorder
+                .processes
+                .iter()
+                .filter(move |process| process.pid == pid && process.ended.is_none());
+            let lasting = live
+                .flat_map(|process| &process.tap.waits)
+                .filter(|wait| wait.since.elapsed() >= self.stall / 4);
+            lasting.filter_map(|wait| {
+                wait.caller
+                    .map(|caller| (wait.call.tid, Registers { pc: caller.pc, sp: caller.sp, fp: caller.fp }))
+            })
+        };
+        self.tree.members.keys().map(|pid| Target { pid: *pid, seeds: seeds(*pid).collect() }).collect()
+    }
+
+    /// A worker has the rank of the GPU process above it. A launcher's own processes have none.
+    fn ranks(&self) -> Vec<(u32, Option<u32>)> {
+        let gpu: Vec<(u32, Option<Launched>)> =
+            self.recorder.lock().processes.iter().map(|process| (process.pid, process.launched)).collect();
+        let inherited =
+            |pid| self.tree.lineage(pid).find_map(|pid| gpu.iter().find(|(other, _)| *other == pid)?.1);
+        let launched = |pid: &u32| {
+            (
+                *pid,
+                inherited(*pid)
+                    .into_iter()
+                    .chain(ranks::from_environment(*pid))
+                    .min_by_key(|found| found.depth),
+            )
+        };
+        let all: Vec<_> = self.tree.members.keys().map(launched).collect();
+        let innermost = all.iter().filter_map(|(_, launched)| Some(launched.as_ref()?.depth)).min();
+        let rank = |launched: Option<Launched>| match innermost {
+            None => Some(0),
+            Some(depth) => launched.filter(|launched| launched.depth == depth).map(|launched| launched.rank),
+        };
+        all.into_iter().map(|(pid, launched)| (pid, rank(launched))).collect()
+    }
+}
+
+/// A process that has the GPU open and no ring got past the black box. A fork inherits the open device.
+fn unrecorded(host: &HostProcess) -> Option<Gap> {
+    let what = format!("the driver calls of {}", host.program);
+    match host.black_box_loaded.filter(|_| host.opened_gpu && !host.forked)? {
+        false => Some(
+            Gap::new(what, "it was started without LD_PRELOAD")
+                .fix("pass LD_PRELOAD and GPUWHY_WATCHER on to it"),
+        ),
+        true => Some(Gap::new(
+            what,
+            "it has the GPU open but made none: it uses only NVML, RTLD_DEEPBIND or a network namespace",
+        )),
+    }
+}

@@ -1,0 +1,94 @@
+//! Receives each GPU process's shared memory, over a Unix socket that no network can reach.
+
+use std::ffi::{OsStr, OsString};
+use std::io::{self, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::time::{Duration, Instant};
+
+use gpuwhy_ring::{SOCKET_PREFIX, WATCHER_VARIABLE};
+use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg, sockopt};
+
+/// A process that connects and then sends nothing has been stopped or killed.
+const PATIENCE: Duration = Duration::from_secs(3600);
+
+pub struct Listener {
+    socket: UnixListener,
+    waiting: Vec<(UnixStream, u32, Instant)>,
+}
+
+pub struct Arrival {
+    pub pid: u32,
+    pub memory: io::Result<OwnedFd>,
+}
+
+impl Listener {
+    /// The launcher binds the socket before the job starts, so that no process comes too early.
+    pub fn bind() -> io::Result<(Self, u64)> {
+        let mut nonce = [0; 8];
+        rustix::rand::getrandom(&mut nonce, rustix::rand::GetRandomFlags::empty())?;
+        let nonce = u64::from_le_bytes(nonce);
+        let socket = UnixListener::bind_addr(&SocketAddr::from_abstract_name(format!(
+            "{SOCKET_PREFIX}{nonce:016x}"
+        ))?)?;
+        socket.set_nonblocking(true)?;
+        Ok((Self { socket, waiting: Vec::new() }, nonce))
+    }
+
+    /// The variable that leads the job to its watcher.
+    pub fn variable(watcher: u32, nonce: u64) -> (OsString, OsString) {
+        (OsStr::from_bytes(WATCHER_VARIABLE.to_bytes()).into(), format!("{watcher}:{nonce:016x}").into())
+    }
+
+    /// `is_ours` says whether another user's process belongs to the job.
+    pub(super) fn arrivals(&mut self, is_ours: impl Fn(u32) -> bool) -> Vec<Arrival> {
+        while let Ok((stream, _)) = self.socket.accept() {
+            let Ok(peer) = sockopt::socket_peercred(&stream) else { continue };
+            let pid = peer.pid.as_raw_nonzero().get() as u32;
+            if peer.uid == rustix::process::geteuid() || is_ours(pid) {
+                self.waiting.push((stream, pid, Instant::now()));
+            }
+        }
+        let mut arrivals = Vec::new();
+        self.waiting.retain(|(stream, pid, since)| match receive(stream) {
+            Ok(memory) => {
+                arrivals.extend(memory.map(|memory| Arrival { pid: *pid, memory }));
+                false
+            }
+            Err(error) => error.kind() == io::ErrorKind::WouldBlock && since.elapsed() < PATIENCE,
+        });
+        arrivals
+    }
+}
+
+/// `None` from a thread that lost the race to make the memory.
+fn receive(stream: &UnixStream) -> io::Result<Option<io::Result<OwnedFd>>> {
+    let mut errno = [0];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
+    if recvmsg(stream, &mut [IoSliceMut::new(&mut errno)], &mut control, flags)?.bytes == 0 {
+        return Ok(None);
+    }
+    let memory = control.drain().find_map(|message| match message {
+        RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
+        _ => None,
+    });
+    Ok(Some(memory.ok_or_else(|| io::Error::from_raw_os_error(errno[0].into()))))
+}
+
+impl AsFd for Listener {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}
+
+impl From<OwnedFd> for Listener {
+    fn from(socket: OwnedFd) -> Self {
+        let _ = rustix::io::fcntl_setfd(&socket, rustix::io::FdFlags::CLOEXEC);
+        Self { socket: socket.into(), waiting: Vec::new() }
+    }
+}

@@ -1,0 +1,255 @@
+//! Follows every GPU process of the job, from its first driver call to its end.
+
+mod clock;
+mod listener;
+#[allow(unsafe_code)]
+mod memory;
+mod tap;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use gpuwhy_diagnose::words;
+use gpuwhy_inspect::proc;
+use gpuwhy_recording::snapshot::{Gap, HostProcess, Process, RunState, Totals};
+
+use crate::archive::{Archive, Entry};
+use crate::millis;
+use crate::ranks::Launched;
+use crate::voice::Voice;
+use clock::Clock;
+use listener::Arrival;
+pub use listener::Listener;
+use memory::Memory;
+use tap::Tap;
+
+/// A ring holds 33 ms of calls at the fastest that a real driver goes.
+const DRAIN_EVERY: Duration = Duration::from_millis(20);
+/// The most that is lost if the watcher is killed, apart from what the disk has not yet taken.
+const SAVE_EVERY: Duration = Duration::from_millis(500);
+const SAVE_AT_CALLS: usize = 8192;
+/// An ended process stays in sight this long, so that its fault or its stall still gets a verdict.
+const LINGER: Duration = Duration::from_secs(5);
+
+pub struct GpuProcess {
+    /// Unlike the pid, it changes at an `exec`.
+    pub id: u64,
+    pub pid: u32,
+    pub launched: Option<Launched>,
+    pub tap: Tap,
+    started_ticks: Option<u64>,
+    program: String,
+    saved: (Instant, usize),
+    /// When it was found ended, and its last state.
+    pub ended: Option<(Instant, Process)>,
+}
+
+pub struct Recorder {
+    listener: Listener,
+    launcher: u32,
+    stall: Duration,
+    clock: Clock,
+    archive: Archive,
+    voice: Voice,
+    pub processes: Vec<GpuProcess>,
+    /// No wait or silence is counted from before this: the job was paused until then.
+    pub floor: Instant,
+    arrived: u64,
+    checked_at: Instant,
+    retired: Totals,
+    gaps: Vec<Gap>,
+}
+
+#[derive(Clone)]
+pub struct SharedRecorder(Arc<Mutex<Recorder>>);
+
+impl SharedRecorder {
+    pub fn start(listener: Listener, launcher: u32, stall: Duration, archive: Archive, voice: Voice) -> Self {
+        let now = Instant::now();
+        let shared = Self(Arc::new(Mutex::new(Recorder {
+            listener,
+            launcher,
+            stall,
+            clock: Clock::new(),
+            archive,
+            voice,
+            processes: Vec::new(),
+            floor: now,
+            arrived: 0,
+            checked_at: now,
+            retired: Totals::default(),
+            gaps: Vec::new(),
+        })));
+        let recorder = shared.clone();
+        std::thread::spawn(move || {
+            loop {
+                let began = Instant::now();
+                recorder.lock().step();
+                std::thread::sleep(DRAIN_EVERY.saturating_sub(began.elapsed()).max(DRAIN_EVERY / 10));
+            }
+        });
+        shared
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, Recorder> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Recorder {
+    fn step(&mut self) {
+        self.advance(self.checked_at.elapsed() >= SAVE_EVERY);
+    }
+
+    /// Drains and saves everything now.
+    pub fn flush(&mut self) {
+        self.advance(true);
+    }
+
+    fn advance(&mut self, thoroughly: bool) {
+        let launcher = self.launcher;
+        for arrival in self.listener.arrivals(|pid| proc::descendants(launcher).contains(&pid)) {
+            self.admit(arrival);
+        }
+        self.clock.steer();
+        for index in 0..self.processes.len() {
+            let process = &mut self.processes[index];
+            if process.ended.is_some() {
+                continue;
+            }
+            // Checked first, so that the drain after it misses nothing.
+            let has_ended = thoroughly && !process.is_alive();
+            process.tap.drain(&self.clock, self.stall / 2);
+            if thoroughly || process.tap.calls.len() >= SAVE_AT_CALLS {
+                self.save(index, has_ended);
+            }
+        }
+        if thoroughly {
+            self.checked_at = Instant::now();
+            let is_old = |process: &mut GpuProcess| {
+                process.ended.as_ref().is_some_and(|(at, _)| at.elapsed() > LINGER)
+            };
+            self.processes.extract_if(.., is_old).for_each(|process| self.retired += process.tap.totals());
+        }
+    }
+
+    fn admit(&mut self, Arrival { pid, memory }: Arrival) {
+        let memory = match memory.and_then(|file| Memory::map(&file)) {
+            Ok(memory) => memory,
+            Err(error) => {
+                let why = format!("it could not make its shared memory: {error}");
+                self.voice.once(
+                    "memory",
+                    &format!(
+                        "process {pid} runs unrecorded, because {why}. Check `ulimit -f` and `ulimit -v`."
+                    ),
+                );
+                return self.note(
+                    Gap::new("a process's driver calls", why).fix("raise `ulimit -f` and `ulimit -v`"),
+                );
+            }
+        };
+        // A second arrival from one pid follows an `exec`.
+        if let Some(index) =
+            self.processes.iter().position(|process| process.pid == pid && process.ended.is_none())
+        {
+            self.processes[index].tap.drain(&self.clock, Duration::ZERO);
+            self.save(index, true);
+        }
+        let tap = Tap::new(memory);
+        self.arrived += 1;
+        self.processes.push(GpuProcess {
+            id: self.arrived,
+            pid,
+            launched: tap.rank(),
+            tap,
+            started_ticks: proc::pulse(pid).map(|pulse| pulse.started_ticks),
+            program: std::fs::read_to_string(format!("/proc/{pid}/comm"))
+                .unwrap_or_default()
+                .trim_end()
+                .to_owned(),
+            saved: (Instant::now(), usize::MAX),
+            ended: None,
+        });
+    }
+
+    fn save(&mut self, index: usize, has_ended: bool) {
+        let process = &mut self.processes[index];
+        // The state of a process that only waits is saved less and less often, so that it pushes out no calls.
+        let longest = process.tap.waits.first().map(|wait| wait.since.elapsed());
+        let is_stale = longest.is_some_and(|longest| process.saved.0.elapsed() > longest / 4);
+        if has_ended
+            || is_stale
+            || !process.tap.calls.is_empty()
+            || process.saved.1 != process.tap.waits.len()
+        {
+            let mut state = process.describe(&self.clock, self.floor);
+            process.saved = (Instant::now(), process.tap.waits.len());
+            if has_ended {
+                state.host.state = RunState::Ended;
+                process.ended = Some((Instant::now(), state.clone()));
+            }
+            let calls = std::mem::take(&mut process.tap.calls);
+            self.archive.save(Entry::Calls { process: process.id, calls, state: Box::new(state) });
+        }
+        if let Some(function) = process.tap.missing_function() {
+            let text = format!(
+                "process {} called {function}, which no loaded driver has; it got CUDA_ERROR_NOT_FOUND",
+                process.pid
+            );
+            self.voice.once("missing function", &text);
+        }
+        process.tap.gaps().for_each(|gap| self.note(gap));
+    }
+
+    pub fn note(&mut self, gap: Gap) {
+        if !self.gaps.contains(&gap) {
+            self.gaps.push(gap);
+        }
+    }
+
+    /// Every GPU process as the rings show it.
+    pub fn describe(&mut self) -> Vec<Process> {
+        self.processes.iter_mut().map(|process| process.describe(&self.clock, self.floor)).collect()
+    }
+
+    pub fn totals(&self) -> Totals {
+        let mut totals = Totals { dropped: self.archive.lost_calls(), ..Totals::default() };
+        totals += self.retired;
+        self.processes.iter().for_each(|process| totals += process.tap.totals());
+        totals
+    }
+
+    pub fn gaps(&self) -> Vec<Gap> {
+        let totals = self.totals();
+        let counted = [
+            (totals.dropped, "the records of", "driver call", "they came faster than they could be saved"),
+            (totals.unnamed_launches, "the kernels' names in", "launch", "the driver did not give them"),
+        ];
+        let counted = counted.into_iter().filter(|(count, ..)| *count > 0);
+        let counted = counted
+            .map(|(count, part, noun, why)| Gap::new(format!("{part} {}", words::count(count, noun)), why));
+        self.gaps.iter().cloned().chain(counted).collect()
+    }
+}
+
+impl GpuProcess {
+    fn is_alive(&self) -> bool {
+        proc::pulse(self.pid).is_some_and(|pulse| {
+            pulse.state != RunState::Ended && Some(pulse.started_ticks) == self.started_ticks
+        })
+    }
+
+    fn describe(&mut self, clock: &Clock, floor: Instant) -> Process {
+        if let Some((_, last)) = &self.ended {
+            return last.clone();
+        }
+        Process {
+            rank: Some(self.launched.map_or(0, |launched| launched.rank)),
+            silent_ms: millis(self.tap.active_at.max(floor).elapsed()),
+            host: HostProcess { pid: self.pid, program: self.program.clone(), ..HostProcess::default() },
+            activity: Some(self.tap.activity(clock, floor)),
+            gpu: None,
+        }
+    }
+}

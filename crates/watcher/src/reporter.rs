@@ -1,0 +1,143 @@
+//! Everywhere that a verdict goes: the terminal, the hook, `status.json` and the recording.
+
+use std::time::{Duration, Instant};
+
+use gpuwhy_diagnose::verdict::Verdict;
+use gpuwhy_diagnose::words;
+use gpuwhy_recording::snapshot::{Ending, Snapshot};
+use gpuwhy_recording::{Incident, Manifest};
+
+use crate::archive::{Archive, Entry};
+use crate::episode::Episode;
+use crate::hook::{Event, Hook};
+use crate::recorder::SharedRecorder;
+use crate::voice::{Voice, shell_word};
+use crate::{Settings, host_name, millis, unix_ms};
+
+const MANIFEST_EVERY: Duration = Duration::from_secs(5);
+
+pub struct Reporter {
+    pub voice: Voice,
+    pub archive: Archive,
+    hook: Hook,
+    manifest: Manifest,
+    manifest_saved_at: Instant,
+    incidents: u32,
+}
+
+impl Reporter {
+    pub fn start(settings: &Settings) -> Self {
+        let voice = Voice::start();
+        let archive = Archive::start(settings, voice.clone());
+        let now = unix_ms();
+        let manifest = Manifest {
+            gpuwhy: env!("CARGO_PKG_VERSION").into(),
+            host: host_name(),
+            program: settings.program.clone(),
+            started_unix_ms: now,
+            updated_unix_ms: now,
+            stall_ms: millis(settings.stall),
+            ..Manifest::default()
+        };
+        archive.save(Entry::Manifest(Box::new(manifest.clone())));
+        let hook = Hook::start(settings.hook.clone(), settings.output.clone(), voice.clone());
+        Self { voice, archive, hook, manifest, manifest_saved_at: Instant::now(), incidents: 0 }
+    }
+
+    pub fn status(&self, verdict: &Verdict) {
+        if let Ok(json) = serde_json::to_vec(verdict) {
+            self.archive.save(Entry::Status(json));
+        }
+    }
+
+    pub fn save_look(&self, snapshot: &Snapshot) {
+        self.archive.save(Entry::LastLook(Box::new(snapshot.clone())));
+    }
+
+    fn next_incident(&mut self) -> u32 {
+        self.incidents += 1;
+        self.incidents
+    }
+
+    pub fn save_incident(&mut self, episode: &mut Episode, resumed_after: Option<Duration>) {
+        let number = *episode.incident.get_or_insert_with(|| self.next_incident());
+        let incident =
+            Incident { snapshot: episode.snapshot.clone(), resumed_after_ms: resumed_after.map(millis) };
+        self.archive.save(Entry::Incident(number, Box::new(incident)));
+    }
+
+    /// Whoever reacts to it finds the recording and `status.json` up to date, unless the disk is slow.
+    pub fn announce(&self, event: Event, heading: &str, verdict: &Verdict) {
+        self.archive.catch_up(Duration::from_millis(200));
+        self.voice.verdict(heading, verdict, self.archive.recording());
+        self.hook.tell(event, verdict);
+    }
+
+    pub fn resume(&self, text: &str, verdict: &Verdict) {
+        self.status(verdict);
+        self.archive.catch_up(Duration::from_millis(200));
+        self.voice.line(text);
+        self.hook.tell(Event::Resume, verdict);
+    }
+
+    pub fn fault(&mut self, snapshot: Snapshot, verdict: &Verdict) {
+        let number = self.next_incident();
+        self.archive.save(Entry::Incident(number, Box::new(Incident { snapshot, resumed_after_ms: None })));
+        self.status(verdict);
+        self.announce(Event::Fault, "GPU fault", verdict);
+    }
+
+    pub fn ended_during(&mut self, mut stall: Episode, ending: Ending) {
+        let text = format!(
+            "the job {}, {} into a stall",
+            words::ending(ending),
+            words::duration(millis(stall.since.elapsed()))
+        );
+        stall.snapshot.ending = Some(ending);
+        self.save_incident(&mut stall, None);
+        self.status(&stall.verdict);
+        match self.archive.recording() {
+            _ if stall.has_news() => self.announce(Event::Stall, &text, &stall.verdict),
+            Some(path) => self.voice.line(&format!("{text}. More: gpuwhy explain {}", shell_word(path))),
+            None => self.voice.line(&text),
+        }
+    }
+
+    pub fn count_repeat(&mut self) {
+        self.manifest.repeats += 1;
+    }
+
+    pub fn save_manifest_if_due(&mut self, recorder: &SharedRecorder) {
+        if self.manifest_saved_at.elapsed() >= MANIFEST_EVERY {
+            self.save_manifest(recorder);
+        }
+    }
+
+    fn save_manifest(&mut self, recorder: &SharedRecorder) {
+        let recorder = recorder.lock();
+        (self.manifest.totals, self.manifest.gaps) = (recorder.totals(), recorder.gaps());
+        (self.manifest.updated_unix_ms, self.manifest_saved_at) = (unix_ms(), Instant::now());
+        self.archive.save(Entry::Manifest(Box::new(self.manifest.clone())));
+    }
+
+    /// The launcher waits five seconds for this.
+    pub fn finish(mut self, recorder: &SharedRecorder, ending: Ending) {
+        let deadline = Instant::now() + Duration::from_millis(2500);
+        let left = || deadline.saturating_duration_since(Instant::now());
+        self.manifest.ending = Some(ending);
+        // Calls that could not be written count as dropped, so the manifest comes after them.
+        self.archive.catch_up(left());
+        self.save_manifest(recorder);
+        if !self.archive.catch_up(left()) {
+            self.voice.line("the recording is incomplete, because its disk is too slow");
+        } else if let (dropped @ 1.., Some(_)) = (self.manifest.totals.dropped, self.archive.recording()) {
+            let calls = words::count(self.manifest.totals.calls, "driver call");
+            self.voice.line(&format!(
+                "{} of {calls} came too fast to be recorded; the totals count them",
+                words::number(dropped)
+            ));
+        }
+        self.hook.catch_up(left());
+        self.voice.catch_up(Duration::from_millis(300));
+    }
+}

@@ -1,0 +1,109 @@
+//! Decides when to look. A wait is looked at at once; silence only so often, because idle jobs are full of it.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+const LONGEST_BETWEEN_LOOKS: Duration = Duration::from_secs(300);
+/// Silence of each kind gets this many looks in a row, and after that one in each [`REFILL`].
+const BURST: u32 = 8;
+const REFILL: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Symptom {
+    /// An open driver call, or a poll that keeps failing.
+    Wait,
+    /// A GPU process makes no calls.
+    GpuSilence,
+    /// The main thread of any other process rests.
+    HostSilence,
+    /// The job has no GPU process.
+    NoGpu,
+}
+
+/// Something that has lasted `--stall`. It stays equal to itself until it ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Suspect {
+    pub symptom: Symptom,
+    pub pid: u32,
+    pub since: Instant,
+}
+
+pub struct Schedule {
+    stall: Duration,
+    /// When each suspect that has been looked at is due again.
+    again: HashMap<Suspect, Instant>,
+    /// Each look for a symptom moves its time one [`REFILL`] further from now.
+    spent_until: HashMap<Symptom, Instant>,
+    looked_at: Option<Instant>,
+}
+
+impl Schedule {
+    pub fn new(stall: Duration) -> Self {
+        Self { stall, again: HashMap::new(), spent_until: HashMap::new(), looked_at: None }
+    }
+
+    /// Whether to look now. `causes` are those of the stall that is open, if one is.
+    pub fn take_turn(&mut self, now: Instant, suspects: &[Suspect], causes: &[Suspect]) -> bool {
+        self.again.retain(|known, _| suspects.contains(known));
+        // During a stall, one rank after another reaches `--stall`.
+        if !causes.is_empty() && self.looked_at.is_some_and(|at| now - at < self.stall) {
+            return false;
+        }
+        let is_due = |suspect: &&Suspect| match self.again.get(suspect) {
+            // Helpers rest for the whole of a healthy job.
+            Some(_) if suspect.symptom == Symptom::HostSilence && !causes.contains(suspect) => false,
+            Some(again) => now >= *again,
+            None => true,
+        };
+        let spent = |symptom| self.spent_until.get(&symptom).map_or(now, |until| now.max(*until));
+        let affordable = |symptom: &Symptom| {
+            *symptom == Symptom::Wait || spent(*symptom) - now < REFILL * BURST - REFILL / 2
+        };
+        let Some(symptom) =
+            suspects.iter().filter(is_due).map(|suspect| suspect.symptom).filter(affordable).min()
+        else {
+            return false;
+        };
+        self.spent_until.insert(symptom, spent(symptom) + REFILL);
+        self.looked_at = Some(now);
+        self.again = suspects
+            .iter()
+            .map(|suspect| (*suspect, now + (now - suspect.since).min(LONGEST_BETWEEN_LOOKS)))
+            .collect();
+        true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const STALL: Duration = Duration::from_secs(10);
+
+    /// The seconds at which looks are taken in an hour, where a new suspect begins every `period` seconds.
+    fn looks(symptom: Symptom, period: u64) -> Vec<u64> {
+        let (start, mut schedule) = (Instant::now(), Schedule::new(STALL));
+        let at = |second| start + Duration::from_secs(second);
+        let look = |second: &u64| {
+            let suspect = Suspect { symptom, pid: 1, since: at(second - second % period) };
+            schedule.take_turn(at(*second), (second % period >= 10).then_some(suspect).as_slice(), &[])
+        };
+        (0..3600).filter(look).collect()
+    }
+
+    #[test]
+    fn a_lasting_wait_is_looked_at_less_and_less() {
+        assert_eq!(looks(Symptom::Wait, 3600)[..8], [10, 20, 40, 80, 160, 320, 620, 920]);
+    }
+
+    #[test]
+    fn a_resting_helper_is_looked_at_once() {
+        assert_eq!(looks(Symptom::HostSilence, 3600), [10]);
+    }
+
+    #[test]
+    fn a_mostly_idle_server_gets_about_one_look_a_minute_but_every_wait_gets_one() {
+        assert!((60..=70).contains(&looks(Symptom::GpuSilence, 15).len()));
+        assert_eq!(looks(Symptom::Wait, 15).len(), 240);
+    }
+}

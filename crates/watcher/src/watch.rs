@@ -1,0 +1,331 @@
+//! The watcher's main loop: from suspects to looks, verdicts and the job's end.
+
+use std::collections::HashSet;
+use std::os::unix::process::ExitStatusExt;
+use std::time::{Duration, Instant};
+
+use gpuwhy_diagnose::hints::Hints;
+use gpuwhy_diagnose::verdict::{Confidence, Kind, Verdict};
+use gpuwhy_diagnose::{diagnose, words};
+use gpuwhy_inspect::proc;
+use gpuwhy_launcher::{Control, Message};
+use gpuwhy_recording::snapshot::{Ending, RunState};
+
+use crate::episode::{Episode, Repeats};
+use crate::hook::Event;
+use crate::look::Pace;
+use crate::observer::Observer;
+use crate::recorder::{Listener, SharedRecorder};
+use crate::reporter::Reporter;
+use crate::schedule::{Schedule, Suspect};
+use crate::tree::Tree;
+use crate::{Settings, millis};
+
+const TICK: Duration = Duration::from_millis(100);
+/// A tick that comes this late means that the watcher was frozen, and so was the job.
+const FROZEN: Duration = Duration::from_secs(3);
+const IDLE_NOTICE: Duration = Duration::from_secs(300);
+const KILL_GRACE: Duration = Duration::from_secs(2);
+const KILLED_STATUS: u8 = 124;
+
+struct Watcher {
+    settings: Settings,
+    hints: Hints,
+    control: Control,
+    observer: Observer,
+    reporter: Reporter,
+    schedule: Schedule,
+    repeats: Repeats,
+    episode: Option<Episode>,
+    /// The GPU processes whose faults have been dealt with.
+    faulted: HashSet<u64>,
+    last_fault: Option<Instant>,
+}
+
+/// Returns when the job has ended and the recording is complete.
+pub fn watch(settings: Settings, hints: Hints, listener: Listener) {
+    let control = Control::from_stdin();
+    let launcher = std::os::unix::process::parent_id();
+    let reporter = Reporter::start(&settings);
+    let recorder = SharedRecorder::start(
+        listener,
+        launcher,
+        settings.stall,
+        reporter.archive.clone(),
+        reporter.voice.clone(),
+    );
+    let mut watcher = Watcher {
+        observer: Observer::new(recorder, Tree::new(launcher), settings.stall),
+        schedule: Schedule::new(settings.stall),
+        repeats: Repeats::default(),
+        episode: None,
+        faulted: HashSet::new(),
+        last_fault: None,
+        settings,
+        hints,
+        control,
+        reporter,
+    };
+    let ending = watcher.run();
+    watcher.finish(ending);
+}
+
+impl Watcher {
+    fn run(&mut self) -> Ending {
+        self.show_health();
+        loop {
+            let asleep = Instant::now();
+            match self.control.recv(TICK) {
+                Some(Message::Started { helpers, .. }) => self.observer.tree.leave_out(&helpers),
+                Some(Message::Terminating { .. }) => self.save_evidence(),
+                Some(Message::Ended(status)) => {
+                    return status.signal().map_or(Ending::Status(status.code().unwrap_or(0)), Ending::Signal);
+                }
+                Some(Message::LauncherGone) => return Ending::LauncherKilled,
+                None if asleep.elapsed() > FROZEN => self.restart_clocks(),
+                None => {
+                    self.tick();
+                    if self.must_kill() {
+                        return self.kill();
+                    }
+                }
+            }
+        }
+    }
+
+    fn tick(&mut self) {
+        self.notice_faults();
+        if self.episode.as_ref().is_some_and(was_continued) {
+            self.restart_clocks();
+        }
+        let suspects = self.observer.suspects();
+        self.close_if_over(&suspects);
+        let stall = self.episode.as_ref().filter(|episode| episode.is_stall());
+        if self.schedule.take_turn(Instant::now(), &suspects, stall.map_or(&[], |stall| &stall.causes)) {
+            self.examine(Pace::USUAL);
+        }
+        self.speak();
+        self.reporter.save_manifest_if_due(&self.observer.recorder);
+    }
+
+    /// Time spent paused is no stall.
+    fn restart_clocks(&mut self) {
+        self.observer.recorder.lock().floor = Instant::now();
+        if self.episode.take().is_some() {
+            self.show_health();
+        }
+    }
+
+    fn examine(&mut self, pace: Pace) {
+        let mut snapshot = self.observer.snapshot(pace);
+        // A fault has had its verdict. What is left to explain is why the job has not ended.
+        snapshot
+            .processes
+            .iter_mut()
+            .filter_map(|process| process.activity.as_mut())
+            .for_each(|activity| activity.fault = None);
+        let verdict = diagnose(&snapshot, &self.hints);
+        let suspects = self.observer.suspects();
+        self.close_if_over(&suspects);
+        let Some(mut episode) = Episode::new(snapshot, verdict, &suspects) else {
+            return self.close();
+        };
+        match self.episode.take() {
+            // A process that has died cannot be looked at again, so what was seen before stands.
+            Some(old) if old.is_stall() && has_lost_a_process(&old) => return self.episode = Some(old),
+            Some(old) if old.is_stall() && episode.verdict.kind == Kind::Idle => {
+                self.episode = Some(old);
+                self.close();
+            }
+            Some(old) if old.is_stall() == episode.is_stall() => {
+                (episode.since, episode.incident, episode.told) =
+                    (old.since.min(episode.since), old.incident, old.told);
+            }
+            _ => {}
+        }
+        self.reporter.status(&episode.verdict);
+        match episode.incident {
+            Some(_) => self.reporter.save_incident(&mut episode, None),
+            None if !episode.is_stall() => self.reporter.save_look(&episode.snapshot),
+            None => {}
+        }
+        self.episode = Some(episode);
+    }
+
+    /// Tells the user what they have not been told.
+    fn speak(&mut self) {
+        let Some(episode) = self.episode.as_mut().filter(|episode| episode.has_news()) else { return };
+        let lasted = episode.since.elapsed();
+        match episode.verdict.kind {
+            // After Ctrl-Z the shell has said so.
+            Kind::Paused if self.observer.tree.launcher_is_stopped() => {}
+            Kind::Paused => self.reporter.voice.line(&format!("paused. {}.", episode.verdict.summary)),
+            _ if self.repeats.excuses(&episode.verdict, lasted) => return,
+            Kind::Idle if lasted < IDLE_NOTICE => return,
+            Kind::Idle => {
+                self.reporter.voice.line(&format!(
+                    "idle for {}. {}.",
+                    words::duration(millis(lasted)),
+                    episode.verdict.summary
+                ));
+                self.repeats.remember(&episode.verdict, Duration::MAX / 2);
+            }
+            _ => {
+                self.reporter.save_incident(episode, None);
+                self.reporter.announce(
+                    Event::Stall,
+                    &format!("no progress for {}", words::duration(millis(lasted))),
+                    &episode.verdict,
+                );
+            }
+        }
+        episode.told.push((episode.verdict.kind, episode.verdict.busy));
+    }
+
+    fn close_if_over(&mut self, suspects: &[Suspect]) {
+        if self.episode.as_ref().is_some_and(|episode| episode.is_over(suspects)) {
+            self.close();
+        }
+    }
+
+    fn close(&mut self) {
+        let Some(mut episode) = self.episode.take() else { return };
+        if episode.is_stall() {
+            let lasted = episode.since.elapsed();
+            let ended = episode.causes.iter().all(|cause| !is_alive(cause.pid) && cause.pid != 0)
+                && has_lost_a_process(&episode);
+            let how = if ended { "the stall ended with its process" } else { "progress resumed" };
+            let text = format!("{how} after {}", words::duration(millis(lasted)));
+            if episode.told.is_empty() {
+                self.reporter.count_repeat();
+            } else {
+                self.repeats.remember(&episode.verdict, lasted);
+                self.reporter.save_incident(&mut episode, Some(lasted));
+                self.reporter.resume(
+                    &text,
+                    &Verdict::new(Kind::Healthy, Confidence::Certain, words::capitalised(&text)),
+                );
+            }
+        }
+        self.show_health();
+    }
+
+    fn show_health(&mut self) {
+        if self.last_fault.is_none() {
+            self.reporter.status(&Verdict::new(
+                Kind::Healthy,
+                Confidence::Likely,
+                "No stall and no GPU fault at present",
+            ));
+        }
+    }
+
+    fn notice_faults(&mut self) {
+        let faulted: HashSet<u64> = self
+            .observer
+            .recorder
+            .lock()
+            .processes
+            .iter()
+            .filter(|p| p.tap.has_fault())
+            .map(|p| p.id)
+            .collect();
+        let is_new = !faulted.is_subset(&self.faulted);
+        self.faulted = faulted;
+        if !is_new {
+            return;
+        }
+        // One rank's fault brings down the others, and a test suite or a tuner may cause thousands.
+        if self.last_fault.is_some_and(|at| at.elapsed() < IDLE_NOTICE) {
+            return self.reporter.count_repeat();
+        }
+        self.last_fault = Some(Instant::now());
+        let snapshot = self.observer.glance();
+        let verdict = diagnose(&snapshot, &self.hints);
+        self.reporter.fault(snapshot, &verdict);
+    }
+
+    /// The job is about to get a signal that may end it.
+    fn save_evidence(&mut self) {
+        let suspects = self.observer.suspects();
+        let is_saved = self.episode.as_ref().is_some_and(|episode| episode.is_stall());
+        if !is_saved && self.schedule.take_turn(Instant::now(), &suspects, &[]) {
+            self.examine(Pace::HURRIED);
+        }
+        if let Some(episode) = self.episode.as_mut().filter(|episode| episode.is_stall()) {
+            self.reporter.save_incident(episode, None);
+            self.observer.recorder.lock().flush();
+            self.reporter.archive.catch_up(Duration::from_millis(500));
+        }
+        self.control.saved();
+    }
+
+    fn must_kill(&mut self) -> bool {
+        let limit = self.settings.kill_after.unwrap_or(Duration::MAX);
+        let is_overdue = |episode: &Option<Episode>| {
+            episode.as_ref().is_some_and(|e| e.is_stall() && e.since.elapsed() >= limit)
+        };
+        // It may have been paused since the last look.
+        if is_overdue(&self.episode) {
+            self.examine(Pace::USUAL);
+        }
+        is_overdue(&self.episode)
+    }
+
+    fn kill(&mut self) -> Ending {
+        if let Some(episode) = &mut self.episode {
+            self.reporter.save_incident(episode, None);
+        }
+        self.control.exit_with(KILLED_STATUS);
+        self.observer.tree.end(KILL_GRACE);
+        Ending::KillAfter
+    }
+
+    fn finish(mut self, ending: Ending) {
+        self.observer.recorder.lock().flush();
+        self.notice_faults();
+        let suspects = self.observer.suspects();
+        // A process that never used the GPU shows no sign of resuming but a clean exit.
+        let is_host_only = |episode: &Episode| {
+            episode
+                .causes
+                .iter()
+                .all(|cause| !self.observer.recorder.lock().processes.iter().any(|p| p.pid == cause.pid))
+        };
+        let died_stalled = |episode: &Episode| {
+            ending == Ending::KillAfter || (ending != Ending::Status(0) && is_host_only(episode))
+        };
+        if !self.episode.as_ref().is_some_and(died_stalled) {
+            self.close_if_over(&suspects);
+        }
+        let mut last = self.observer.glance();
+        last.ending = Some(ending);
+        let verdict = diagnose(&last, &self.hints);
+        let stall = self.episode.take().filter(Episode::is_stall);
+        match stall.or_else(|| {
+            Episode::new(last, verdict.clone(), &suspects)
+                .filter(|_| self.last_fault.is_none())
+                .filter(Episode::is_stall)
+        }) {
+            Some(stall) => self.reporter.ended_during(stall, ending),
+            None if self.last_fault.is_none() => self.reporter.status(&verdict),
+            None => {}
+        }
+        self.reporter.finish(&self.observer.recorder, ending);
+    }
+}
+
+fn is_alive(pid: u32) -> bool {
+    proc::pulse(pid).is_some_and(|pulse| pulse.state != RunState::Ended)
+}
+
+fn has_lost_a_process(episode: &Episode) -> bool {
+    episode.causes.iter().any(|cause| cause.pid != 0 && !is_alive(cause.pid))
+}
+
+fn was_continued(episode: &Episode) -> bool {
+    let is_stopped = |state| matches!(state, RunState::Stopped | RunState::Traced);
+    let mut stopped = episode.snapshot.processes.iter().filter(|process| is_stopped(process.host.state));
+    episode.verdict.kind == Kind::Paused
+        && stopped.any(|process| proc::pulse(process.host.pid).is_none_or(|now| !is_stopped(now.state)))
+}

@@ -1,0 +1,40 @@
+/* The few driver functions that the stand-in has, with every handle as a plain pointer. */
+#pragma once
+#include <stddef.h>
+
+typedef void *Handle;
+struct LaunchConfig {
+    unsigned grid[3], block[3], shared_bytes;
+    Handle stream;
+    void *attributes;
+    unsigned attribute_count;
+};
+
+typedef int Launch(Handle function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
+                   unsigned block_y, unsigned block_z, unsigned shared_bytes, Handle stream, void **parameters,
+                   void **extra);
+Launch cuLaunchKernel, cuLaunchKernel_ptsz, cuLaunchCooperativeKernel;
+int cuLaunchKernelEx(const struct LaunchConfig *config, Handle function, void **parameters, void **extra);
+int cuLaunchHostFunc(Handle stream, void (*callback)(void *), void *data);
+
+int cuInit(unsigned flags);
+int cuGetProcAddress_v2(const char *name, void **function, int version, unsigned long flags, int *status);
+int cuModuleLoadData(Handle *module, const void *image);
+int cuModuleUnload(Handle module);
+int cuModuleGetFunction(Handle *function, Handle module, const char *name);
+int cuMemAlloc_v2(void **memory, size_t bytes);
+int cuMemFree_v2(void *memory);
+int cuMemcpyDtoH_v2(void *to, const void *from, size_t bytes);
+int cuMemsetD32Async(void *to, unsigned value, size_t count, Handle stream);
+
+int cuCtxSynchronize(void);
+int cuStreamSynchronize(Handle stream);
+int cuStreamQuery(Handle stream);
+
+int cuStreamBeginCapture_v2(Handle stream, int mode);
+int cuStreamEndCapture(Handle stream, Handle *graph);
+int cuGraphInstantiateWithFlags(Handle *executable, Handle graph, unsigned long flags);
+int cuGraphLaunch(Handle executable, Handle stream);
+
+/* What a kernel does is passed as its shared-memory size, so that no behaviour depends on a name. */
+enum Behaviour { FINISHES, HANGS, FAULTS };
