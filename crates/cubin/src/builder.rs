@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use gpuwhy_recording::snapshot::{
-    BarrierCount, Gap, GpuBlock, GpuDevice, GpuKernel, GpuLanes, GpuLook, GpuWait,
+    BarrierCount, FaultClass, Gap, GpuBlock, GpuDevice, GpuKernel, GpuLanes, GpuLook, GpuWait,
 };
 
 use crate::cubin::Cubin;
@@ -112,7 +112,7 @@ impl<'a> LookBuilder<'a> {
     /// Adds a fault whose warp had ended by the time the GPU stopped.
     pub fn add_stray_fault(&mut self, device: DeviceId, fault: RawFault) {
         let wait = GpuWait::Fault(faults::describe(fault.code, fault.pc.is_some()));
-        let site = self.sites.at(fault.pc.map(|pc| self.images.address(device, pc)).into_iter(), wait);
+        let site = self.sites.at(fault.pc.map(|pc| self.images.address(device, pc)).into_iter(), None, wait);
         self.look.stray_faults.push(site);
     }
 
@@ -128,7 +128,10 @@ impl<'a> LookBuilder<'a> {
         self.add_gap(Gap::new("some GPU warps", why));
     }
 
-    pub fn finish(self, sources: Sources<'_>) -> GpuLook {
+    pub fn finish(mut self, sources: Sources<'_>) -> GpuLook {
+        if self.sites.is_full() {
+            self.add_gap(Gap::new("the callers of some GPU warps", "there are too many different stacks"));
+        }
         let mut look = self.look;
         (look.sites, look.frames) = self.sites.finish(sources);
         look.kernels.retain(|kernel| !kernel.blocks.is_empty());
@@ -142,7 +145,9 @@ impl<'a> LookBuilder<'a> {
 
     fn read<'b>(&mut self, device: DeviceId, raw: &'b RawLanes) -> Reading<'a, 'b> {
         let position = self.images.position(device, raw.pc);
-        if let Err(unreadable) = position {
+        if let Err(unreadable) = position
+            && raw.fault.is_none()
+        {
             let why = match unreadable {
                 Unreadable::NoImage => "their code is in no cubin that could be read".to_owned(),
                 Unreadable::Architecture(sm) => format!("the instructions of sm_{sm} are not known"),
@@ -171,6 +176,7 @@ impl<'a> LookBuilder<'a> {
     ) -> u32 {
         let raw = lanes.raw;
         let mut returns = raw.returns.as_slice();
+        let mut loop_branch = None;
         let (pc, wait) = match (raw.fault, lanes.position) {
             (Some(fault), _) => {
                 let (pc, wait) = self.fault(device, lanes, fault);
@@ -179,7 +185,11 @@ impl<'a> LookBuilder<'a> {
             }
             (None, None) => (raw.pc, GpuWait::Unknown),
             (None, Some(position)) => match lanes.choose(block, state) {
-                Some(found) => (position.address(found.at), lanes.describe(found, state)),
+                Some(found) => {
+                    loop_branch = found.repeats.map(|repeats| position.address(repeats.branch));
+                    let at = found.repeats.map_or(found.at, |repeats| repeats.poll);
+                    (position.address(at), lanes.describe(found, state))
+                }
                 None => (raw.pc, GpuWait::Running),
             },
         };
@@ -188,7 +198,11 @@ impl<'a> LookBuilder<'a> {
         }
         // A return address is that of the instruction after the call, which may be on another line.
         let addresses = std::iter::once(pc).chain(returns.iter().map(|address| address.wrapping_sub(SIZE)));
-        self.sites.at(addresses.map(|pc| self.images.address(device, pc)), wait)
+        let address = |pc| self.images.address(device, pc);
+        // An assertion stops in the driver's handler, whose code need not be at hand.
+        let asserts = matches!(&wait, GpuWait::Fault(fault) if fault.class == FaultClass::Assert);
+        let known = addresses.clone().position(|pc| address(pc).1.is_some()).filter(|_| asserts);
+        self.sites.at(addresses.skip(known.unwrap_or(0)).map(address), loop_branch.map(address), wait)
     }
 
     fn fault(&self, device: DeviceId, lanes: &Reading, fault: RawFault) -> (u64, GpuWait) {
@@ -196,12 +210,16 @@ impl<'a> LookBuilder<'a> {
         let name = |&pc: &u64| self.images.cubin(device, pc)?.function_name(pc);
         let mut names = std::iter::once(&raw.pc).chain(&raw.returns).filter_map(name);
         // The driver's assertion handler ends in a trap, which it may report under another code.
-        if fault.code == faults::ASSERT || names.any(|name| name.starts_with("__assertfail")) {
+        if fault.code == faults::ASSERT
+            || names.any(|name| matches!(&*name, "__assertfail" | "__assert_fail"))
+        {
             return (raw.pc, GpuWait::Fault(faults::describe(faults::ASSERT, true)));
         }
         let stopped = self.images.position(device, fault.pc.unwrap_or(raw.pc)).ok();
         let trap = stopped.and_then(|position| Some(position.address(position.code.trap(position.at)?)));
-        match trap.filter(|&trap| fault.code == faults::TRAP || Some(trap) == fault.pc) {
+        // A trap may also be reported as an illegal instruction.
+        let may_be_trap = matches!(fault.code, faults::TRAP | faults::ILLEGAL_INSTRUCTION);
+        match trap.filter(|&trap| may_be_trap || Some(trap) == fault.pc) {
             Some(trap) => (trap, GpuWait::Fault(faults::describe(faults::TRAP, true))),
             None => {
                 (fault.pc.unwrap_or(raw.pc), GpuWait::Fault(faults::describe(fault.code, fault.pc.is_some())))
@@ -221,7 +239,7 @@ impl Reading<'_, '_> {
     fn choose(&self, block: &[Reading], state: &mut dyn BlockState) -> Option<Found> {
         let Candidates { barrier, poll, warp_sync } = self.candidates;
         let raw = self.raw;
-        let here = |wait| self.position.map(|position| Found { at: position.at, wait });
+        let here = |wait| self.position.map(|position| Found::new(position.at, wait));
         if raw.waits_for_lanes == Some(true) {
             return warp_sync.or(here(Wait::WarpSync));
         }
@@ -233,7 +251,11 @@ impl Reading<'_, '_> {
             {
                 poll
             }
-            (None, None) => warp_sync.filter(|_| raw.waits_for_lanes.is_none() && diverged()),
+            (None, None) => {
+                // Lanes that are ready to run have passed a sync behind them, but not one that they are at.
+                let ahead = |sync: &Found| self.position.is_some_and(|position| position.at == sync.at);
+                warp_sync.filter(|sync| (raw.waits_for_lanes.is_none() || ahead(sync)) && diverged())
+            }
             _ => barrier.or(poll),
         }
     }

@@ -3,6 +3,7 @@
 use gpuwhy_recording::snapshot::{FaultClass, GpuFault};
 
 pub const TRAP: u32 = 0;
+pub const ILLEGAL_INSTRUCTION: u32 = 4;
 pub const ASSERT: u32 = 12;
 
 pub fn describe(code: u32, exact: bool) -> GpuFault {
@@ -18,7 +19,7 @@ pub fn describe(code: u32, exact: bool) -> GpuFault {
         6 | 11 => (Alignment, "misaligned address"),
         2 | 3 | 9 | 33 | 35 => (Stack, "stack overflow"),
         19 => (Stack, "corrupted stack"),
-        4 | 25 | 26 | 28 => (Other, "illegal instruction"),
+        ILLEGAL_INSTRUCTION | 25 | 26 | 28 => (Other, "illegal instruction"),
         27 => (Other, "illegal instruction parameter"),
         8 | 23 | 24 => (Other, "jump to an invalid address"),
         18 | 34 => (Other, "access to a block of the cluster that is not running"),

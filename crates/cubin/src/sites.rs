@@ -9,6 +9,8 @@ use crate::cubin::Cubin;
 use crate::raw::Sources;
 
 const DEEPEST_STACK: usize = 128;
+/// A few bytes of a core dump can stand for a deep stack of long names, so their sum is limited.
+const MOST_STORED: usize = 200_000;
 const LONGEST_SOURCE_LINE: usize = 160;
 
 #[derive(Default)]
@@ -17,6 +19,8 @@ pub struct Sites {
     sites: Interned<GpuSite>,
     /// Inline chains by image and address.
     chains: HashMap<(usize, u64), Chain>,
+    /// The frames of all chains and all sites.
+    stored: usize,
 }
 
 struct Chain {
@@ -29,23 +33,47 @@ struct Chain {
 pub type Address<'a, 'b> = (u64, Option<(usize, &'b Cubin<'a>)>);
 
 impl Sites {
-    /// The site of a stack of instructions, from the innermost outwards.
-    pub fn at<'a: 'b, 'b>(&mut self, addresses: impl Iterator<Item = Address<'a, 'b>>, wait: GpuWait) -> u32 {
+    /// The site of a stack of instructions, from the innermost outwards. If the first is the poll of a loop,
+    /// `loop_branch` closes that loop.
+    pub fn at<'a: 'b, 'b>(
+        &mut self,
+        addresses: impl Iterator<Item = Address<'a, 'b>>,
+        loop_branch: Option<Address<'a, 'b>>,
+        wait: GpuWait,
+    ) -> u32 {
         let mut site = GpuSite { wait, ..GpuSite::default() };
-        for (depth, (pc, image)) in addresses.enumerate() {
-            let chain =
-                self.chains.entry((image.map_or(usize::MAX, |(id, _)| id), pc)).or_insert_with(|| {
-                    let frames = image.map_or_else(|| vec![Frame::default()], |(_, cubin)| cubin.frames(pc));
-                    let start = image.and_then(|(_, cubin)| cubin.function(pc)).map_or(0, |f| f.address);
-                    let offset = frames.iter().all(|frame| frame.line.is_none()).then_some(pc - start);
-                    Chain { frames: frames.into_iter().map(|frame| self.frames.id(frame)).collect(), offset }
-                });
-            if depth == 0 && !matches!(site.wait, GpuWait::Running) {
-                site.offset = chain.offset;
+        let most = if self.is_full() { 1 } else { DEEPEST_STACK };
+        let branch = loop_branch.map(|branch| self.chain(branch).frames.clone());
+        for (depth, address) in addresses.take(most).enumerate() {
+            let chain = self.chain(address);
+            let mut frames = &chain.frames[..];
+            if depth == 0 {
+                site.offset = chain.offset.filter(|_| site.wait != GpuWait::Running);
+                frames = branch.as_ref().map_or(frames, |branch| of_loop(frames, branch));
             }
-            site.stack.extend(chain.frames.iter().take(DEEPEST_STACK - site.stack.len()));
+            site.stack.extend(frames.iter().take(most - site.stack.len()));
         }
-        self.sites.id(site)
+        let (known, depth) = (self.sites.0.len(), site.stack.len());
+        let id = self.sites.id(site);
+        self.stored += if id as usize == known { depth } else { 0 };
+        id
+    }
+
+    /// From here on, new stacks keep only their innermost frame.
+    pub fn is_full(&self) -> bool {
+        self.stored > MOST_STORED
+    }
+
+    fn chain(&mut self, (pc, image): Address<'_, '_>) -> &Chain {
+        let most = if self.is_full() { 1 } else { DEEPEST_STACK };
+        self.chains.entry((image.map_or(usize::MAX, |(id, _)| id), pc)).or_insert_with(|| {
+            let mut frames = image.map_or_else(|| vec![Frame::default()], |(_, cubin)| cubin.frames(pc));
+            frames.truncate(most);
+            self.stored += frames.len();
+            let start = image.and_then(|(_, cubin)| cubin.function(pc)).map_or(0, |f| f.address);
+            let offset = frames.iter().all(|frame| frame.line.is_none()).then_some(pc - start);
+            Chain { frames: frames.into_iter().map(|frame| self.frames.id(frame)).collect(), offset }
+        })
     }
 
     /// The site of a stack that someone else has symbolised.
@@ -70,6 +98,13 @@ impl Sites {
         }
         (self.sites.into_vec(), frames)
     }
+}
+
+/// A poll's frames, from the function that holds its loop outwards. In `while (peek(flag) == 0)` the wait is
+/// at that line and not in `peek`, which every wait of a program may share.
+fn of_loop<'a>(poll: &'a [u32], branch: &[u32]) -> &'a [u32] {
+    let shared = poll.iter().rev().zip(branch.iter().rev()).take_while(|(a, b)| a == b).count();
+    &poll[poll.len().saturating_sub(branch.len().min(shared + 1))..]
 }
 
 #[derive(Default)]

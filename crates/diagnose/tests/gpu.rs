@@ -82,8 +82,12 @@ fn the_odd_warp_comes_first_and_the_barrier_last() {
     assert_eq!((verdict.kind, verdict.confidence), (Kind::GpuWait, Confidence::Likely));
     assert_eq!(
         verdict.summary,
-        "Kernel step is stuck: warp 3 of block 7 spins in take_turn (step.cu:20), and 264 warps spin in \
-         await_tile (step.cu:12)"
+        "Kernel step is stuck: warp 3 of block 7 spins in take_turn (step.cu:20), and warp 0 of each of 264 \
+         blocks spins in await_tile (step.cu:12)"
+    );
+    assert_eq!(
+        verdict.evidence[0],
+        "The odd one is warp 3 of block 7: only 1 warp in 8,448 is in take_turn (step.cu:20)."
     );
     let groups: Vec<_> = verdict.gpu_groups.iter().map(|g| (g.threads, g.role, g.odd)).collect();
     assert_eq!(
@@ -94,7 +98,7 @@ fn the_odd_warp_comes_first_and_the_barrier_last() {
     kernel step<<<264, 1024>>>
          32 threads  spin     take_turn   step.cu:20
                               step        step.cu:26
-                              warp 3 of block 7; the odd one: 1 warp in 8,448
+                              warp 3 of block 7; the odd one; polls global memory
       8,448 threads  spin     await_tile  step.cu:12
                               step        step.cu:25
                               warp 0 of blocks 0-263; polls global memory
@@ -149,6 +153,35 @@ fn barriers_that_wait_for_each_other_never_fill() {
     );
     look.partial = true;
     assert!(!verdict(&look).summary.contains("never"));
+}
+
+#[test]
+fn a_barrier_and_a_shared_flag_may_wait_for_each_other() {
+    let shared = GpuWait::Spin(GpuSpin { on: SpinOn::SharedFlag, signals_first: false });
+    let sites: [Place; 2] = [(named(1, 160), &[("step", 4)]), (shared, &[("step", 9)])];
+    let verdict = verdict(&look(2, 160, &sites, |_| vec![(0, 4, ALL, 0), (4, 1, ALL, 1)]));
+    assert_eq!(verdict.summary, "Kernel step is stuck: warp 4 of each of 2 blocks spins in step (step.cu:9)");
+    assert_eq!(
+        verdict.evidence,
+        ["Barrier 1 in step (step.cu:4) expects 160 threads, and 128 wait there in blocks 0-1; others poll \
+          shared memory, so each side may be waiting for the other."]
+    );
+}
+
+#[test]
+fn an_mbarrier_shows_its_phase_and_pending_count() {
+    let state = |pending| GpuMbarrier {
+        address: Some(0x400),
+        phase: Some(1),
+        pending: Some(pending),
+        expected: Some(32),
+        bytes: Some(0),
+    };
+    let sites: [Place; 2] = [31, 2].map(|pending| (GpuWait::Mbarrier(state(pending)), &[("step", 4)][..]));
+    let verdict = verdict(&look(2, 32, &sites, |block| vec![(0, 1, ALL, block)]));
+    let notes = [2, 31].map(|n| format!("mbarrier at 0x400: phase 1, {n} of 32 arrivals pending"));
+    assert_eq!((verdict.gpu_groups.len(), &verdict.gpu_groups[0].notes[..]), (1, &notes[..]));
+    assert_eq!(verdict.gaps, []);
 }
 
 #[test]
@@ -214,7 +247,10 @@ fn hints_name_the_library_and_mark_the_call() {
         ),
         (&["nvshmemi_wait_until_equals<int>", "nvshmem_int_wait_until"], "NVSHMEM", "a write"),
         (&["ncclDevFunc_AllReduce_Sum_f32_RING_SIMPLE"], "NCCL", "a peer"),
-        (&["deep_ep::barrier_block<8>"], "DeepEP", "a late rank"),
+        (&["ncclLsaBarrierSession<ncclCoopCta>::wait"], "NCCL", "a peer"),
+        (&["deep_ep::legacy::barrier_block<8>"], "DeepEP", "a late rank"),
+        (&["deep_ep::elastic::ptx::mbarrier_wait_and_flip_phase"], "DeepEP", "a copy"),
+        (&["cutlass::GenericBarrier<…>::wait_eq"], "CUTLASS", "another block"),
         (&["c10d::symmetric_memory::wait_signal<1>"], "PyTorch symmetric memory", "a peer's"),
         (
             &["cutlass::arch::ClusterBarrier::wait", "cutlass::Pipeline<4>::producer_acquire"],
@@ -233,7 +269,7 @@ fn hints_name_the_library_and_mark_the_call() {
         );
         assert!(verdict.summary.ends_with(&format!("in {called}, called from step (step.cu:1)")));
         let rows = render(&verdict.gpu_groups, 9);
-        assert!(rows.iter().any(|row| row.contains(&format!("<- {library}"))), "{rows:#?}");
+        assert!(rows.iter().any(|row| row.ends_with(&format!("<- {library} call"))), "{rows:#?}");
     }
 }
 

@@ -7,7 +7,7 @@ use std::ops::RangeInclusive;
 use gpuwhy_recording::snapshot::{GpuSpin, SpinOn};
 
 use super::instruction::{AtomicKind, Family, Instruction, Op, Register};
-use super::{Code, Found, Wait};
+use super::{Code, Found, Repeats, Wait};
 
 /// In instructions. A poll with a timeout and a message takes about a hundred.
 const LONGEST_LOOP: usize = 192;
@@ -113,8 +113,8 @@ impl<'a> Loop<'a> {
     }
 
     fn wait(&self) -> Option<Found> {
-        let head = self.body.first()?.0;
-        let found = |at, wait| Some(Found { at, wait });
+        let (head, branch) = (self.body.first()?.0, self.body.last()?.0);
+        let found = |at, wait| Some(Found { at, wait, repeats: Some(Repeats { poll: at, branch }) });
         let spin = |at, on| {
             let signals_first = on == SpinOn::GlobalFlag && self.signals_first(head);
             found(at, Wait::Spin(GpuSpin { on, signals_first }))
@@ -147,7 +147,14 @@ impl<'a> Loop<'a> {
             return found(at, Wait::Mbarrier);
         }
         if let Some(at) = self.poll(|op| op == Op::GlobalLoad { strong: true }) {
-            return spin(at, SpinOn::GlobalFlag);
+            // In `while (!done && !abort)` the first test is the point of the loop.
+            let is_tested =
+                |&load: &usize| self.body.iter().any(|step| (load..at).contains(&step.0) && leaves(step));
+            let first = self.poll(|op| op == Op::SharedLoad).filter(is_tested);
+            return match first.filter(|_| self.body.len() <= LONGEST_PLAIN_POLL) {
+                Some(first) => spin(first, SpinOn::SharedFlag),
+                None => spin(at, SpinOn::GlobalFlag),
+            };
         }
         if stores > 0 {
             return None;
@@ -164,7 +171,7 @@ impl<'a> Loop<'a> {
             };
         }
         match pauses {
-            _ if !self.body.iter().any(leaves) => spin(head, SpinOn::Nothing),
+            _ if !self.body.iter().any(leaves) => spin(branch, SpinOn::Nothing),
             Some(&(at, _)) if self.count(is_read) == 0 => spin(at, SpinOn::Clock),
             _ => None,
         }
@@ -179,6 +186,7 @@ impl<'a> Loop<'a> {
 
     fn signals_first(&self, head: usize) -> bool {
         let before = (head.saturating_sub(SIGNAL_REACH)..head).filter_map(|at| self.code.get(at));
-        before.map(Instruction::op).any(|op| matches!(op, Op::Signal | Op::Atomic { shared: false, .. }))
+        let signals = |op| matches!(op, Op::Signal | Op::Atomic { shared: false, kind: AtomicKind::Other });
+        before.map(Instruction::op).any(signals)
     }
 }

@@ -14,6 +14,8 @@ pub use operands::Lane;
 const OVERRUN: usize = 1;
 /// The same, for a warp that the hardware says is blocked.
 const KNOWN_OVERRUN: usize = 8;
+/// How far the branch on an mbarrier's test may be from the test.
+const TEST_REACH: usize = 24;
 
 /// The instructions of one section, counted from 0.
 #[derive(Clone, Copy)]
@@ -37,6 +39,21 @@ pub struct Found {
     /// The instruction that stands for the wait: the barrier, or the poll of a loop.
     pub at: usize,
     pub wait: Wait,
+    pub repeats: Option<Repeats>,
+}
+
+/// The loop in which a wait is spent. Only these two of its instructions are sure to carry its lines: a
+/// `YIELD`, or an mbarrier's first test before the loop, has those of some earlier statement.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Repeats {
+    pub poll: usize,
+    pub branch: usize,
+}
+
+impl Found {
+    pub fn new(at: usize, wait: Wait) -> Self {
+        Self { at, wait, repeats: None }
+    }
 }
 
 /// What a lane at one instruction may be waiting for. The other lanes of its block decide between them.
@@ -85,25 +102,36 @@ impl<'a> Code<'a> {
 
     pub fn candidates(self, at: usize, known_blocked: bool) -> Candidates {
         let here_or_before = |op, wait| {
-            [at, at.wrapping_sub(1)]
-                .into_iter()
-                .find(|&at| self.op(at) == Some(op))
-                .map(|at| Found { at, wait })
+            let found = [at, at.wrapping_sub(1)].into_iter().find(|&at| self.op(at) == Some(op));
+            found.map(|at| Found::new(at, wait))
         };
         let barrier = self
             .barrier_before(at, if known_blocked { KNOWN_OVERRUN } else { OVERRUN })
             .or_else(|| here_or_before(Op::ClusterWait, Wait::ClusterBarrier))
             .or_else(|| here_or_before(Op::EarlierKernelWait, Wait::EarlierKernel));
-        // An mbarrier's first test is often outside its loop, and can itself block for a long time.
-        let poll = loops::wait_around(self, at).or_else(|| here_or_before(Op::MbarrierTest, Wait::Mbarrier));
+        let poll = loops::wait_around(self, at)
+            .or_else(|| self.first_mbarrier_test(at))
+            .or_else(|| here_or_before(Op::MbarrierTest, Wait::Mbarrier));
         Candidates { barrier, poll, warp_sync: here_or_before(Op::WarpSync, Wait::WarpSync) }
+    }
+
+    /// An mbarrier's first test is often outside its loop, and can itself block for a long time. The lane is
+    /// then at the test, or at the branch that needs its answer.
+    fn first_mbarrier_test(self, at: usize) -> Option<Found> {
+        let is_branch = |&at: &usize| matches!(self.op(at), Some(Op::Branch(_)));
+        let before = (at.saturating_sub(TEST_REACH)..at).rev().take_while(|at| !is_branch(at));
+        let test = std::iter::once(at).chain(before).find(|&at| self.op(at) == Some(Op::MbarrierTest))?;
+        let branch = (test..=test + TEST_REACH).find(is_branch)?;
+        let retries = self.successors(branch).filter_map(|next| loops::wait_around(self, next));
+        let retry = retries.filter(|found| found.wait == Wait::Mbarrier).last()?;
+        (at <= test + 1 || at == branch).then_some(Found { at: test, ..retry })
     }
 
     fn barrier_before(self, pc: usize, overrun: usize) -> Option<Found> {
         for at in (pc.saturating_sub(overrun + 1)..pc).rev() {
             match self.op(at)? {
-                Op::Barrier => return Some(Found { at, wait: Wait::Barrier }),
-                Op::ClusterWait => return Some(Found { at, wait: Wait::ClusterBarrier }),
+                Op::Barrier => return Some(Found::new(at, Wait::Barrier)),
+                Op::ClusterWait => return Some(Found::new(at, Wait::ClusterBarrier)),
                 Op::Other | Op::Arithmetic | Op::Time => {}
                 // A warp does not get past a branch or a memory access while it is at a barrier.
                 _ => return None,

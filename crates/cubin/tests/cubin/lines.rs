@@ -35,12 +35,10 @@ fn every_instruction_has_the_chain_that_nvdisasm_gives() {
 
         let kernel = cubin.function("_Z8exchangeILi1EEvPViPf");
         let spinning = cubin.see(kernel.first("NANOSLEEP").pc).frames;
-        let chain =
-            ["pipeline::peek<int>", "pipeline::wait_until<int, 20>", "pipeline::fetch", "exchange<1>"];
-        assert_eq!(names(&spinning), chain);
-        assert_eq!(spinning[1].source.as_deref(), Some("while (peek(flag) < value) {"));
+        assert_eq!(names(&spinning), ["pipeline::wait_until<int, 20>", "pipeline::fetch", "exchange<1>"]);
+        assert_eq!(spinning[0].source.as_deref(), Some("while (peek(flag) < value) {"));
 
-        let one_line = cubin.see(cubin.function("_Z8one_linePVi").first("NANOSLEEP").pc).frames;
+        let one_line = frames_at(&cubin, cubin.function("_Z8one_linePVi").all("LDG").last().unwrap().pc);
         assert_eq!(names(&one_line), ["pipeline::peek<int>", "one_line"], "sm_{architecture}");
 
         let blocked = cubin.see(kernel.first("BAR.SYNC").pc + 16).frames;

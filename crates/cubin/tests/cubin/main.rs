@@ -14,3 +14,4 @@ mod lines;
 mod synthetic;
 mod toolkit;
 mod waits;
+mod zoo;

@@ -1,11 +1,13 @@
 //! Waits against nvdisasm's listing, for every architecture.
 
 use gpuwhy_cubin::{BlockState, NoState, RawFault, RawLanes};
+use gpuwhy_diagnose::gpu::analyse;
+use gpuwhy_diagnose::hints::Hints;
 use gpuwhy_recording::snapshot::{
     BarrierCount, FaultClass, GpuBarrier, GpuMbarrier, GpuSpin, GpuWait, SpinOn,
 };
 
-use crate::toolkit::{ARCHITECTURES, Compiled, Function, Instruction, waits, warp_at};
+use crate::toolkit::{ARCHITECTURES, Compiled, Function, Instruction, compile, waits, warp_at};
 
 fn each_since(oldest: u32) -> impl Iterator<Item = &'static Compiled> {
     ARCHITECTURES.into_iter().filter(move |&architecture| architecture >= oldest).map(waits)
@@ -38,7 +40,7 @@ fn each_instruction_of_a_wait_loop_leads_to_its_poll() {
         ("exchange_lock", 75..200, "ATOMG", spin(SpinOn::Lock)),
         ("shared_lock", 75..200, "ATOMS", spin(SpinOn::Lock)),
         ("sleep_loop", 75..200, "CS2", spin(SpinOn::Clock)),
-        ("endless_loop", 75..200, "PMTRIG", spin(SpinOn::Nothing)),
+        ("endless_loop", 75..200, "BRA", spin(SpinOn::Nothing)),
         ("mbarrier_test", 80..90, "LDS", mbarrier.clone()),
         ("mbarrier_test", 90..200, "SYNCS.PHASECHK", mbarrier),
     ] {
@@ -56,6 +58,26 @@ fn each_instruction_of_a_wait_loop_leads_to_its_poll() {
             }
             assert_eq!(cubin.see(function.address).wait, GpuWait::Running);
         }
+    }
+}
+
+#[test]
+fn the_toolkits_own_libraries_wait_in_known_ways() {
+    needs_toolkit!();
+    let cubin = compile(90, &["-lineinfo", "libraries.cu"]);
+    for (kernel, poll, wait, called) in [
+        ("grid_sync", "LD", "spin", "grid_group::sync"),
+        ("block_barrier", "SYNCS.PHASECHK", "mbarrier", "::arrive_and_wait"),
+        ("atomic_wait", "LD", "spin", "::wait"),
+        ("semaphore", "ATOM", "spin", "::acquire"),
+    ] {
+        let body = loops(cubin.function(kernel), poll).into_iter().min_by_key(Vec::len).unwrap();
+        let look = cubin.look(&[warp_at(0, body[0].pc)], &mut NoState);
+        let group = analyse(&[(0, &look)], &Hints::built_in()).unwrap().gpu_groups.remove(0);
+        assert_eq!(serde_json::to_value(group.wait).unwrap(), wait, "{kernel}");
+        let call = group.library_call.unwrap();
+        assert!(group.frames[call.frame].function.as_ref().unwrap().ends_with(called), "{:?}", group.frames);
+        assert_eq!(group.frames[call.caller.unwrap()].function.as_deref(), Some(kernel));
     }
 }
 

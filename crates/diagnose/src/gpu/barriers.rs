@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use gpuwhy_recording::snapshot::{BarrierCount, GpuBarrier, GpuWait};
+use gpuwhy_recording::snapshot::{BarrierCount, GpuBarrier, GpuWait, SpinOn};
 
 use super::grouping::{Group, Member, volume};
 use super::phrases::{barrier, location, set};
@@ -18,6 +18,8 @@ pub struct Unfillable {
     pub why: String,
     /// It expects more threads than the block has, so the count alone proves it.
     pub by_count: bool,
+    /// The warps that it lacks poll shared memory. They may yet be released from outside their block.
+    pub behind_spin: bool,
 }
 
 /// A member, and the index of its group.
@@ -29,7 +31,7 @@ enum Reason {
         expects: u64,
         block: u64,
     },
-    /// Every lane of the block is blocked, so nobody else will come. `others` are the groups of the rest.
+    /// Every lane of the block waits for others of it, so nobody else will come. `others` are the groups of the rest.
     Short {
         expects: u64,
         arrived: u64,
@@ -47,6 +49,10 @@ pub fn unfillable(groups: &[Group<'_>]) -> Vec<Unfillable> {
         let group = &groups[at];
         let GpuWait::Barrier(waited) = group.wait else { return None };
         let members = || blocks.iter().map(|((_, member), _)| member);
+        let behind_spin = match &reason {
+            Reason::Short { others, .. } => others.iter().any(|&other| polls_shared(&groups[other].wait)),
+            Reason::TooMany { .. } => false,
+        };
         let why = match &reason {
             Reason::TooMany { expects, block } => {
                 format!("expects {}, but a block has only {}", count(*expects, "thread"), number(*block))
@@ -66,15 +72,21 @@ pub fn unfillable(groups: &[Group<'_>]) -> Vec<Unfillable> {
             kernel: super::phrases::kernel(&group.shown),
             ranks: distinct(members().map(|member| member.launch.rank)),
             why,
+            behind_spin,
             by_count: matches!(reason, Reason::TooMany { .. }),
         })
     };
     found.into_iter().filter_map(describe).collect()
 }
 
+fn polls_shared(wait: &GpuWait) -> bool {
+    matches!(wait, GpuWait::Spin(spin) if spin.on == SpinOn::SharedFlag)
+}
+
 fn rest(other: &Group<'_>) -> String {
     match other.wait {
         GpuWait::Barrier(at) => format!("others wait at {} {}", barrier(at), location(&other.shown)),
+        GpuWait::Spin(_) => "others poll shared memory, so each side may be waiting for the other".to_owned(),
         _ => format!("others wait for the rest of their warp {}", location(&other.shown)),
     }
 }
@@ -95,7 +107,9 @@ fn in_block<'a, 'b>(block: &[Placed<'a, 'b>]) -> Vec<(Placed<'a, 'b>, Reason)> {
         _ => None,
     });
     let too_many: Vec<_> = too_many.collect();
-    let blocked = |(_, member): &Placed| matches!(member.site.wait, GpuWait::Barrier(_) | GpuWait::WarpSync);
+    let blocked = |(_, member): &Placed| {
+        matches!(member.site.wait, GpuWait::Barrier(_) | GpuWait::WarpSync) || polls_shared(&member.site.wait)
+    };
     if !too_many.is_empty() || launch.look.partial || !block.iter().all(blocked) {
         return too_many;
     }

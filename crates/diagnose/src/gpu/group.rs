@@ -90,8 +90,9 @@ impl WaitKind {
 }
 
 impl GpuGroup {
-    /// The index of the frame to name: the user's call into a library, or else the innermost.
+    /// The index of the frame to name: the user's call into a library, or else the innermost that is known.
     pub(super) fn focus(&self) -> usize {
-        self.library_call.as_ref().and_then(|call| call.caller).unwrap_or(0)
+        let known = || self.frames.iter().position(|frame| frame.function.is_some() || frame.file.is_some());
+        self.library_call.as_ref().and_then(|call| call.caller).or_else(known).unwrap_or(0)
     }
 }

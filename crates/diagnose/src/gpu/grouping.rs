@@ -11,7 +11,6 @@ use super::phrases;
 use crate::coalesce::{coalesce, distinct, ranges};
 use crate::hints::{Hint, HintRole, Hints, Side};
 use crate::verdict::Role;
-use crate::words::{count, number};
 
 const MOST_RANGES: usize = 32;
 /// A group is odd if it has at most this share of its kernel's warps, in at most this share of its blocks.
@@ -44,6 +43,8 @@ pub struct Group<'a> {
     pub wait: GpuWait,
     pub hint: Option<&'a Hint>,
     pub standing: Standing,
+    /// The warps of all groups of the same kernel.
+    pub kernel_warps: u64,
 }
 
 /// How likely a group is to hold up others. Each is usually waited for by those after it.
@@ -191,7 +192,7 @@ fn group<'a>(
         library_call: library_call(frames, hints),
         notes: phrases::notes(&wait, &members),
     };
-    Group { shown, members, wait, hint, standing }
+    Group { shown, members, wait, hint, standing, kernel_warps: 0 }
 }
 
 fn warps<'a, 'b: 'a>(members: impl IntoIterator<Item = &'a Member<'b>>) -> u64 {
@@ -231,7 +232,10 @@ fn judge(groups: &mut [Group<'_>]) {
         let (all_warps, all_blocks) = (warps(members()), blocks(members()));
         let running: u64 =
             groups.iter().filter(|g| g.standing == Standing::Running).map(|g| g.shown.warps).sum();
-        for Group { shown, members, standing, wait, .. } in groups.iter_mut().map(|group| &mut **group) {
+        for Group { shown, members, standing, wait, kernel_warps, .. } in
+            groups.iter_mut().map(|group| &mut **group)
+        {
+            *kernel_warps = all_warps;
             let leads = members.iter().any(|member| best.get(&member.launch.number) == Some(standing));
             shown.role = match *standing {
                 Standing::Faulted => Role::Culprit,
@@ -246,8 +250,7 @@ fn judge(groups: &mut [Group<'_>]) {
             let rare = like_it * ODD_WARPS <= all_warps && shown.blocks * ODD_BLOCKS <= all_blocks;
             shown.odd = rare && !faulted && shown.role != Role::Bystander;
             if shown.odd {
-                let note = format!("the odd one: {} in {}", count(shown.warps, "warp"), number(all_warps));
-                shown.notes.insert(0, note);
+                shown.notes.insert(0, "the odd one".to_owned());
             }
         }
     }

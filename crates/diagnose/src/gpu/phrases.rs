@@ -33,24 +33,10 @@ pub fn members(members: &[Member<'_>]) -> String {
         }
         _ => set("block", linear.iter().copied()),
     };
-    let mut masks = [0u64; 2 * 256];
-    for member in members {
-        member.lanes.warp_numbers().for_each(|warp| masks[warp as usize] |= member.lanes.mask);
-    }
-    let warps = || (0u64..).zip(masks).filter(|&(_, mask)| mask != 0);
-    let within = if lanes(members).is_none() {
-        set("warp", warps().map(|(warp, _)| warp))
-    } else {
-        let width = first.launch.lanes_per_warp();
-        let threads = |(warp, mask): (u64, u64)| {
-            (0..width).filter(move |l| mask >> l & 1 == 1).map(move |l| warp * width + l)
-        };
-        set("thread", warps().flat_map(threads))
-    };
+    let (within, each) = within(members);
     // The sets are unions, which say too much unless every block has the same lanes here.
     let in_blocks =
         distinct(members.iter().map(|member| (member.launch.number, member.block.index))).len() as u64;
-    let each: u64 = warps().map(|(_, mask)| u64::from(mask.count_ones())).sum();
     let all: u64 =
         members.iter().map(|m| u64::from(m.lanes.warps) * u64::from(m.lanes.mask.count_ones())).sum();
     let share = match all {
@@ -59,6 +45,25 @@ pub fn members(members: &[Member<'_>]) -> String {
         _ => "some of ",
     };
     format!("{share}{within} of {blocks}")
+}
+
+/// "warps 1-31" or "thread 0": the union over all blocks, and the number of threads in it.
+fn within(members: &[Member<'_>]) -> (String, u64) {
+    let mut masks = [0u64; 2 * 256];
+    for member in members {
+        member.lanes.warp_numbers().for_each(|warp| masks[warp as usize] |= member.lanes.mask);
+    }
+    let warps = || (0u64..).zip(masks).filter(|&(_, mask)| mask != 0);
+    let within = if lanes(members).is_none() {
+        set("warp", warps().map(|(warp, _)| warp))
+    } else {
+        let width = members[0].launch.lanes_per_warp();
+        let threads = |(warp, mask): (u64, u64)| {
+            (0..width).filter(move |l| mask >> l & 1 == 1).map(move |l| warp * width + l)
+        };
+        set("thread", warps().flat_map(threads))
+    };
+    (within, warps().map(|(_, mask)| u64::from(mask.count_ones())).sum())
 }
 
 /// "in wait_until (spin.cu:12)", "in nvshmem_quiet, called from step (ring.cu:40)"
@@ -102,7 +107,18 @@ pub fn clause(group: &Group<'_>) -> String {
         GpuWait::Fault(_) => ("faults", "fault", ""),
         GpuWait::Unknown => ("is", "are", ""),
     };
+    let alike = |member: &Member<'_>| {
+        let first = group.members[0].lanes;
+        (member.lanes.first_warp, member.lanes.warps, member.lanes.mask) == (first.first_warp, 1, first.mask)
+    };
+    let one_each = shown.blocks > 1
+        && shown.ranks.len() == 1
+        && (shown.lane_ranges.is_none() || shown.threads == shown.blocks)
+        && group.members.iter().all(alike);
     let (subject, singular) = match (shown.blocks, &shown.lane_ranges) {
+        _ if one_each => {
+            (format!("{} of each of {}", within(&group.members).0, count(shown.blocks, "block")), true)
+        }
         (1, None) => (shown.members.clone(), shown.warps == 1),
         (1, Some(_)) => (shown.members.clone(), shown.threads == 1),
         (_, None) => (count(shown.warps, "warp"), false),

@@ -10,6 +10,7 @@ use crate::words::{count, place, ranks};
 
 const WIDTH: usize = 100;
 const WIDEST_FUNCTION: usize = 44;
+const NARROWEST_FUNCTION: usize = 16;
 const WIDEST_PLACE: usize = 26;
 /// Less of a source line than this is not worth showing.
 const SHORTEST_SOURCE: usize = 12;
@@ -68,13 +69,18 @@ pub fn render(groups: &[GpuGroup], max_lines: usize) -> Vec<String> {
     let whole =
         DETAILS.iter().filter(|_| groups.len() <= max_lines).map(|&details| table(groups.len(), details));
     let cut = (0..groups.len().min(max_lines)).rev().map(|shown| table(shown, DETAILS[DETAILS.len() - 1]));
-    lay_out(&whole.chain(cut).find(|rows| rows.len() <= max_lines).unwrap_or_default())
+    let marks = groups.iter().filter_map(mark).map(|mark| mark.len() + 2).max().unwrap_or(0);
+    lay_out(&whole.chain(cut).find(|rows| rows.len() <= max_lines).unwrap_or_default(), marks)
 }
 
 fn group_rows(group: &GpuGroup, detail: Detail, several_ranks: bool) -> Vec<Row> {
     // The user's call and the function that it called matter most, then the innermost frame, then callers.
     let called = group.library_call.as_ref().filter(|call| call.caller.is_some());
-    let wanted = [group.focus()].into_iter().chain(called.map(|call| call.frame)).chain([0]);
+    let name = |at: &usize| group.frames.get(*at).and_then(|frame| frame.function.as_deref());
+    // The inside of an intrinsic such as `__syncwarp` says nothing that the calling line does not.
+    let inside =
+        called.map(|call| [call.frame, 0]).filter(|[at, _]| !name(at).is_some_and(|f| f.starts_with("__")));
+    let wanted = [group.focus()].into_iter().chain(inside.into_iter().flatten());
     let mut shown: Vec<usize> = Vec::new();
     for at in wanted.chain(group.focus()..group.frames.len()) {
         if shown.len() < detail.frames && !shown.contains(&at) {
@@ -88,9 +94,7 @@ fn group_rows(group: &GpuGroup, detail: Detail, several_ranks: bool) -> Vec<Row>
     for at in shown {
         let frame = group.frames.get(at).unwrap_or(&unknown);
         let offset = || group.offset.filter(|_| at == 0).map(|offset| format!("+{offset:#x}"));
-        let mark = called
-            .filter(|call| call.frame == at && group.hint.is_some())
-            .map(|call| format!("<- {}", call.library));
+        let mark = mark(group).filter(|_| called.is_some_and(|call| call.frame == at));
         let [threads, wait] = lead.take().unwrap_or_default();
         rows.push(Row::Cells([
             threads,
@@ -116,7 +120,14 @@ fn group_rows(group: &GpuGroup, detail: Detail, several_ranks: bool) -> Vec<Row>
     rows
 }
 
-fn lay_out(rows: &[Row]) -> Vec<String> {
+/// What follows the library function that the user's code called.
+fn mark(group: &GpuGroup) -> Option<String> {
+    let call = group.library_call.as_ref().filter(|call| call.caller.is_some() && group.hint.is_some())?;
+    Some(format!("<- {} call", call.library))
+}
+
+/// `reserved` is the room that the last column must have.
+fn lay_out(rows: &[Row], reserved: usize) -> Vec<String> {
     let width = |column: usize, most: usize| {
         let cells = rows
             .iter()
@@ -124,12 +135,13 @@ fn lay_out(rows: &[Row]) -> Vec<String> {
         cells.map(|cell| cell.chars().count()).max().unwrap_or(0).min(most)
     };
     let [a, b, d] = [width(0, WIDTH), width(1, WIDTH), width(3, WIDEST_PLACE)];
-    let c = width(2, WIDEST_FUNCTION.min(WIDTH.saturating_sub(a + b + d + 8)));
+    let c =
+        width(2, WIDTH.saturating_sub(a + b + d + 8 + reserved).clamp(NARROWEST_FUNCTION, WIDEST_FUNCTION));
     let line = |row: &Row| match row {
         Row::Heading(text) => format!("  {text}"),
         Row::Note(text) => format!("  {:a$}  {:b$}  {text}", "", ""),
         Row::Cells([threads, wait, function, place, source]) => {
-            let (function, place) = (keep_end(function, c), keep_end(place, d));
+            let (function, place) = (fit_name(function, c), keep_end(place, d));
             let line = format!("  {threads:>a$}  {wait:b$}  {function:c$}  {place:d$}  ");
             let room = WIDTH.saturating_sub(line.chars().count());
             if room >= SHORTEST_SOURCE.min(source.len()) { line + source } else { line }
@@ -143,6 +155,18 @@ fn keep_start(text: &str, most: usize) -> String {
         text.to_owned()
     } else {
         text.chars().take(most - 1).chain(['…']).collect()
+    }
+}
+
+/// Template arguments go first.
+fn fit_name(name: &str, most: usize) -> String {
+    match name.split_once('<').zip(name.rsplit_once('>')) {
+        Some(((start, _), (_, end)))
+            if name.chars().count() > most && start.len() + end.len() < name.len() =>
+        {
+            keep_end(&format!("{start}<…>{end}"), most)
+        }
+        _ => keep_end(name, most),
     }
 }
 

@@ -12,6 +12,8 @@ use crate::verdict::{Confidence, Kind, Role, Verdict};
 use crate::words::{capitalised, count, number};
 
 const MOST_BARRIERS: usize = 2;
+const COUNT_ADVICE: &str =
+    "Make the barrier's count equal the threads that reach it, and check the branches around it.";
 
 /// There is at least one group, and none is a fault.
 pub fn verdict(groups: &[Group<'_>]) -> Verdict {
@@ -19,12 +21,15 @@ pub fn verdict(groups: &[Group<'_>]) -> Verdict {
     let seen = |progress| first.members.iter().any(|member| member.launch.kernel.progress == progress);
     let all = [GpuProgress::Stuck, GpuProgress::Running, GpuProgress::Advancing];
     let progress = all.into_iter().find(|&progress| seen(progress)).unwrap_or_default();
-    let unfillable = barriers::unfillable(groups);
+    let (behind_spin, unfillable): (Vec<_>, Vec<_>) =
+        barriers::unfillable(groups).into_iter().partition(|barrier| barrier.behind_spin);
+    let circle =
+        behind_spin.first().filter(|_| matches!(progress, GpuProgress::Stuck | GpuProgress::Unknown));
     let residency = residency::of_first(groups).filter(|_| progress != GpuProgress::Advancing);
     let mut verdict = match &residency {
         _ if !unfillable.is_empty() => never_fills(&unfillable, progress),
         Some(residency) if residency.absent == Absent::Awaited => not_resident(first, residency, progress),
-        _ => held_up(groups, residency.as_ref(), progress),
+        _ => held_up(groups, residency.as_ref(), circle, progress),
     };
     let second_look = match progress {
         GpuProgress::Stuck => Some("A second look found the same blocks at the same waits."),
@@ -55,9 +60,7 @@ fn never_fills(barriers: &[Unfillable], progress: GpuProgress) -> Verdict {
     verdict.evidence.push(format!("It {}.", first.why));
     let others = barriers.iter().filter(|other| other.name != first.name).take(MOST_BARRIERS - 1);
     verdict.evidence.extend(others.map(|other| format!("{} {}.", capitalised(&other.name), other.why)));
-    let advice =
-        "Make the barrier's count equal the threads that reach it, and check the branches around it.";
-    verdict.next_steps.push(advice.to_owned());
+    verdict.next_steps.push(COUNT_ADVICE.to_owned());
     verdict
 }
 
@@ -87,7 +90,13 @@ fn not_resident(first: &Group<'_>, residency: &Residency, progress: GpuProgress)
     verdict
 }
 
-fn held_up(groups: &[Group<'_>], residency: Option<&Residency>, progress: GpuProgress) -> Verdict {
+/// `circle` is a barrier that lacks warps which may in turn wait for those at it.
+fn held_up(
+    groups: &[Group<'_>],
+    residency: Option<&Residency>,
+    circle: Option<&Unfillable>,
+    progress: GpuProgress,
+) -> Verdict {
     let first = &groups[0];
     let same_kernel = || groups.iter().filter(|group| group.shown.kernel == first.shown.kernel);
     let unread = first.wait == GpuWait::Unknown && first.hint.is_none();
@@ -122,11 +131,18 @@ fn held_up(groups: &[Group<'_>], residency: Option<&Residency>, progress: GpuPro
     }
     if let Some(odd) = same_kernel().find(|group| group.shown.odd) {
         let (members, location) = (&odd.shown.members, location(&odd.shown));
-        verdict.evidence.push(format!("The odd one is {members}: no other block is {location}."));
+        let share = format!("{} in {}", count(odd.shown.warps, "warp"), number(odd.kernel_warps));
+        let verb = if odd.shown.warps == 1 { "is" } else { "are" };
+        verdict.evidence.push(format!("The odd one is {members}: only {share} {verb} {location}."));
     }
     let behind = same_kernel().filter(|group| group.shown.role != Role::Culprit);
+    if let Some(barrier) = circle {
+        verdict.evidence.push(format!("{} {}.", capitalised(&barrier.name), barrier.why));
+        verdict.next_steps.push(COUNT_ADVICE.to_owned());
+    }
     match behind.collect::<Vec<_>>()[..] {
         [] => {}
+        [_] if circle.is_some() => {}
         [only] => verdict.evidence.push(format!("Behind that, {}.", clause(only))),
         ref several => {
             let threads = several.iter().map(|group| group.shown.threads).sum();
