@@ -1,0 +1,42 @@
+//! Reads a live process's warps through cuda-gdb, and arms and triggers GPU core dumps. `docs/debugger.md`
+//! is the manual.
+#![deny(unsafe_code)]
+
+mod attach;
+pub mod dump;
+mod find;
+mod look;
+mod mi;
+mod mps;
+mod proof;
+mod reading;
+mod registers;
+mod session;
+mod stacks;
+#[allow(unsafe_code)]
+mod sys;
+mod tables;
+
+pub use find::{Debugger, find};
+pub use look::{look, timed_look};
+pub use proof::SafeToAttach;
+
+use gpuwhy_recording::snapshot::Gap;
+
+const DUMP_INSTEAD: &str =
+    "with --kill-after, a core dump shows every warp's line and wait as the job is ended";
+
+fn no_warps(why: impl Into<String>) -> Gap {
+    Gap::new("GPU warps", why)
+}
+
+/// A variable as the process got it at its start. An empty one counts as not set.
+fn variable_of(pid: u32, name: &str) -> Option<String> {
+    gpuwhy_inspect::proc::environment(pid, &[name]).pop().map(|(_, value)| value).filter(|v| !v.is_empty())
+}
+
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
