@@ -3,14 +3,15 @@
 use std::collections::{BTreeMap, HashMap};
 
 use gpuwhy_recording::snapshot::{
-    BarrierCount, FaultClass, Gap, GpuBlock, GpuDevice, GpuKernel, GpuLanes, GpuLook, GpuWait,
+    FaultClass, Gap, GpuBlock, GpuDevice, GpuKernel, GpuLanes, GpuLook, GpuWait,
 };
 
 use crate::cubin::Cubin;
 use crate::images::{Images, Position, Unreadable};
 use crate::names::readable_name;
 use crate::raw::{BlockState, Launch, RawFault, RawLanes, Sources};
-use crate::sass::{Candidates, Found, Lane, SIZE, Wait};
+use crate::reading::Reading;
+use crate::sass::{Candidates, Found, SIZE};
 use crate::sites::Sites;
 use crate::{Error, faults};
 
@@ -30,13 +31,6 @@ pub struct LookBuilder<'a> {
     images: Images<'a>,
     sites: Sites,
     candidates: HashMap<(DeviceId, u64, bool), Candidates>,
-}
-
-/// Lanes, and what the instructions around them allow.
-struct Reading<'a, 'b> {
-    raw: &'b RawLanes,
-    position: Option<Position<'a>>,
-    candidates: Candidates,
 }
 
 impl<'a> LookBuilder<'a> {
@@ -155,14 +149,20 @@ impl<'a> LookBuilder<'a> {
             self.add_gap(Gap::new("what some GPU warps wait for", why));
         }
         let blocked = raw.at_barrier == Some(true);
+        let find = |position: Position| {
+            let mut candidates = position.code.candidates(position.at, blocked);
+            if let Some(Found { repeats: Some(repeats), .. }) = &mut candidates.poll
+                && let Some(cubin) = self.images.cubin(device, raw.pc)
+            {
+                repeats.find_lines(|at| {
+                    Some(cubin.frames(position.address(at))).filter(|f| f[0].line.is_some())
+                });
+            }
+            candidates
+        };
         let candidates = position.map_or_else(
             |_| Candidates::default(),
-            |p| {
-                *self
-                    .candidates
-                    .entry((device, raw.pc, blocked))
-                    .or_insert_with(|| p.code.candidates(p.at, blocked))
-            },
+            |position| *self.candidates.entry((device, raw.pc, blocked)).or_insert_with(|| find(position)),
         );
         Reading { raw, position: position.ok(), candidates }
     }
@@ -232,74 +232,5 @@ impl<'a> LookBuilder<'a> {
         let function = |pc| Some(self.images.cubin(device, pc)?.function(pc)?.address);
         let depth = std::iter::once(&raw.pc).chain(&raw.returns).position(|&at| function(at) == function(pc));
         depth.map_or(&[], |depth| &raw.returns[depth..])
-    }
-}
-
-impl Reading<'_, '_> {
-    fn choose(&self, block: &[Reading], state: &mut dyn BlockState) -> Option<Found> {
-        let Candidates { barrier, poll, warp_sync } = self.candidates;
-        let raw = self.raw;
-        let here = |wait| self.position.map(|position| Found::new(position.at, wait));
-        if raw.waits_for_lanes == Some(true) {
-            return warp_sync.or(here(Wait::WarpSync));
-        }
-        let barrier = barrier.filter(|found| raw.at_barrier != Some(false) || found.wait != Wait::Barrier);
-        let diverged = || block.iter().any(|other| other.raw.warp == raw.warp && other.raw.pc != raw.pc);
-        match (barrier, poll) {
-            (Some(barrier), Some(_))
-                if raw.at_barrier.is_none() && self.has_passed(barrier, block, state) =>
-            {
-                poll
-            }
-            (None, None) => {
-                // Lanes that are ready to run have passed a sync behind them, but not one that they are at.
-                let ahead = |sync: &Found| self.position.is_some_and(|position| position.at == sync.at);
-                warp_sync.filter(|sync| (raw.waits_for_lanes.is_none() || ahead(sync)) && diverged())
-            }
-            _ => barrier.or(poll),
-        }
-    }
-
-    /// A loop that starts right after a barrier shares its first addresses with the warps blocked there.
-    /// The barrier has opened if a warp is further into the loop, or if all that it expects have come.
-    fn has_passed(&self, barrier: Found, block: &[Reading], state: &mut dyn BlockState) -> bool {
-        let address = |lanes: &Reading, found: Option<Found>| Some(lanes.position?.address(found?.at));
-        let polling = block
-            .iter()
-            .filter(|other| address(other, other.candidates.poll) == address(self, self.candidates.poll));
-        if polling.clone().any(|other| other.candidates.barrier.is_none()) {
-            return true;
-        }
-        let mut warps: Vec<u8> = polling.clone().map(|other| other.raw.warp).collect();
-        warps.sort_unstable();
-        warps.dedup();
-        match self.describe(barrier, state) {
-            GpuWait::Barrier(barrier) if barrier.expects != BarrierCount::Block => {
-                matches!(barrier.expects, BarrierCount::Threads(threads) if warps.len() * 32 >= threads as usize)
-            }
-            GpuWait::Barrier(barrier) => {
-                // Had the others not passed this barrier, their arrival at the same id would have opened it.
-                let same = |other: &Reading| {
-                    let found =
-                        other.candidates.barrier.map(|found| other.describe(found, &mut crate::NoState));
-                    other.raw.waits_for_lanes == Some(true) || found == Some(GpuWait::Barrier(barrier))
-                };
-                block.iter().all(same)
-            }
-            _ => false,
-        }
-    }
-
-    fn describe(&self, found: Found, state: &mut dyn BlockState) -> GpuWait {
-        let Some(Position { code, at, .. }) = self.position else { return GpuWait::Unknown };
-        let mut lane = Lane { code, at, warp: self.raw.warp, lane: self.raw.mask.trailing_zeros(), state };
-        match found.wait {
-            Wait::Spin(spin) => GpuWait::Spin(spin),
-            Wait::Mbarrier => GpuWait::Mbarrier(lane.mbarrier(found.at)),
-            Wait::Barrier => GpuWait::Barrier(lane.barrier(found.at)),
-            Wait::ClusterBarrier => GpuWait::ClusterBarrier,
-            Wait::EarlierKernel => GpuWait::EarlierKernel,
-            Wait::WarpSync => GpuWait::WarpSync,
-        }
     }
 }

@@ -12,6 +12,7 @@ mod images;
 mod lines;
 mod names;
 mod raw;
+mod reading;
 mod sass;
 mod sites;
 mod unpack;

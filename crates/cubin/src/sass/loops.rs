@@ -13,6 +13,8 @@ use super::{Code, Found, Repeats, Wait};
 const LONGEST_LOOP: usize = 192;
 /// A plain load is a poll only in a loop that is too short to do much else.
 const LONGEST_PLAIN_POLL: usize = 24;
+/// The loop in which an mbarrier is tested again, without a timeout.
+const LONGEST_RETRY: usize = 8;
 /// A poll may record an abort or a timeout.
 const MOST_STORES: usize = 2;
 const MOST_NESTED: usize = 4;
@@ -114,7 +116,10 @@ impl<'a> Loop<'a> {
 
     fn wait(&self) -> Option<Found> {
         let (head, branch) = (self.body.first()?.0, self.body.last()?.0);
-        let found = |at, wait| Some(Found { at, wait, repeats: Some(Repeats { poll: at, branch }) });
+        let found = |at, wait| {
+            let entry = (wait == Wait::Mbarrier).then(|| Some((self.code.branch_to(head)?, head))).flatten();
+            Some(Found { at, wait, repeats: Some(Repeats { poll: at, branch, entry }) })
+        };
         let spin = |at, on| {
             let signals_first = on == SpinOn::GlobalFlag && self.signals_first(head);
             found(at, Wait::Spin(GpuSpin { on, signals_first }))
@@ -144,7 +149,13 @@ impl<'a> Loop<'a> {
             return None;
         }
         if let Some(at) = self.poll(|op| op == Op::MbarrierTest) {
-            return found(at, Wait::Mbarrier);
+            // A pipeline's loop over its stages has tests too, each with a loop of its own to wait in.
+            let is_retry =
+                |to: usize| !in_body(to) && (to..to + 2).any(|at| self.code.op(at) == Some(Op::MbarrierTest));
+            let retries_elsewhere =
+                self.body.iter().any(|&(at, _)| self.code.target(at).is_some_and(is_retry));
+            let is_pipeline = self.body.len() > LONGEST_RETRY && (nested || retries_elsewhere);
+            return found(at, Wait::Mbarrier).filter(|_| !is_pipeline);
         }
         if let Some(at) = self.poll(|op| op == Op::GlobalLoad { strong: true }) {
             // In `while (!done && !abort)` the first test is the point of the loop.

@@ -16,6 +16,8 @@ const OVERRUN: usize = 1;
 const KNOWN_OVERRUN: usize = 8;
 /// How far the branch on an mbarrier's test may be from the test.
 const TEST_REACH: usize = 24;
+/// How far an mbarrier's loop may have been moved.
+const ENTRY_REACH: usize = 1 << 17;
 
 /// The instructions of one section, counted from 0.
 #[derive(Clone, Copy)]
@@ -42,12 +44,26 @@ pub struct Found {
     pub repeats: Option<Repeats>,
 }
 
-/// The loop in which a wait is spent. Only these two of its instructions are sure to carry its lines: a
+/// The loop in which a wait is spent. Its poll and its branch are the ones to carry its lines: a
 /// `YIELD`, or an mbarrier's first test before the loop, has those of some earlier statement.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Repeats {
     pub poll: usize,
     pub branch: usize,
+    /// For an mbarrier's loop that was moved out of line: the branch that leads there, and its target.
+    entry: Option<(usize, usize)>,
+}
+
+impl Repeats {
+    /// ptxas leaves the loops that it moves to a function's end, as it does CUTLASS's, with the inline chain
+    /// of whatever precedes them. The branch that leads to such a loop has the true one.
+    pub fn find_lines<T: PartialEq>(&mut self, lines: impl Fn(usize) -> Option<T>) {
+        if let Some((entry, head)) = self.entry
+            && lines(self.poll).is_some_and(|own| Some(own) == lines(head - 1))
+        {
+            (self.poll, self.branch) = (entry, entry);
+        }
+    }
 }
 
 impl Found {
@@ -93,6 +109,13 @@ impl<'a> Code<'a> {
             _ => true,
         });
         goes_on.then_some(at + 1).into_iter().chain(self.target(at))
+    }
+
+    /// The branch to `head`, if the instruction before does not lead there.
+    fn branch_to(self, head: usize) -> Option<usize> {
+        let leads = |at| self.successors(at).any(|next| next == head);
+        let before = head.checked_sub(1).filter(|&before| !leads(before))?;
+        (head.saturating_sub(ENTRY_REACH)..before).rev().find(|&at| self.target(at) == Some(head))
     }
 
     /// The trap that a lane at `at` has stopped for.

@@ -1,7 +1,7 @@
 //! Inline chains against `nvdisasm -gi`.
 
 use gpuwhy_cubin::{NoState, RawLanes};
-use gpuwhy_recording::snapshot::Frame;
+use gpuwhy_recording::snapshot::{Frame, GpuWait};
 
 use crate::toolkit::{ARCHITECTURES, Compiled, compile, warp_at};
 
@@ -44,6 +44,23 @@ fn every_instruction_has_the_chain_that_nvdisasm_gives() {
         let blocked = cubin.see(kernel.first("BAR.SYNC").pc + 16).frames;
         assert_eq!(blocked[0].source.as_deref(), Some("__syncthreads();"), "sm_{architecture}");
         assert_eq!(names(&frames_at(&cubin, kernel.first("ATOM").pc)), ["atomicAdd", "pipeline::called"]);
+    }
+}
+
+#[test]
+fn an_mbarrier_loop_that_was_moved_out_of_line_keeps_its_own_line() {
+    needs_toolkit!();
+    for architecture in [90, 100, 120] {
+        let cubin = compile(architecture, &["-lineinfo", "pipeline.cu"]);
+        let tests: Vec<_> = cubin.function("pipeline").all("SYNCS.PHASECHK").collect();
+        assert!(tests.len() > 2);
+        for test in tests {
+            let frames = cubin.see(test.pc).frames;
+            let stage = if test.text.contains("+0x8]") { "empty" } else { "full" };
+            let call = frames.last().unwrap().source.as_deref();
+            assert_eq!(call, Some(&*format!("wait({stage}, round & 1);")), "sm_{architecture} {}", test.text);
+        }
+        assert_eq!(cubin.see(cubin.function("pipeline").first("STG").pc).wait, GpuWait::Running);
     }
 }
 

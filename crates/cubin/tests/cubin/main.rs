@@ -1,4 +1,4 @@
-//! The readers against nvdisasm, and against synthetic core dumps.
+//! The readers against nvdisasm and cuda-gdb, and against synthetic core dumps.
 
 /// Ends a test that cannot run without nvcc and nvdisasm, and says so.
 macro_rules! needs_toolkit {
@@ -10,6 +10,7 @@ macro_rules! needs_toolkit {
 }
 
 mod cores;
+mod debugger;
 mod lines;
 mod synthetic;
 mod toolkit;
