@@ -6,12 +6,10 @@ use gpuwhy_inspect::proc::pulse;
 use gpuwhy_recording::snapshot::{GpuDevice, RunState};
 use rustix::process::{Pid, Signal, kill_process};
 
+use crate::launch::{launch, reap_later};
 use crate::session::{Limit, Session, Stop, last_words};
 use crate::{Debugger, tables};
 
-/// gdb would stop at these. SIGINT and SIGURG are missing because cuda-gdb sends them to the job itself.
-const PASS_SIGNALS: &str = "handle SIGHUP SIGQUIT SIGTERM SIGUSR1 SIGUSR2 SIGPIPE SIGXCPU SIGXFSZ SIGPWR SIGCONT \
-                            nostop noprint pass";
 const PASS_SIGINT: &str = "handle SIGINT nostop noprint pass";
 /// Later releases send the job a SIGINT of their own while they detach.
 const LAST_QUIET_RELEASE: (u32, u32) = (13, 2);
@@ -25,37 +23,42 @@ pub fn attached<T>(
     read: impl FnOnce(&mut Session<'_>, Vec<GpuDevice>) -> Result<T, Stop>,
 ) -> Result<T, Stop> {
     limit.check()?;
-    let mut session = Session::start(debugger, pid, limit)
+    let mut session = launch(debugger, pid)
+        .and_then(|launched| Session::new(launched, limit))
         .map_err(|error| Stop::Failed(format!("{} cannot be started: {error}", debugger.path().display())))?;
-    let mut stopped = None;
-    let result = prepare(&mut session, pid).and_then(|version| {
-        stopped = Some(Instant::now());
-        let devices = attach(&mut session, pid, &version)?;
+    let mut stopped = Instant::now();
+    let result = session.reply().and_then(|_| {
+        stopped = Instant::now();
+        let devices = attach(&mut session)?;
         read(&mut session, devices)
     });
-    let released = release(session, pid, debugger.grace, stopped.is_some());
-    pauses.extend(stopped.map(|stopped| stopped.elapsed()));
+    let released = release(session, pid, debugger.grace);
+    pauses.push(stopped.elapsed());
     released.and(result)
 }
 
-/// Does what can be done while the job still runs, and returns the debugger's description of itself.
-fn prepare(session: &mut Session<'_>, pid: u32) -> Result<String, Stop> {
-    session.ask(PASS_SIGNALS)?;
-    session.ask(&format!("file /proc/{pid}/exe"))?;
-    session.ask("show version")
-}
-
-fn attach(session: &mut Session<'_>, pid: u32, version: &str) -> Result<Vec<GpuDevice>, Stop> {
-    let said = session.ask(&format!("attach {pid}"))?;
+fn attach(session: &mut Session<'_>) -> Result<Vec<GpuDevice>, Stop> {
+    let said = session.reply()?;
+    // From release 13.1, the command returns after five seconds even if the driver has not answered yet.
+    while said.contains("Failed to attach in time") && is_running(session)? {
+        session.limit.sleep(Duration::from_millis(50))?;
+    }
+    let version = session.ask("show version")?;
     let devices = session.query("-cuda-info-devices")?.ok().and_then(|table| tables::devices(&table));
     let devices = devices.filter(|devices| !devices.is_empty());
     // By default gdb swallows a SIGINT, such as the one that a Ctrl-C has left pending.
-    if release_of(version).is_none_or(|release| release <= LAST_QUIET_RELEASE)
+    if release_of(&version).is_none_or(|release| release <= LAST_QUIET_RELEASE)
         && (devices.is_some() || !stopped_by_debugger(session)?)
     {
         session.ask(PASS_SIGINT)?;
     }
     devices.ok_or_else(|| Stop::Failed(refusal(&said)))
+}
+
+fn is_running(session: &mut Session<'_>) -> Result<bool, Stop> {
+    let threads = session.query("-thread-info")?.ok();
+    let threads = threads.as_ref().and_then(|results| results.get("threads"));
+    Ok(threads.is_some_and(|all| all.items().any(|thread| thread.text("state") == Some("running"))))
 }
 
 fn stopped_by_debugger(session: &mut Session<'_>) -> Result<bool, Stop> {
@@ -79,15 +82,14 @@ fn refusal(said: &str) -> String {
     }
 }
 
-fn release(mut session: Session<'_>, pid: u32, grace: Duration, attached: bool) -> Result<(), Stop> {
+fn release(mut session: Session<'_>, pid: u32, grace: Duration) -> Result<(), Stop> {
     let state = || pulse(pid).map(|pulse| pulse.state);
-    session.tell("detach");
     let exited = session.close(grace);
     if !exited {
         // cuda-gdb borrows a thread of the job to call the driver. If it dies meanwhile, that thread returns
         // to a breakpoint and the job dies too. So it is killed only if it holds the job frozen.
-        if attached && state() != Some(RunState::Traced) {
-            session.abandon();
+        if state() != Some(RunState::Traced) {
+            reap_later(session.child);
             return Err(Stop::Failed(
                 "cuda-gdb waits for the driver, and will detach when that answers".into(),
             ));
@@ -96,9 +98,9 @@ fn release(mut session: Session<'_>, pid: u32, grace: Duration, attached: bool) 
         session.close(grace);
     }
     let clean = matches!(session.child.try_wait(), Ok(Some(status)) if status.success());
-    session.abandon();
+    reap_later(session.child);
     // The SIGSTOP that begins an attach outlives a debugger that dies before it arrives.
-    if attached && !clean {
+    if !clean {
         std::thread::sleep(Duration::from_millis(50));
         if state() == Some(RunState::Stopped) {
             let _ = Pid::from_raw(pid as i32).map(|pid| kill_process(pid, Signal::CONT));

@@ -1,45 +1,19 @@
 //! One run of the debugger: commands in, replies out.
-//!
-//! It speaks gdb's command line, and reaches the machine interface through `interpreter-exec`. Started with
-//! `--interpreter=mi`, cuda-gdb 13.0 crashes while it attaches and takes the job with it.
-//!
-//! gdb detaches at the end of its input. That is how every session ends, also one whose caller is killed.
 
 use std::io::{self, ErrorKind, Read};
-use std::net::Shutdown;
-use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::process::{Child, Command};
+use std::process::Child;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{env, thread};
 
 use rustix::net::{SendFlags, send};
 
+use crate::launch::{END, Launched};
 use crate::mi::{self, Value};
-use crate::{Debugger, sys, variable_of};
 
-/// Longer than a thread's name, which the job chooses and gdb prints as it is.
-const END: &str = "gpuwhy-end-of-reply";
 const LONGEST_REPLY: usize = 256 << 20;
 const TICK: Duration = Duration::from_millis(10);
-
-const SETTINGS: &[&str] = &[
-    "set prompt",
-    "set auto-load off",
-    "set debuginfod enabled off",
-    "set debug-file-directory",
-    // cuda-gdb loads the driver's symbols regardless.
-    "set auto-solib-add off",
-    "set exec-file-mismatch off",
-    "set confirm off",
-    "set editing off",
-    "set width 0",
-    "set height 0",
-    "set print thread-events off",
-    "set print frame-arguments none",
-    "set print frame-info location",
-];
 
 /// Why no more can be asked.
 #[derive(Debug, PartialEq, Eq)]
@@ -83,44 +57,27 @@ impl Limit<'_> {
 pub struct Session<'a> {
     pub child: Child,
     pub limit: Limit<'a>,
-    input: UnixStream,
+    input: Option<UnixStream>,
     output: UnixStream,
     unread: Vec<u8>,
 }
 
 impl<'a> Session<'a> {
-    /// Starts a debugger for the process `pid`, without attaching yet.
-    pub fn start(debugger: &Debugger, pid: u32, limit: Limit<'a>) -> io::Result<Self> {
-        // Sockets, because writing to a pipe whose reader has crashed raises SIGPIPE.
-        let (input, its_input) = UnixStream::pair()?;
-        let (output, its_output) = UnixStream::pair()?;
+    pub fn new(Launched { child, input, output }: Launched, limit: Limit<'a>) -> io::Result<Self> {
         output.set_read_timeout(Some(TICK))?;
-        let mut command = Command::new(debugger.path());
-        command.args(["-nx", "-q"]).args(SETTINGS.iter().flat_map(|setting| ["-iex", setting]));
-        command.stdin(OwnedFd::from(its_input));
-        command.stderr(OwnedFd::from(its_output.try_clone()?)).stdout(OwnedFd::from(its_output));
-        for name in ["LD_PRELOAD", "DEBUGINFOD_URLS", "PYTHONHOME", "PYTHONPATH", "TMPDIR"] {
-            command.env_remove(name);
-        }
-        // The debugger and the driver meet at FIFOs there.
-        command.envs(variable_of(pid, "TMPDIR").map(|folder| ("TMPDIR", folder))).env("LC_ALL", "C");
-        for (name, _) in env::vars_os().filter(|(name, _)| name.to_string_lossy().contains("COREDUMP")) {
-            command.env_remove(name);
-        }
-        sys::shield(&mut command);
-        Ok(Self { child: command.spawn()?, limit, input, output, unread: Vec::new() })
-    }
-
-    /// Queues a command and ignores what becomes of it.
-    pub fn tell(&mut self, command: &str) {
-        // A line is far smaller than the socket's buffer, and at most a few are ever unread.
-        let _ = send(&self.input, format!("{command}\n").as_bytes(), SendFlags::NOSIGNAL);
+        Ok(Self { child, limit, input: Some(input), output, unread: Vec::new() })
     }
 
     /// Everything that the command printed, errors included.
     pub fn ask(&mut self, command: &str) -> Result<String, Stop> {
         self.limit.check()?;
-        self.tell(&format!("{command}\necho \\n{END}\\n"));
+        // This never blocks: the socket is empty. If the debugger has gone, the reply says so.
+        let lines = format!("{command}\necho \\n{END}\\n\n");
+        let _ = self.input.as_ref().map(|input| send(input, lines.as_bytes(), SendFlags::NOSIGNAL));
+        self.reply()
+    }
+
+    pub fn reply(&mut self) -> Result<String, Stop> {
         let end = format!("\n{END}\n").into_bytes();
         let mut searched = 0;
         loop {
@@ -167,7 +124,7 @@ impl<'a> Session<'a> {
 
     /// Ends the debugger's input, and returns whether it exited in time.
     pub fn close(&mut self, grace: Duration) -> bool {
-        let _ = self.input.shutdown(Shutdown::Write);
+        self.input = None;
         let start = Instant::now();
         while self.is_alive() {
             if start.elapsed() >= grace {
@@ -179,12 +136,6 @@ impl<'a> Session<'a> {
             }
         }
         true
-    }
-
-    /// Lets the debugger finish in its own time.
-    pub fn abandon(self) {
-        let Self { mut child, .. } = self;
-        let _ = thread::Builder::new().spawn(move || child.wait());
     }
 }
 

@@ -1,19 +1,22 @@
-//! The part of starting the debugger that runs between `fork` and `exec`.
+//! The part of starting a program that runs between `fork` and `exec`.
 
+use std::io;
+use std::os::fd::RawFd;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 /// Puts the program out of reach of the terminal's signals, and lets it write to a caller that has died:
-/// it must live on to detach.
-pub fn shield(command: &mut Command) {
-    let prepare = || {
+/// it must live on to detach. It also inherits the descriptor `keep`.
+pub fn shield(command: &mut Command, keep: Option<RawFd>) {
+    let prepare = move || {
         rustix::process::setsid()?;
-        // SAFETY: neither disposition is a handler, so no code is installed.
-        unsafe {
+        // SAFETY: neither disposition is a handler, and F_SETFD touches no memory.
+        let failed = unsafe {
             libc::signal(libc::SIGPIPE, libc::SIG_IGN);
             libc::signal(libc::SIGCHLD, libc::SIG_DFL);
-        }
-        Ok(())
+            keep.is_some_and(|keep| libc::fcntl(keep, libc::F_SETFD, 0) != 0)
+        };
+        if failed { Err(io::Error::last_os_error()) } else { Ok(()) }
     };
     // SAFETY: the closure makes only async-signal-safe calls, and does not allocate.
     unsafe { command.pre_exec(prepare) };
