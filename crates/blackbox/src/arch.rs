@@ -72,6 +72,21 @@ macro_rules! export {
 }
 pub(crate) use export;
 
+/// The address of a function, or 0 where the C library lacks it. A strong reference would stop the program.
+macro_rules! weak {
+    ($symbol:literal) => {{
+        let address: usize;
+        core::arch::asm!(
+            concat!(".weak ", $symbol),
+            concat!("mov {}, [rip + ", $symbol, "@GOTPCREL]"),
+            out(reg) address,
+            options(nostack, readonly, preserves_flags),
+        );
+        address
+    }};
+}
+pub(crate) use weak;
+
 /// The thunks' stubs, numbered after the exports. The instructions are spelled out to fix their size.
 #[unsafe(naked)]
 unsafe extern "C" fn thunks() {

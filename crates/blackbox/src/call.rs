@@ -11,6 +11,7 @@ use crate::arch::{Args, Stack, forward, ticks};
 use crate::process::{self, Region};
 use crate::{exports, names, sys, threads, thunks};
 
+const CUDA_ERROR_DEINITIALIZED: u16 = 4;
 const CUDA_ERROR_NOT_FOUND: i32 = 500;
 
 /// # Safety
@@ -51,7 +52,12 @@ unsafe fn record(real: usize, form: Form, function: &Function, args: Args, stack
         0 if function.stream != Arg::No => LEGACY_STREAM,
         stream => stream,
     };
-    let kernel = args[usize::from(function.stream == Arg::ConfigStream)];
+    let kernel = match function.stream {
+        Arg::ConfigStream => args[1],
+        // SAFETY: as above.
+        Arg::ListStream => unsafe { field(args[0] as u64, 0) },
+        _ => args[0],
+    };
     let name = if op.is_kernel_launch() { names::cached(kernel) } else { Some(0) };
     let mut record = Record { function: form.row, tid: ring.owner(), stream, a, b, ..Record::default() };
     (record.name, record.start) = (name.unwrap_or(0), ticks());
@@ -82,7 +88,8 @@ unsafe fn complete(region: Region, function: &Function, args: &Args, record: &mu
     match (function.op, record.result) {
         // A callback returns nothing.
         (Op::Callback, _) => record.result = 0,
-        (_, NOT_READY) => {}
+        // The runtime's own clean-up at exit is refused in every healthy process.
+        (_, NOT_READY | CUDA_ERROR_DEINITIALIZED) => {}
         (Op::ModuleUnload | Op::Teardown, 0) => names::doubt_all(),
         (op, 0) => {
             if let Arg::Out(index) = function.b {
@@ -136,6 +143,7 @@ unsafe fn read(from: Arg, args: &Args) -> u64 {
             Arg::Dimensions(i) => pack_dimensions([at(i) as u32, at(i + 1) as u32, at(i + 2) as u32]),
             Arg::ConfigDimensions(offset) => pack_dimensions(field(at(0), offset.into())),
             Arg::ConfigStream => field(at(0), 32),
+            Arg::ListStream => field(at(0), 40),
         }
     }
 }

@@ -25,7 +25,10 @@ fn others() -> (Dlsym, Dlsym) {
     unsafe {
         let function = |address| core::mem::transmute::<usize, Dlsym>(address);
         if FOUND.iter().any(|found| found.load(Relaxed) == 0) {
-            let real = sys::dlvsym(RTLD_NEXT, c"dlsym".as_ptr(), arch::DLSYM_VERSION.as_ptr());
+            let real = match sys::dlvsym() {
+                Some(dlvsym) => dlvsym(RTLD_NEXT, c"dlsym".as_ptr(), arch::DLSYM_VERSION.as_ptr()),
+                None => loaded::function_after(loaded::ours(), [b"dlsym", b""]),
+            };
             FOUND[0].store(real, Relaxed);
             FOUND[1].store(function(real)(RTLD_NEXT, c"dlsym".as_ptr()), Relaxed);
         }

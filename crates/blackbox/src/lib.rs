@@ -26,8 +26,10 @@ static AT_LOAD: extern "C" fn() = at_load;
 
 extern "C" fn at_load() {
     watcher::let_in();
-    // SAFETY: the handler lives as long as the process, because a preloaded library is never unloaded.
-    unsafe { sys::__register_atfork(None, None, Some(in_forked_child), core::ptr::null_mut()) };
+    if let Some(register) = sys::register_atfork() {
+        // SAFETY: the handler lives as long as the process, because a preloaded library is never unloaded.
+        unsafe { register(None, None, Some(in_forked_child), core::ptr::null_mut()) };
+    }
 }
 
 extern "C" fn in_forked_child() {

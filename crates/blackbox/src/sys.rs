@@ -2,7 +2,7 @@
 
 use core::ffi::{CStr, c_char, c_int, c_uint, c_void};
 
-use crate::arch::syscall;
+use crate::arch::{syscall, weak};
 
 pub const RTLD_DEFAULT: usize = 0;
 pub const RTLD_NEXT: usize = usize::MAX;
@@ -51,18 +51,23 @@ type Visitor = unsafe extern "C" fn(*const PhdrInfo, usize, *mut c_void) -> c_in
 
 unsafe extern "C" {
     fn getenv(name: *const c_char) -> *const c_char;
-    pub fn dlvsym(handle: usize, name: *const c_char, version: *const c_char) -> usize;
     pub fn dlopen(path: *const c_char, flags: c_int) -> usize;
     pub fn dl_iterate_phdr(visit: Visitor, data: *mut c_void) -> c_int;
     pub fn pthread_key_create(key: *mut c_uint, destructor: extern "C" fn(usize)) -> c_int;
     pub safe fn pthread_getspecific(key: c_uint) -> usize;
     pub safe fn pthread_setspecific(key: c_uint, value: usize) -> c_int;
-    pub fn __register_atfork(
-        prepare: Handler,
-        parent: Handler,
-        child: Handler,
-        library: *mut c_void,
-    ) -> c_int;
+}
+
+/// `dlvsym`, which musl lacks.
+pub fn dlvsym() -> Option<unsafe extern "C" fn(usize, *const c_char, *const c_char) -> usize> {
+    // SAFETY: that is its signature, and 0 is `None`.
+    unsafe { core::mem::transmute(weak!("dlvsym")) }
+}
+
+/// `pthread_atfork` as glibc exports it. musl lacks it.
+pub fn register_atfork() -> Option<unsafe extern "C" fn(Handler, Handler, Handler, *mut c_void) -> c_int> {
+    // SAFETY: that is its signature, and 0 is `None`.
+    unsafe { core::mem::transmute(weak!("__register_atfork")) }
 }
 
 /// A variable's value. Use it at once: the job may change its environment.

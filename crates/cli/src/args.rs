@@ -39,6 +39,8 @@ pub enum Command {
     #[command(hide = true)]
     Look,
     #[command(hide = true)]
+    Warps,
+    #[command(hide = true)]
     Hang { seconds: u64 },
 }
 
@@ -51,7 +53,7 @@ pub struct Run {
     #[arg(long, value_name = "DURATION", env = "GPUWHY_STALL", default_value = "10s", value_parser = values::duration)]
     pub stall: Duration,
     /// How long a stall may last before a debugger reads the GPU's warps; or `never`
-    #[arg(long, value_name = "DURATION", env = "GPUWHY_GPU_LOOK", default_value = "never", value_parser = values::or_never)]
+    #[arg(long, value_name = "DURATION", env = "GPUWHY_GPU_LOOK", default_value = "60s", value_parser = values::or_never)]
     pub gpu_look: OrNever,
     /// Dump and end a job that has been stalled this long, and exit with 124
     #[arg(long, value_name = "DURATION", env = "GPUWHY_KILL_AFTER", default_value = "never", value_parser = values::or_never)]

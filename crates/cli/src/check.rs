@@ -14,8 +14,16 @@ use crate::{library, print_json, print_lines, run};
 /// What was found; or why it does not work, and the fix.
 type Outcome = Result<String, (String, Option<String>)>;
 
-const CHECKS: [(&str, fn() -> Outcome); 4] =
-    [("driver", driver), ("recorder", recorder), ("stacks", stacks), ("output", output)];
+type Probe = fn() -> Outcome;
+
+const CHECKS: [(&str, Probe); 6] = [
+    ("driver", driver),
+    ("recorder", recorder),
+    ("stacks", stacks),
+    ("output", output),
+    ("warps", debugger),
+    ("dumps", dumps),
+];
 
 #[derive(Serialize)]
 struct Check {
@@ -100,4 +108,14 @@ fn output() -> Outcome {
     };
     let here = |error: anyhow::Error| error.context(format!("cannot write to {}/", run::PARENT));
     try_it().map_err(here).map_err(fixed_by("gpuwhy run -o DIR, with a folder that you can write to"))
+}
+
+fn debugger() -> Outcome {
+    gpuwhy_debugger::find().map(|found| format!("{} will read them", found.path().display())).map_err(because)
+}
+
+fn dumps() -> Outcome {
+    gpuwhy_debugger::dump::check_mps()
+        .map(|()| "MPS is not running, so GPU core dumps are allowed".into())
+        .map_err(because)
 }

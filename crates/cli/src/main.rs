@@ -40,6 +40,7 @@ fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Demo => demo::demo().map(done),
         Command::Watch { settings, listener } => run::watch(settings, listener).map(done),
         Command::Look => Ok(gpuwhy_watcher::serve_look().map(done)?),
+        Command::Warps => Ok(gpuwhy_watcher::serve_warps().map(done)?),
         Command::Hang { seconds } => demo::hang(seconds).map(done),
     }
 }

@@ -72,13 +72,17 @@ impl From<String> for Pattern {
 
 impl Hint {
     fn matches(&self, side: Side, frame: &Frame) -> bool {
-        let any = |patterns: &[Pattern], texts: &[&Option<String>]| {
-            let mut texts = texts.iter().filter_map(|text| text.as_deref());
-            patterns.is_empty() || texts.any(|text| patterns.iter().any(|p| p.0.matches(text)))
+        let any = |patterns: &[Pattern], texts: [Option<&str>; 2]| {
+            patterns.is_empty()
+                || texts.into_iter().flatten().any(|text| patterns.iter().any(|p| p.0.matches(text)))
         };
+        let function = frame.function.as_deref();
+        // From 3.11 on, Python names a method with its class.
+        let is_python = frame.file.as_ref().is_some_and(|file| file.ends_with(".py"));
+        let method = function.filter(|_| is_python).and_then(|name| Some(name.rsplit_once('.')?.1));
         self.side == side
-            && any(&self.functions, &[&frame.function])
-            && any(&self.files, &[&frame.file, &frame.module])
+            && any(&self.functions, [function, method])
+            && any(&self.files, [frame.file.as_deref(), frame.module.as_deref()])
     }
 }
 

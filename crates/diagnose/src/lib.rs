@@ -27,6 +27,10 @@ pub fn diagnose(snapshot: &Snapshot, hints: &Hints) -> Verdict {
     verdict.culprits = coalesce::distinct(verdict.culprits);
     verdict.host_groups = groups::host_groups(scene, &finding.cast);
     verdict.last_launches = snapshot.processes.iter().filter_map(last_launch).collect();
+    let cores = snapshot.processes.iter().filter_map(|process| Some((process, process.core.as_ref()?)));
+    verdict.evidence.extend(cores.map(|(process, core)| {
+        format!("{} left the core dump {}", words::capitalised(&scene.name(process)), core.path)
+    }));
     verdict.gaps.extend_from_slice(&snapshot.gaps);
     verdict
 }

@@ -162,6 +162,7 @@ impl<'a> Actor<'a> {
         let mut namesakes = self.process.host.threads.iter().filter(|other| other.name == self.thread.name);
         match namesakes.nth(1) {
             _ if self.is_main() => "the main thread".into(),
+            None if self.thread.name.starts_with("Thread-") => self.thread.name.clone(),
             None if !self.thread.name.is_empty() => format!("thread {}", self.thread.name),
             _ => format!("thread {}", self.thread.tid),
         }

@@ -77,6 +77,13 @@ impl<'a> Suspects<'a> {
         })
     }
 
+    /// Whether the likeliest is a kernel of the user's own, about which nothing is known.
+    pub fn is_own_kernel(&self) -> bool {
+        let is_own =
+            |work: &&Work| work.kernel.is_some() && self.hints.library(Side::Kernel, &frame(work)).is_none();
+        self.work.first().is_some_and(is_own)
+    }
+
     pub fn is_only_one(&self) -> bool {
         self.length == 1 && self.work.len() == 1
     }

@@ -34,10 +34,12 @@ pub enum Arg {
     Fields(u8, u8),
     /// Three 32-bit arguments from this one on.
     Dimensions(u8),
-    /// Three 32-bit fields at this offset in the `CUlaunchConfig` behind argument 0.
+    /// Three 32-bit fields at this offset in the struct behind argument 0.
     ConfigDimensions(u8),
-    /// The stream in that `CUlaunchConfig`.
+    /// The stream in the `CUlaunchConfig` behind argument 0. The kernel is then argument 1.
     ConfigStream,
+    /// The stream in the first `CUDA_LAUNCH_PARAMS` behind argument 0, which begins with the kernel.
+    ListStream,
     /// The default stream, which the function takes no argument for.
     Default,
 }
@@ -56,12 +58,13 @@ macro_rules! driver_functions {
         ("cuLaunchKernel", "", 4000, "_ptsz", Launch, At(8), Dimensions(1), Dimensions(4))
         ("cuLaunchKernelEx", "", 11060, "_ptsz", Launch, ConfigStream, ConfigDimensions(0), ConfigDimensions(12))
         ("cuLaunchCooperativeKernel", "", 9000, "_ptsz", CooperativeLaunch, At(8), Dimensions(1), Dimensions(4))
+        ("cuLaunchCooperativeKernelMultiDevice", "", 9000, "", CooperativeLaunch, ListStream, ConfigDimensions(8), ConfigDimensions(20))
         ("cuLaunch", "", 2000, "", Launch, Default, No, No)
         ("cuLaunchGrid", "", 2000, "", Launch, Default, No, No)
         ("cuLaunchGridAsync", "", 2000, "", Launch, At(3), No, No)
         ("cuGraphLaunch", "", 10000, "_ptsz", GraphLaunch, At(1), At(0), No)
         ("cuLaunchHostFunc", "", 10000, "_ptsz", EnqueueCallback, At(0), No, No)
-        ("cuLaunchHostFunc", "_v2", 13020, "_ptsz", EnqueueCallback, At(0), No, No)
+        ("cuLaunchHostFunc", "_v2", 13010, "_ptsz", EnqueueCallback, At(0), No, No)
         ("cuStreamAddCallback", "", 5000, "_ptsz", EnqueueCallback, At(0), No, No)
 
         ("cuMemcpy", "", 4000, "_ptds", Copy, Default, At(2), No)
@@ -157,6 +160,7 @@ macro_rules! driver_functions {
         ("cuStreamBeginCapture", "", 10000, "_ptsz", BeginCapture, At(0), No, No)
         ("cuStreamBeginCapture", "_v2", 10010, "_ptsz", BeginCapture, At(0), No, No)
         ("cuStreamBeginCaptureToGraph", "", 12030, "_ptsz", BeginCapture, At(0), No, No)
+        ("cuStreamBeginRecaptureToGraph", "", 13030, "_ptsz", BeginCapture, At(0), No, No)
         ("cuStreamEndCapture", "", 10000, "_ptsz", EndCapture, At(0), No, Out(1))
         ("cuGraphInstantiate", "", 10000, "", Instantiate, No, At(1), Out(0))
         ("cuGraphInstantiate", "_v2", 11000, "", Instantiate, No, At(1), Out(0))

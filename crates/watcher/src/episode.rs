@@ -4,10 +4,12 @@ use std::collections::VecDeque;
 use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, Instant};
 
+use gpuwhy_diagnose::hints::Hints;
 use gpuwhy_diagnose::verdict::{HostGroup, Kind, Role, Verdict};
 use gpuwhy_recording::snapshot::Snapshot;
 
 use crate::schedule::{Suspect, Symptom};
+use crate::warps::Warps;
 
 pub struct Episode {
     /// It is over when all of these are.
@@ -19,6 +21,8 @@ pub struct Episode {
     pub incident: Option<u32>,
     /// What the user has been told of it: each kind, and whether it was called busy.
     pub told: Vec<(Kind, bool)>,
+    /// What the debugger read in each process, once it has been tried.
+    pub warps: Option<Vec<(u32, Warps)>>,
 }
 
 impl Episode {
@@ -37,7 +41,14 @@ impl Episode {
             .find(|causes| !causes.is_empty())
             .filter(|_| verdict.kind != Kind::Healthy)?;
         let since = causes.iter().map(|cause| cause.since).min()?;
-        Some(Self { causes, since, snapshot, verdict, incident: None, told: Vec::new() })
+        Some(Self { causes, since, snapshot, verdict, incident: None, told: Vec::new(), warps: None })
+    }
+
+    /// Diagnoses anew, after `add` has put warps into the snapshot or said why it could not.
+    pub fn show_warps(&mut self, add: impl FnOnce(&mut Snapshot), hints: &Hints) {
+        self.snapshot.gaps.retain(|gap| gap.what != "GPU warps");
+        add(&mut self.snapshot);
+        self.verdict = gpuwhy_diagnose::diagnose(&self.snapshot, hints);
     }
 
     pub fn is_stall(&self) -> bool {

@@ -1,14 +1,13 @@
 //! Runs the user's `--hook`, one event after another.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::File;
-use std::io::{self, Seek, Write};
-use std::process::{Child, Command, ExitStatus, Stdio};
-use std::time::{Duration, Instant};
+use std::io;
+use std::process::{Command, ExitStatus, Stdio};
+use std::time::Duration;
 
 use gpuwhy_diagnose::verdict::Verdict;
-use rustix::fs::{MemfdFlags, memfd_create};
 
+use crate::child::{in_memory, wait_or_kill};
 use crate::voice::Voice;
 use crate::worker::Worker;
 
@@ -61,27 +60,4 @@ fn run(command: &OsStr, event: Event, json: &[u8], recording: &OsStr) -> io::Res
     shell.stdin(in_memory(&[json, b"\n"].concat())?).stdout(Stdio::from(io::stderr()));
     gpuwhy_launcher::unblock_signals(&mut shell);
     wait_or_kill(shell.spawn()?, PATIENCE)
-}
-
-/// Unlike a pipe, a file never makes us wait for a child.
-pub fn in_memory(bytes: &[u8]) -> io::Result<File> {
-    let mut file = File::from(memfd_create("gpuwhy-message", MemfdFlags::CLOEXEC)?);
-    file.write_all(bytes)?;
-    file.rewind()?;
-    Ok(file)
-}
-
-/// `None` if it took too long.
-pub fn wait_or_kill(mut child: Child, patience: Duration) -> io::Result<Option<ExitStatus>> {
-    let deadline = Instant::now() + patience;
-    while Instant::now() < deadline {
-        if let Some(status) = child.try_wait()? {
-            return Ok(Some(status));
-        }
-        std::thread::sleep(Duration::from_millis(10));
-    }
-    child.kill()?;
-    // A child in uninterruptible sleep dies only when it wakes.
-    std::thread::spawn(move || child.wait());
-    Ok(None)
 }

@@ -5,9 +5,12 @@
 #![deny(unsafe_code)]
 
 mod archive;
+mod child;
 #[allow(unsafe_code)]
 mod core_file;
+mod dumps;
 mod episode;
+mod faults;
 mod hook;
 mod look;
 mod observer;
@@ -17,6 +20,7 @@ mod reporter;
 mod schedule;
 mod tree;
 mod voice;
+mod warps;
 mod watch;
 mod worker;
 
@@ -25,11 +29,13 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
+pub use child::{in_memory, ourselves};
 pub use core_file::read_core_file;
-pub use hook::in_memory;
+pub use dumps::arm_dumps;
 pub use look::serve_look;
 pub use recorder::Listener;
 pub use voice::shell_word;
+pub use warps::serve_warps;
 pub use watch::watch;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -40,6 +46,8 @@ pub struct Settings {
     pub stall: Duration,
     pub gpu_look: Option<Duration>,
     pub dump_on_fault: bool,
+    /// Where the job's drivers listen for a request to dump. [`arm_dumps`] sets it.
+    pub dump_pipes: Option<OsString>,
     pub kill_after: Option<Duration>,
     pub hook: Option<OsString>,
     pub keep: u64,

@@ -1,14 +1,12 @@
 //! Takes the passive looks in a short-lived process, which can hang on a stuck job, or crash, without harm.
 
 use std::io::{self, BufReader, BufWriter, Seek};
-use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use gpuwhy_inspect::{Look, Target};
 use gpuwhy_recording::snapshot::Gap;
 
-use crate::hook::{in_memory, wait_or_kill};
+use crate::child::{in_memory, ourselves, wait_or_kill};
 
 /// The time between the two looks, and how long both may take.
 #[derive(Clone, Copy)]
@@ -34,9 +32,8 @@ pub fn look(targets: &[Target], pace: Pace) -> Look {
 fn ask(targets: &[Target], pace: Pace) -> io::Result<Look> {
     let mut answer = in_memory(&[])?;
     let question = in_memory(&serde_json::to_vec(&(targets, pace.interval))?)?;
-    let mut helper = Command::new("/proc/self/exe");
-    helper.arg0("gpuwhy").arg("look").stdin(question).stdout(answer.try_clone()?).stderr(Stdio::null());
-    match wait_or_kill(helper.spawn()?, pace.patience)? {
+    let helper = ourselves("look").stdin(question).stdout(answer.try_clone()?).spawn()?;
+    match wait_or_kill(helper, pace.patience)? {
         Some(status) if status.success() => {
             answer.rewind()?;
             Ok(serde_json::from_reader(BufReader::new(answer))?)

@@ -43,8 +43,8 @@ impl Observer {
             suspect(Symptom::GpuSilence, process.pid, process.tap.active_at, until);
             self.had_gpu_at = self.had_gpu_at.max(until);
         }
-        let uses_gpu = |pid| recorder.processes.iter().any(|process| process.pid == pid);
-        for (pid, member) in self.tree.members.iter().filter(|(pid, _)| !uses_gpu(**pid)) {
+
+        for (pid, member) in self.tree.members.iter().filter(|(pid, _)| !recorder.follows(**pid)) {
             suspect(Symptom::HostSilence, *pid, member.worked_at, now);
         }
         suspect(Symptom::NoGpu, 0, self.had_gpu_at, now);
@@ -93,7 +93,7 @@ impl Observer {
                 snapshot.gaps.extend(unrecorded(&host).filter(|gap| !snapshot.gaps.contains(gap)));
                 let rank = ranks.iter().find(|(pid, _)| *pid == host.pid).and_then(|(_, rank)| *rank);
                 let silent_ms = millis(member.worked_at.max(floor).elapsed());
-                snapshot.processes.push(Process { rank, silent_ms, host, activity: None, gpu: None });
+                snapshot.processes.push(Process { rank, silent_ms, host, ..Process::default() });
             }
         }
         snapshot

@@ -18,7 +18,7 @@ pub fn demo() -> Result<()> {
 }
 
 fn live(gpu: &str) -> Result<()> {
-    let (look, seconds) = ("never", 5);
+    let (look, seconds) = if gpuwhy_debugger::find().is_ok() { ("2s", 12) } else { ("60s", 4) };
     print_lines([format!(
         "Launching a kernel on the {gpu} that waits for a flag, which comes {seconds} s late."
     )])?;

@@ -7,13 +7,11 @@ mod program;
 use std::ffi::OsString;
 use std::io::BufReader;
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
-use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::Command;
 
 use anyhow::{Context, Result};
 use gpuwhy_launcher::{Job, Watcher};
-use gpuwhy_watcher::{Listener, Settings, in_memory};
+use gpuwhy_watcher::{Listener, Settings, arm_dumps, in_memory, ourselves};
 
 use crate::args::Run;
 use crate::hints::{self, HintFile};
@@ -30,16 +28,25 @@ pub fn run(options: Run) -> ! {
         // The launcher says why it cannot be run.
         gpuwhy_launcher::run(job, None)
     };
-    let settings = Settings {
+    let mut settings = Settings {
         output: options.output.unwrap_or_else(folder::default).into(),
         program: Path::new(&job.program).file_name().unwrap_or_default().to_string_lossy().into_owned(),
         stall: options.stall,
         gpu_look: options.gpu_look.0,
         dump_on_fault: options.dump_on_fault,
+        dump_pipes: None,
         kill_after: options.kill_after.0,
         hook: options.hook,
         keep: options.keep,
     };
+    match arm_dumps(&mut settings) {
+        Ok(variables) => job.env = variables,
+        Err(gap) => say(&format!(
+            "there will be no GPU core dump, because {}.{}",
+            gap.why,
+            gap.fix.map_or_else(String::new, |fix| format!(" Fix: {fix}"))
+        )),
+    }
     let watcher = match start_watcher(&settings, options.hints.file.as_ref()) {
         Ok((watcher, address)) => {
             job.env.push(address);
@@ -78,9 +85,8 @@ fn start_watcher(settings: &Settings, hints: Option<&HintFile>) -> Result<(Watch
     let (listener, nonce) = Listener::bind().context("cannot make its socket")?;
     let settings = in_memory(&serde_json::to_vec(&(settings, hints))?)?;
     let descriptors = [settings.as_fd(), listener.as_fd()];
-    // The file may have been replaced or deleted since this process started.
-    let mut command = Command::new("/proc/self/exe");
-    command.arg0("gpuwhy").arg("watch").args(descriptors.map(|fd| fd.as_raw_fd().to_string()));
+    let mut command = ourselves("watch");
+    command.args(descriptors.map(|fd| fd.as_raw_fd().to_string()));
     let watcher = Watcher::spawn(command, &descriptors)?;
     let address = Listener::variable(watcher.pid(), nonce);
     Ok((watcher, address))

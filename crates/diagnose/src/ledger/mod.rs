@@ -8,7 +8,7 @@ mod recent;
 
 use std::sync::Arc;
 
-use gpuwhy_recording::snapshot::{Backlog, Failure, Wait, WaitKind, Work, WorkKind};
+use gpuwhy_recording::snapshot::{Backlog, DeferredLoad, Failure, Wait, WaitKind, Work, WorkKind};
 use gpuwhy_recording::{Call, Name};
 use gpuwhy_ring::{LEGACY_STREAM, Op, is_fault, unpack_dimensions};
 
@@ -29,6 +29,10 @@ pub struct Ledger {
     /// The kernels of graphs and of executable graphs.
     graphs: Recent<u64, Arc<[Name]>>,
     launched: Recent<Name, ()>,
+    /// The thread whose latest call looked up a kernel without loading it.
+    looked_up: Option<u32>,
+    /// The latest launch that left the driver a kernel to load, and that nothing in its stream held up.
+    lazy_launch: Option<(Point, Name)>,
     last_launch: Option<Work>,
     backlog_at_fault: Option<Backlog>,
 }
@@ -69,6 +73,9 @@ impl Ledger {
             }
             _ => self.enqueue(stream, call),
         }
+        if call.op == Op::Lookup || self.looked_up == Some(call.tid) {
+            self.looked_up = (&*call.function == "cuLibraryGetKernel").then_some(call.tid);
+        }
     }
 
     fn enqueue(&mut self, stream: Stream, call: &Call) {
@@ -96,6 +103,13 @@ impl Ledger {
         }
         if let Some(kernel) = call.kernel.as_ref().filter(|kernel| self.launched.get(kernel).is_none()) {
             self.launched.insert(kernel.clone(), ());
+            let point = Point { stream, time_ns: call.end_ns() };
+            if self.looked_up == Some(call.tid)
+                && call.stream != LEGACY_STREAM
+                && !self.queues.is_pending(point)
+            {
+                self.lazy_launch = Some((point, kernel.clone()));
+            }
         }
         match &item {
             Item::Work(work) if work.kind == WorkKind::Kernel => self.last_launch = Some(work.clone()),
@@ -186,8 +200,25 @@ impl Ledger {
             lasted_ms,
             kernel: call.kernel.clone(),
             polls,
+            deferred_load: self.deferred_load(call, &behind).filter(|_| kind == WaitKind::Gpu),
             behind,
         }
+    }
+
+    /// The lazy launch, if it is unfinished, and the wait is for it or for the work that it is behind.
+    fn deferred_load(&self, call: &Call, awaited: &Backlog) -> Option<DeferredLoad> {
+        let (point, kernel) = self.lazy_launch.clone().filter(|(point, _)| self.queues.is_pending(*point))?;
+        let behind = self
+            .queues
+            .backlog(self.queues.whole_context(self.context(call), point.time_ns.saturating_sub(1)));
+        let is_part = |work: &Work| {
+            work.kernel.as_ref() == Some(&kernel)
+                || behind.work.iter().any(|other| other.kernel == work.kernel)
+        };
+        // The legacy stream holds up other streams whether or not anything is loaded.
+        let is_independent = behind.work.iter().all(|work| work.stream != LEGACY_STREAM);
+        (behind.length > 0 && is_independent && awaited.work.iter().any(is_part))
+            .then_some(DeferredLoad { kernel, behind })
     }
 
     pub fn failure(&self, call: &Call) -> Failure {

@@ -79,6 +79,12 @@ impl Queues {
         queue.items.push_back((at.time_ns, item));
     }
 
+    /// Whether the stream has anything unfinished up to that point.
+    pub fn is_pending(&self, point: Point) -> bool {
+        let oldest = self.0.get(&point.stream).and_then(|queue| queue.items.front());
+        oldest.is_some_and(|(time, _)| *time <= point.time_ns)
+    }
+
     /// Every stream of a context, up to some time.
     pub fn whole_context(&self, context: u64, time_ns: u64) -> Vec<Point> {
         let queues = self.0.iter().filter(|(_, queue)| may_be_equal(queue.context, context));

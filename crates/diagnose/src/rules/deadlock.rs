@@ -8,6 +8,8 @@ use crate::hints::HintRole;
 use crate::scene::{Actor, Scene, actor_of, actors_of, main_actor};
 use crate::verdict::{Confidence, Kind, Role};
 
+const FORK_ADVICE: &str = "Start children with `spawn` or `forkserver` (a DataLoader's multiprocessing_context), or make the lock anew after a fork.";
+
 pub fn find(scene: Scene) -> Option<Finding> {
     let explain = |process| {
         cycle(scene, process).or_else(|| abandoned(scene, process)).or_else(|| all_blocked(scene, process))
@@ -52,9 +54,12 @@ fn cycle(scene: Scene, process: &Process) -> Option<Finding> {
     if more == 0 && lock(start)?.kind == LockKind::Python && !nobody_can_release(process) {
         return None;
     }
-    let name = scene.name(process);
+    let (name, place) = (scene.name(process), scene.whereabouts(start.thread));
     let summary = match members.len() {
-        1 => format!("{} of {name} waits for a lock that it holds itself", start.name()),
+        1 if process.host.forked => {
+            format!("{name} waits{place} for a lock that it holds itself, or inherited through fork")
+        }
+        1 => format!("{} of {name} waits{place} for a lock that it holds itself", start.name()),
         count => format!("{count} threads of {name} are deadlocked: each waits for another"),
     };
     let mut finding = Finding::new(Kind::HostWait, Confidence::Certain, summary);
@@ -65,6 +70,9 @@ fn cycle(scene: Scene, process: &Process) -> Option<Finding> {
         };
         finding.evidence(format!("{} waits{} {what}.", actor.name(), scene.whereabouts(actor.thread)));
         finding.cast(Some(*actor), Role::Culprit);
+    }
+    if more == 0 && process.host.forked {
+        finding.advise(FORK_ADVICE);
     }
     finding.advise(if more == 0 {
         "Use a re-entrant lock, or release it first."
@@ -93,7 +101,7 @@ fn abandoned(scene: Scene, process: &Process) -> Option<Finding> {
         (
             format!("{name} waits{place} for a lock that it inherited through fork"),
             "No thread of it can release the lock: a fork copies a held lock but not the thread that holds it.",
-            "Start children with `spawn` or `forkserver` (a DataLoader's multiprocessing_context), or make the lock anew after a fork.",
+            FORK_ADVICE,
         )
     } else {
         (

@@ -86,12 +86,7 @@ fn behind_work(scene: Scene, process: &Process, wait: &Wait, culprit: &str, susp
             let why = format!(
                 "{thread} has been in {call} for {lasted}{place}. The driver loads a kernel at its first use, and waits for running kernels to do so."
             );
-            (
-                Kind::DriverWait,
-                blocked(&what),
-                why,
-                "Set CUDA_MODULE_LOADING=EAGER, or launch each kernel once before any that waits for another.",
-            )
+            (Kind::DriverWait, blocked(&what), why, super::lazy_load::ADVICE)
         }
         WaitKind::Memory => {
             let why = format!(

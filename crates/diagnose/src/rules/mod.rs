@@ -5,6 +5,7 @@ mod deadlock;
 mod driver_call;
 mod fault;
 mod known_wait;
+mod lazy_load;
 mod paused;
 mod quiet;
 mod warps;
@@ -14,8 +15,15 @@ use crate::verdict::{Confidence, Kind, Role, Verdict};
 use crate::words;
 use gpuwhy_recording::snapshot::Process;
 
-const RULES: [fn(Scene) -> Option<Finding>; 6] =
-    [fault::find, paused::find, deadlock::find, callback::find, driver_call::find, known_wait::find];
+const RULES: [fn(Scene) -> Option<Finding>; 7] = [
+    fault::find,
+    paused::find,
+    deadlock::find,
+    callback::find,
+    lazy_load::find,
+    driver_call::find,
+    known_wait::find,
+];
 
 pub fn find(scene: Scene) -> Finding {
     let from_host = RULES.iter().find_map(|rule| rule(scene)).unwrap_or_else(|| quiet::describe(scene));

@@ -14,7 +14,7 @@ use gpuwhy_recording::snapshot::RunState;
 
 pub(crate) use counters::{Counters, ThreadCounters, ThreadIds, opened_gpu, sleeps};
 pub(crate) use maps::Mapping;
-pub(crate) use program::program;
+pub use program::program;
 pub(crate) use stat::Stat;
 pub(crate) use syscall::{Blocked, Futex, wait_channel};
 

@@ -2,7 +2,7 @@
 
 use super::maps::file_name;
 
-pub(crate) fn program(pid: u32, kernel_name: &str) -> String {
+pub fn program(pid: u32, kernel_name: &str) -> String {
     let command_line = super::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
     let executable = super::link(format!("/proc/{pid}/exe"));
     describe(&command_line, kernel_name, executable.as_deref().map_or(kernel_name, file_name))

@@ -30,6 +30,16 @@ pub struct Wait {
     /// How many polls have failed.
     pub polls: u64,
     pub behind: Backlog,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deferred_load: Option<DeferredLoad>,
+}
+
+/// A kernel's first launch has returned, but the driver loads it only once running kernels have ended.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DeferredLoad {
+    pub kernel: Name,
+    /// The work in other streams that was unfinished at that launch, and still is.
+    pub behind: Backlog,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

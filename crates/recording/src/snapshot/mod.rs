@@ -37,6 +37,22 @@ pub struct Process {
     pub activity: Option<Activity>,
     /// `None` unless a debugger or a core dump showed its warps.
     pub gpu: Option<GpuLook>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub core: Option<CoreDump>,
+}
+
+/// A GPU core dump that a process wrote as it ended.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CoreDump {
+    pub path: String,
+    pub cause: DumpCause,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum DumpCause {
+    Fault,
+    Request,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -164,10 +164,10 @@ impl Recorder {
             launched: tap.rank(),
             tap,
             started_ticks: proc::pulse(pid).map(|pulse| pulse.started_ticks),
-            program: std::fs::read_to_string(format!("/proc/{pid}/comm"))
-                .unwrap_or_default()
-                .trim_end()
-                .to_owned(),
+            program: proc::program(
+                pid,
+                std::fs::read_to_string(format!("/proc/{pid}/comm")).unwrap_or_default().trim_end(),
+            ),
             saved: (Instant::now(), usize::MAX),
             ended: None,
         });
@@ -206,6 +206,10 @@ impl Recorder {
         if !self.gaps.contains(&gap) {
             self.gaps.push(gap);
         }
+    }
+
+    pub fn follows(&self, pid: u32) -> bool {
+        self.processes.iter().any(|process| process.pid == pid)
     }
 
     /// Every GPU process as the rings show it.
@@ -249,7 +253,7 @@ impl GpuProcess {
             silent_ms: millis(self.tap.active_at.max(floor).elapsed()),
             host: HostProcess { pid: self.pid, program: self.program.clone(), ..HostProcess::default() },
             activity: Some(self.tap.activity(clock, floor)),
-            gpu: None,
+            ..Process::default()
         }
     }
 }

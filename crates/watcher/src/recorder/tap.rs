@@ -35,7 +35,7 @@ pub struct OpenWait {
     key: (usize, u64, u64),
     pub since: Instant,
     pub call: Call,
-    /// `None` for a poll, whose stack does not hold still.
+    /// `None` for a poll, whose stack does not hold still, and for a callback, whose own frames lie further in.
     pub caller: Option<Caller>,
 }
 
@@ -108,6 +108,7 @@ impl Tap {
             if is_run || call.op.is_progress() {
                 self.active_at = self.active_at.max(since);
             }
+            let caller = caller.filter(|_| call.op != Op::Callback);
             self.waits.push(OpenWait { key, since, call, caller });
         }
         self.waits.sort_by_key(|wait| wait.since);
@@ -141,8 +142,7 @@ impl Tap {
     /// No wait is counted from before `floor`.
     pub fn activity(&mut self, clock: &Clock, floor: Instant) -> Activity {
         let header = self.memory.header();
-        let (flags, errors) =
-            (header.flags.load(Relaxed), [header.first_error.get(), header.first_fault.get()]);
+        let errors = [header.first_error.get(), header.first_fault.get()];
         let [first_error, fault] =
             errors.map(|record| self.call(&record?, clock).map(|call| self.ledger.failure(&call)));
         let lasting = self.waits.iter().map(|wait| (wait, millis(wait.since.max(floor).elapsed())));
@@ -155,12 +155,17 @@ impl Tap {
             last_launch: self.ledger.last_launch().cloned(),
             first_error,
             fault,
-            cupti: match flags {
-                _ if flags & flag::CUPTI_STARTED != 0 => Cupti::Started,
-                _ if flags & flag::CUPTI_UNSEEN != 0 => Cupti::Unknown,
-                _ => Cupti::NeverStarted,
-            },
+            cupti: self.cupti(),
             totals: self.totals(),
+        }
+    }
+
+    pub fn cupti(&self) -> Cupti {
+        let flags = self.memory.header().flags.load(Relaxed);
+        match flags {
+            _ if flags & flag::CUPTI_STARTED != 0 => Cupti::Started,
+            _ if flags & flag::CUPTI_UNSEEN != 0 => Cupti::Unknown,
+            _ => Cupti::NeverStarted,
         }
     }
 

@@ -1,6 +1,8 @@
-//! The watcher's main loop: from suspects to looks, verdicts and the job's end.
+//! The watcher's main loop: from suspects to looks and verdicts.
 
-use std::collections::HashSet;
+mod debugger;
+mod ending;
+
 use std::os::unix::process::ExitStatusExt;
 use std::time::{Duration, Instant};
 
@@ -12,6 +14,7 @@ use gpuwhy_launcher::{Control, Message};
 use gpuwhy_recording::snapshot::{Ending, RunState};
 
 use crate::episode::{Episode, Repeats};
+use crate::faults::{Faults, News};
 use crate::hook::Event;
 use crate::look::Pace;
 use crate::observer::Observer;
@@ -19,14 +22,13 @@ use crate::recorder::{Listener, SharedRecorder};
 use crate::reporter::Reporter;
 use crate::schedule::{Schedule, Suspect};
 use crate::tree::Tree;
+use crate::warps::LiveLook;
 use crate::{Settings, millis};
 
 const TICK: Duration = Duration::from_millis(100);
 /// A tick that comes this late means that the watcher was frozen, and so was the job.
 const FROZEN: Duration = Duration::from_secs(3);
 const IDLE_NOTICE: Duration = Duration::from_secs(300);
-const KILL_GRACE: Duration = Duration::from_secs(2);
-const KILLED_STATUS: u8 = 124;
 
 struct Watcher {
     settings: Settings,
@@ -37,9 +39,8 @@ struct Watcher {
     schedule: Schedule,
     repeats: Repeats,
     episode: Option<Episode>,
-    /// The GPU processes whose faults have been dealt with.
-    faulted: HashSet<u64>,
-    last_fault: Option<Instant>,
+    faults: Faults,
+    live_look: Option<LiveLook>,
 }
 
 /// Returns when the job has ended and the recording is complete.
@@ -59,8 +60,8 @@ pub fn watch(settings: Settings, hints: Hints, listener: Listener) {
         schedule: Schedule::new(settings.stall),
         repeats: Repeats::default(),
         episode: None,
-        faulted: HashSet::new(),
-        last_fault: None,
+        faults: Faults::new(&settings),
+        live_look: None,
         settings,
         hints,
         control,
@@ -79,7 +80,9 @@ impl Watcher {
                 Some(Message::Started { helpers, .. }) => self.observer.tree.leave_out(&helpers),
                 Some(Message::Terminating { .. }) => self.save_evidence(),
                 Some(Message::Ended(status)) => {
-                    return status.signal().map_or(Ending::Status(status.code().unwrap_or(0)), Ending::Signal);
+                    return status
+                        .signal()
+                        .map_or(Ending::Status(status.code().unwrap_or(0)), Ending::Signal);
                 }
                 Some(Message::LauncherGone) => return Ending::LauncherKilled,
                 None if asleep.elapsed() > FROZEN => self.restart_clocks(),
@@ -100,11 +103,15 @@ impl Watcher {
         }
         let suspects = self.observer.suspects();
         self.close_if_over(&suspects);
+        if self.follow_debugger() {
+            return;
+        }
         let stall = self.episode.as_ref().filter(|episode| episode.is_stall());
         if self.schedule.take_turn(Instant::now(), &suspects, stall.map_or(&[], |stall| &stall.causes)) {
             self.examine(Pace::USUAL);
         }
         self.speak();
+        self.attach_if_due();
         self.reporter.save_manifest_if_due(&self.observer.recorder);
     }
 
@@ -124,9 +131,9 @@ impl Watcher {
             .iter_mut()
             .filter_map(|process| process.activity.as_mut())
             .for_each(|activity| activity.fault = None);
-        let verdict = diagnose(&snapshot, &self.hints);
         let suspects = self.observer.suspects();
         self.close_if_over(&suspects);
+        let verdict = self.diagnose_with_warps(&mut snapshot);
         let Some(mut episode) = Episode::new(snapshot, verdict, &suspects) else {
             return self.close();
         };
@@ -140,6 +147,7 @@ impl Watcher {
             Some(old) if old.is_stall() == episode.is_stall() => {
                 (episode.since, episode.incident, episode.told) =
                     (old.since.min(episode.since), old.incident, old.told);
+                episode.warps = old.warps;
             }
             _ => {}
         }
@@ -192,8 +200,9 @@ impl Watcher {
         let Some(mut episode) = self.episode.take() else { return };
         if episode.is_stall() {
             let lasted = episode.since.elapsed();
-            let ended = episode.causes.iter().all(|cause| !is_alive(cause.pid) && cause.pid != 0)
-                && has_lost_a_process(&episode);
+            // A GPU process that is still in sight has ended only since it resumed.
+            let is_gone = |pid| pid != 0 && !is_alive(pid) && !self.observer.recorder.lock().follows(pid);
+            let ended = episode.causes.iter().all(|cause| is_gone(cause.pid));
             let how = if ended { "the stall ended with its process" } else { "progress resumed" };
             let text = format!("{how} after {}", words::duration(millis(lasted)));
             if episode.told.is_empty() {
@@ -211,7 +220,7 @@ impl Watcher {
     }
 
     fn show_health(&mut self) {
-        if self.last_fault.is_none() {
+        if !self.faults.any() {
             self.reporter.status(&Verdict::new(
                 Kind::Healthy,
                 Confidence::Likely,
@@ -221,97 +230,14 @@ impl Watcher {
     }
 
     fn notice_faults(&mut self) {
-        let faulted: HashSet<u64> = self
-            .observer
-            .recorder
-            .lock()
-            .processes
-            .iter()
-            .filter(|p| p.tap.has_fault())
-            .map(|p| p.id)
-            .collect();
-        let is_new = !faulted.is_subset(&self.faulted);
-        self.faulted = faulted;
-        if !is_new {
-            return;
-        }
-        // One rank's fault brings down the others, and a test suite or a tuner may cause thousands.
-        if self.last_fault.is_some_and(|at| at.elapsed() < IDLE_NOTICE) {
-            return self.reporter.count_repeat();
-        }
-        self.last_fault = Some(Instant::now());
-        let snapshot = self.observer.glance();
-        let verdict = diagnose(&snapshot, &self.hints);
-        self.reporter.fault(snapshot, &verdict);
-    }
-
-    /// The job is about to get a signal that may end it.
-    fn save_evidence(&mut self) {
-        let suspects = self.observer.suspects();
-        let is_saved = self.episode.as_ref().is_some_and(|episode| episode.is_stall());
-        if !is_saved && self.schedule.take_turn(Instant::now(), &suspects, &[]) {
-            self.examine(Pace::HURRIED);
-        }
-        if let Some(episode) = self.episode.as_mut().filter(|episode| episode.is_stall()) {
-            self.reporter.save_incident(episode, None);
-            self.observer.recorder.lock().flush();
-            self.reporter.archive.catch_up(Duration::from_millis(500));
-        }
-        self.control.saved();
-    }
-
-    fn must_kill(&mut self) -> bool {
-        let limit = self.settings.kill_after.unwrap_or(Duration::MAX);
-        let is_overdue = |episode: &Option<Episode>| {
-            episode.as_ref().is_some_and(|e| e.is_stall() && e.since.elapsed() >= limit)
-        };
-        // It may have been paused since the last look.
-        if is_overdue(&self.episode) {
-            self.examine(Pace::USUAL);
-        }
-        is_overdue(&self.episode)
-    }
-
-    fn kill(&mut self) -> Ending {
-        if let Some(episode) = &mut self.episode {
-            self.reporter.save_incident(episode, None);
-        }
-        self.control.exit_with(KILLED_STATUS);
-        self.observer.tree.end(KILL_GRACE);
-        Ending::KillAfter
-    }
-
-    fn finish(mut self, ending: Ending) {
-        self.observer.recorder.lock().flush();
-        self.notice_faults();
-        let suspects = self.observer.suspects();
-        // A process that never used the GPU shows no sign of resuming but a clean exit.
-        let is_host_only = |episode: &Episode| {
-            episode
-                .causes
-                .iter()
-                .all(|cause| !self.observer.recorder.lock().processes.iter().any(|p| p.pid == cause.pid))
-        };
-        let died_stalled = |episode: &Episode| {
-            ending == Ending::KillAfter || (ending != Ending::Status(0) && is_host_only(episode))
-        };
-        if !self.episode.as_ref().is_some_and(died_stalled) {
-            self.close_if_over(&suspects);
-        }
-        let mut last = self.observer.glance();
-        last.ending = Some(ending);
-        let verdict = diagnose(&last, &self.hints);
-        let stall = self.episode.take().filter(Episode::is_stall);
-        match stall.or_else(|| {
-            Episode::new(last, verdict.clone(), &suspects)
-                .filter(|_| self.last_fault.is_none())
-                .filter(Episode::is_stall)
-        }) {
-            Some(stall) => self.reporter.ended_during(stall, ending),
-            None if self.last_fault.is_none() => self.reporter.status(&verdict),
+        match self.faults.notice(&self.observer) {
+            Some(News::Fault(snapshot)) => {
+                let verdict = diagnose(&snapshot, &self.hints);
+                self.reporter.fault(snapshot, &verdict);
+            }
+            Some(News::Repeat) => self.reporter.count_repeat(),
             None => {}
         }
-        self.reporter.finish(&self.observer.recorder, ending);
     }
 }
 

@@ -1,0 +1,60 @@
+/* The measured side of overhead.py. The first argument says what to measure; one number is printed. */
+#include "job.h"
+
+#include <spawn.h>
+#include <time.h>
+
+static Handle function;
+static long launches;
+static pthread_barrier_t together;
+
+static double seconds(clockid_t clock) {
+    struct timespec now;
+    clock_gettime(clock, &now);
+    return now.tv_sec + now.tv_nsec * 1e-9;
+}
+
+/* A thread's own processor time, so that more threads than cores do not count each other's. */
+static void *time_launches(void *result) {
+    pthread_barrier_wait(&together);
+    double start = seconds(CLOCK_THREAD_CPUTIME_ID);
+    for (long i = 0; i < launches; i++) launch(function, FINISHES, STREAM);
+    *(double *)result = (seconds(CLOCK_THREAD_CPUTIME_ID) - start) / launches;
+    pthread_barrier_wait(&together);
+    return NULL;
+}
+
+static double launch_from(int count) {
+    pthread_t threads[count];
+    double each[count], sum = 0;
+    function = kernel("empty");
+    pthread_barrier_init(&together, NULL, count);
+    for (int i = 0; i < count; i++) pthread_create(&threads[i], NULL, time_launches, &each[i]);
+    for (int i = 0; i < count; i++) pthread_join(threads[i], NULL), sum += each[i];
+    return sum / count;
+}
+
+static double resident_bytes(void) {
+    char line[256];
+    double kib = 0;
+    for (FILE *file = fopen("/proc/self/smaps_rollup", "r"); fgets(line, sizeof line, file);) sscanf(line, "Rss: %lf", &kib);
+    return kib * 1024;
+}
+
+static double run_children(char **words) {
+    enum { CHILDREN = 50 };
+    double start = seconds(CLOCK_MONOTONIC);
+    for (pid_t child, i = 0; i < CHILDREN; i++) {
+        CHECK(posix_spawn(&child, words[0], NULL, NULL, words, environ) == 0);
+        waitpid(child, NULL, 0);
+    }
+    return (seconds(CLOCK_MONOTONIC) - start) / CHILDREN;
+}
+
+int main(int argc, char **argv) {
+    if (!strcmp(argv[1], "child")) return strcmp(argv[2], "gpu") ? 0 : launch(kernel("empty"), FINISHES, STREAM);
+    if (!strcmp(argv[1], "start")) return printf("%g\n", run_children((char *[]){argv[0], "child", argv[2], NULL})) < 0;
+    launches = 1000000;
+    double each = launch_from(atoi(argv[2]));
+    printf("%.9g\n", strcmp(argv[1], "memory") ? each : resident_bytes());
+}

@@ -1,0 +1,86 @@
+"""What gpuwhy adds to a launch and to a process, measured against the stand-in driver."""
+
+import argparse
+import os
+import signal
+import statistics
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+CASES = [
+    ("A launch, 1 thread", "launch 1", "ns", 1e9),
+    ("A launch, 2 threads", "launch 2", "ns", 1e9),
+    ("A launch, 8 threads", "launch 8", "ns", 1e9),
+    ("A launch, 32 threads", "launch 32", "ns", 1e9),
+    ("Starting a process without a GPU", "start plain", "ms", 1e3),
+    ("Starting a process that launches", "start gpu", "ms", 1e3),
+    ("Memory, 1 launching thread", "memory 1", "MiB", 2**-20),
+    ("Memory, 8 launching threads", "memory 8", "MiB", 2**-20),
+]
+
+
+def build(folder: Path) -> None:
+    compiler = ["cc", "-O2", "-pthread", f"-I{ROOT}/testkit"]
+    driver = ["-shared", "-fPIC", "-Wl,-soname,libcuda.so.1,-Bsymbolic"]
+    linked = ["libcuda.so.1", f"-Wl,-rpath,{folder}"]
+    for source, output, flags in [
+        ("testkit/libcuda.c", "libcuda.so.1", driver),
+        ("bench/overhead.c", "overhead", linked),
+        ("testkit/programs/hang.c", "hang", linked),
+    ]:
+        subprocess.run([*compiler, ROOT / source, "-o", output, *flags], cwd=folder, check=True)
+
+
+def measure(words: list[str], folder: Path) -> float:
+    return float(subprocess.run(words, cwd=folder, capture_output=True, check=True).stdout)
+
+
+def time_termination(gpuwhy: str, folder: Path) -> float:
+    """From a SIGTERM, sent just as the stall is due and not yet saved, to the end of gpuwhy."""
+    words = [gpuwhy, "run", "-o", "ended", "--stall", "1s", "--", "./hang", "sync"]
+    pipe = subprocess.PIPE
+    with subprocess.Popen(words, cwd=folder, stdin=pipe, stdout=pipe, stderr=pipe) as job:
+        assert job.stdout and job.stdout.readline() == b"hanging\n"
+        time.sleep(1.15)
+        sent = time.monotonic()
+        job.send_signal(signal.SIGTERM)
+        job.wait()
+        took = time.monotonic() - sent
+    shown = subprocess.run(
+        [gpuwhy, "explain", "ended"], cwd=folder, capture_output=True, check=False
+    )
+    if b"await_reply has not finished" not in shown.stdout:
+        raise SystemExit("the stall is not in the recording")
+    return took
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--gpuwhy", type=os.path.abspath, default="target/release/gpuwhy")
+    parser.add_argument("--rounds", type=int, default=9)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        build(folder)
+        print("| | Alone | Under gpuwhy | Added: median (range) |\n|---|---|---|---|")
+        for label, arguments, unit, scale in CASES:
+            bare = ["./overhead", *arguments.split()]
+            wrapped = [options.gpuwhy, "run", "-o", "out", "--keep", "16MiB", "--", *bare]
+            pairs = [
+                (measure(bare, folder) * scale, measure(wrapped, folder) * scale)
+                for _ in range(options.rounds)
+            ]
+            alone, under = (statistics.median(side) for side in zip(*pairs, strict=True))
+            added = [second - first for first, second in pairs]
+            spread = f"{statistics.median(added):.3g} {unit} ({min(added):.3g} to {max(added):.3g})"
+            print(f"| {label} | {alone:.3g} {unit} | {under:.3g} {unit} | {spread} |")
+        slowest = max(time_termination(options.gpuwhy, folder) for _ in range(3))
+        print(f"\nSIGTERM during a stall: saved and ended within {slowest:.2f} s.")
+        print(f"{os.cpu_count()} cores; {options.rounds} interleaved rounds.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,61 @@
+//! Compiles the stand-in driver and the programs that use it.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{LazyLock, Mutex};
+
+pub fn source(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../testkit").join(name).canonicalize().unwrap()
+}
+
+/// Each output is built once in a run.
+pub fn compile(compiler: &str, input: &str, output: &str, flags: &[&str]) -> PathBuf {
+    static BUILT: LazyLock<Mutex<HashMap<String, PathBuf>>> = LazyLock::new(Mutex::default);
+    let build = || {
+        let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join("testkit").join(output);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        let mut command = Command::new(compiler);
+        command.args(["-g", "-Wall", "-Werror", "-pthread", "-I"]).arg(source("")).arg(source(input));
+        let status = command.arg("-o").arg(&path).args(flags).status();
+        assert!(
+            status.is_ok_and(|status| status.success()),
+            "{command:?} failed; scripts/test installs what it needs"
+        );
+        path
+    };
+    BUILT
+        .lock()
+        .unwrap_or_else(|poisoned| poisoned.into_inner())
+        .entry(output.into())
+        .or_insert_with(build)
+        .clone()
+}
+
+fn driver_folder(folder: &str, define: &str) -> PathBuf {
+    let flags = ["-O2", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1,-Bsymbolic", define];
+    compile("cc", "libcuda.c", &format!("{folder}/libcuda.so.1"), &flags).parent().unwrap().to_owned()
+}
+
+pub fn driver() -> PathBuf {
+    driver_folder("driver", "-DNEW_DRIVER")
+}
+
+pub fn old_driver() -> PathBuf {
+    driver_folder("old-driver", "-DOLD_DRIVER")
+}
+
+/// It is linked against the driver if it names one of its functions.
+pub fn program_with(name: &str, output: &str, flags: &[&str]) -> String {
+    let driver = driver().join("libcuda.so.1");
+    let flags = [&["-Wl,--as-needed", driver.to_str().unwrap(), "-ldl"], flags].concat();
+    compile("cc", &format!("programs/{name}.c"), output, &flags).to_str().unwrap().into()
+}
+
+pub fn program(name: &str) -> String {
+    program_with(name, name, &[])
+}
+
+pub fn library(name: &str, output: &str) -> String {
+    program_with(name, output, &["-shared", "-fPIC"])
+}

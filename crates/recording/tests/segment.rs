@@ -1,0 +1,83 @@
+//! A segment gives back what was written, and a damaged one gives a true beginning of it.
+
+use gpuwhy_recording::Call;
+use gpuwhy_recording::segment::{Decoder, Encoder, Packer, Record};
+use gpuwhy_recording::snapshot::Process;
+use gpuwhy_ring::Op;
+use proptest::prelude::*;
+use proptest::sample::Index;
+use proptest::test_runner::{Config, RngSeed};
+
+fn call() -> impl Strategy<Value = Call> {
+    let parts = (any::<[u64; 5]>(), any::<(u32, u16)>(), 1u8..=27, "cu[A-C]", prop::option::of("\\PC{0,3}"));
+    parts.prop_map(|([start_ns, duration_ns, stream, a, b], (tid, result), op, function, kernel)| Call {
+        start_ns,
+        duration_ns,
+        tid,
+        op: Op::from_code(op).unwrap(),
+        function: function.into(),
+        result,
+        kernel: kernel.map(Into::into),
+        stream,
+        a,
+        b,
+    })
+}
+
+fn records() -> impl Strategy<Value = Vec<Record>> {
+    let state =
+        any::<Option<u32>>().prop_map(|rank| Record::State(Box::new(Process { rank, ..Process::default() })));
+    prop::collection::vec(
+        prop_oneof![prop::collection::vec(call(), 0..8).prop_map(Record::Calls), state],
+        0..6,
+    )
+}
+
+/// The bytes, and where the header and each record end.
+fn encode(records: &[Record]) -> (Vec<u8>, Vec<usize>) {
+    let (mut bytes, mut encoder, mut packer) =
+        (Encoder::header(), Encoder::default(), Packer::new().unwrap());
+    let mut ends = vec![bytes.len()];
+    for record in records {
+        bytes.extend(match record {
+            Record::Calls(calls) => encoder.calls(&mut packer, calls).unwrap(),
+            Record::State(state) => Encoder::state(&mut packer, state).unwrap(),
+        });
+        ends.push(bytes.len());
+    }
+    (bytes, ends)
+}
+
+fn decode(bytes: &[u8]) -> (Vec<Record>, bool) {
+    let mut decoder = Decoder::new(bytes);
+    (decoder.by_ref().collect(), decoder.is_torn())
+}
+
+proptest! {
+    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn it_opens_up_to_its_last_whole_record(records in records(), cut: Index) {
+        let (bytes, ends) = encode(&records);
+        prop_assert_eq!(decode(&bytes), (records.clone(), false));
+        let cut = cut.index(bytes.len());
+        let whole = ends.iter().skip(1).filter(|end| **end <= cut).count();
+        prop_assert_eq!(decode(&bytes[..cut]), (records[..whole].to_vec(), !ends.contains(&cut)));
+    }
+
+    #[test]
+    fn a_changed_byte_never_gives_a_wrong_record(records in records(), at: Index, flip in 1..=u8::MAX) {
+        let (mut bytes, ends) = encode(&records);
+        let at = at.index(bytes.len());
+        bytes[at] ^= flip;
+        let (read, is_torn) = decode(&bytes);
+        prop_assert!(records.starts_with(&read) && (is_torn || read == records));
+        prop_assert!(read.len() >= ends.iter().skip(1).filter(|end| **end <= at).count());
+    }
+
+    /// As a file system leaves it after a crash.
+    #[test]
+    fn zeros_or_noise_at_the_end_lose_nothing(records in records(), tail in prop_oneof![Just(vec![0; 4096]), prop::collection::vec(any::<u8>(), 1..64)]) {
+        prop_assert_eq!(decode(&[encode(&records).0, tail].concat()), (records, true));
+    }
+}

@@ -1,0 +1,115 @@
+//! The job's GPU core dumps: arming them, asking for them, and keeping them within `--keep`.
+
+use std::collections::VecDeque;
+use std::ffi::OsString;
+use std::fs::{self, DirBuilder};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use gpuwhy_debugger::dump;
+use gpuwhy_recording::snapshot::{CoreDump, Cupti, DumpCause, Gap, Snapshot};
+
+use crate::warps::{self, worth_reading};
+use crate::{Settings, host_name};
+
+const CORES_FOLDER: &str = "cores";
+/// A full chip takes 7 s.
+const DUMP_DEADLINE: Duration = Duration::from_secs(60);
+
+/// Makes the folders for the dumps that the settings ask for, and gives the job's variables.
+pub fn arm_dumps(settings: &mut Settings) -> Result<Vec<(OsString, OsString)>, Gap> {
+    let (on_fault, on_request) = (std::mem::take(&mut settings.dump_on_fault), settings.kill_after.is_some());
+    if !on_fault && !on_request {
+        return Ok(Vec::new());
+    }
+    dump::check_mps()?;
+    let cannot_make = |folder: &Path| {
+        let folder = folder.display().to_string();
+        move |error| Gap::new("a GPU core dump", format!("{folder} cannot be made: {error}"))
+    };
+    let cores = Path::new(&settings.output).join(CORES_FOLDER);
+    DirBuilder::new().recursive(true).mode(0o700).create(&cores).map_err(cannot_make(&cores))?;
+    if on_request {
+        let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
+        let pipes = tempfile::Builder::new().prefix("gpuwhy-").permissions(private).tempdir();
+        settings.dump_pipes = Some(pipes.map_err(cannot_make(&std::env::temp_dir()))?.keep().into());
+    }
+    settings.dump_on_fault = on_fault;
+    Ok(dump::environment(
+        &cores,
+        settings.dump_pipes.as_deref().unwrap_or_default().as_ref(),
+        on_fault,
+        on_request,
+    ))
+}
+
+pub struct Dumps {
+    folder: PathBuf,
+    keep: u64,
+    /// Those of earlier runs in the same folder, whose pids a container gives out again.
+    earlier: Vec<PathBuf>,
+    /// This run's, with their sizes, the oldest first.
+    kept: VecDeque<(PathBuf, u64)>,
+}
+
+impl Dumps {
+    pub fn new(settings: &Settings) -> Self {
+        let folder = Path::new(&settings.output).join(CORES_FOLDER);
+        let earlier = if settings.dump_on_fault { dump::completed_cores(&folder) } else { Vec::new() };
+        Self { folder, keep: settings.keep, earlier, kept: VecDeque::new() }
+    }
+
+    /// The core that a fault has made this process write. Each is returned once.
+    pub fn take_new(&mut self, pid: u32, ranks: usize) -> Option<PathBuf> {
+        let is_ours = |core: &PathBuf| {
+            let is_known = self.earlier.contains(core) || self.kept.iter().any(|(kept, _)| kept == core);
+            let is_from_here = core
+                .file_name()
+                .is_some_and(|name| name.to_string_lossy().starts_with(&format!("{}.{pid}.", host_name())));
+            is_from_here && !is_known
+        };
+        let core = dump::completed_cores(&self.folder).into_iter().find(is_ours)?;
+        self.kept.push_back((core.clone(), core.metadata().map_or(0, |file| file.len())));
+        // A test suite or a tuner may fault thousands of times. The first core is the one that was explained.
+        while self.kept.len() > 2
+            && self.kept.iter().map(|(_, bytes)| bytes).sum::<u64>() > self.keep.saturating_mul(ranks as u64)
+        {
+            self.kept.remove(1).map(|(core, _)| fs::remove_file(core));
+        }
+        Some(core)
+    }
+}
+
+/// Reads a core into the snapshot.
+pub fn add_core(snapshot: &mut Snapshot, pid: u32, core: PathBuf, cause: DumpCause) {
+    if let Some(process) = snapshot.processes.iter_mut().rfind(|process| process.host.pid == pid) {
+        process.core = Some(CoreDump { path: core.display().to_string(), cause });
+    }
+    warps::add_to(snapshot, pid, &warps::from_core(core));
+}
+
+/// Dumps the processes that wait for their GPUs, which ends them. They go at once, because a rank that ends
+/// has its launcher kill the others.
+pub fn dump_waiters(snapshot: &mut Snapshot) {
+    let pids: Vec<u32> = worth_reading(snapshot).iter().map(|process| process.host.pid).collect();
+    let triggers: Vec<_> =
+        pids.iter().map(|&pid| std::thread::spawn(move || dump::trigger(pid, DUMP_DEADLINE))).collect();
+    for (pid, core) in
+        pids.into_iter().zip(triggers).filter_map(|(pid, trigger)| Some((pid, trigger.join().ok()?)))
+    {
+        match core {
+            Ok(core) => add_core(snapshot, pid, core, DumpCause::Request),
+            Err(gap) => warps::add_to(snapshot, pid, &Err(gap)),
+        }
+    }
+}
+
+/// Why a fault under `--dump-on-fault` left no core.
+pub fn no_core(cupti: Cupti) -> Gap {
+    let why = match cupti {
+        Cupti::Started => "the driver writes none once a profiler has started CUPTI",
+        _ => "the driver has not written one to the recording's folder",
+    };
+    Gap::new("a GPU core dump", why)
+}

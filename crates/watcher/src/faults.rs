@@ -1,0 +1,79 @@
+//! Notices GPU faults: from an error that a driver call returned, or from the core that a process left.
+
+use std::collections::HashSet;
+use std::time::{Duration, Instant};
+
+use gpuwhy_recording::snapshot::{DumpCause, Snapshot};
+
+use crate::Settings;
+use crate::dumps::{Dumps, add_core, no_core};
+use crate::observer::Observer;
+
+/// One rank's fault brings down the others, so faults this soon after another are only counted.
+const AFTERMATH: Duration = Duration::from_secs(300);
+
+pub enum News {
+    Fault(Snapshot),
+    Repeat,
+}
+
+pub struct Faults {
+    dumps: Option<Dumps>,
+    /// Each GPU process's id, whether it has faulted and whether it has ended, as last dealt with.
+    known: HashSet<(u64, bool, bool)>,
+    /// When one was last reported, and whether it had a core.
+    last: Option<(Instant, bool)>,
+}
+
+impl Faults {
+    pub fn new(settings: &Settings) -> Self {
+        Self {
+            dumps: settings.dump_on_fault.then(|| Dumps::new(settings)),
+            known: HashSet::new(),
+            last: None,
+        }
+    }
+
+    pub fn any(&self) -> bool {
+        self.last.is_some()
+    }
+
+    pub fn notice(&mut self, observer: &Observer) -> Option<News> {
+        let recorder = observer.recorder.lock();
+        let now: Vec<_> = recorder
+            .processes
+            .iter()
+            .map(|p| (p.pid, (p.id, p.tap.has_fault(), p.ended.is_some())))
+            .collect();
+        drop(recorder);
+        let known = std::mem::replace(&mut self.known, now.iter().map(|(_, state)| *state).collect());
+        let changed = || {
+            now.iter()
+                .filter(|(_, state @ (_, faulted, ended))| (*faulted || *ended) && !known.contains(state))
+        };
+        let has_error =
+            changed().any(|(_, (id, faulted, _))| *faulted && !known.contains(&(*id, true, false)));
+        let core_of = |(pid, _): &(u32, _)| Some((*pid, self.dumps.as_mut()?.take_new(*pid, now.len())?));
+        let core = changed().filter_map(core_of).reduce(|first, _| first);
+        if !has_error && core.is_none() {
+            return None;
+        }
+        if self.last.is_some_and(|(at, had_core)| at.elapsed() < AFTERMATH && (had_core || core.is_none())) {
+            return Some(News::Repeat);
+        }
+        self.last = Some((Instant::now(), core.is_some()));
+        let mut snapshot = observer.glance();
+        let faulted = snapshot
+            .processes
+            .iter()
+            .filter_map(|process| process.activity.as_ref())
+            .find(|activity| activity.fault.is_some());
+        match core {
+            Some((pid, core)) => add_core(&mut snapshot, pid, core, DumpCause::Fault),
+            None => snapshot
+                .gaps
+                .extend(faulted.filter(|_| self.dumps.is_some()).map(|activity| no_core(activity.cupti))),
+        }
+        Some(News::Fault(snapshot))
+    }
+}

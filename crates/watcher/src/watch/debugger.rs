@@ -1,0 +1,98 @@
+//! Step 2 of the ladder: a debugger reads the warps, once in each stall.
+
+use gpuwhy_diagnose::render::not_seen;
+use gpuwhy_diagnose::verdict::Verdict;
+use gpuwhy_diagnose::{diagnose, words};
+use gpuwhy_recording::snapshot::{Cupti, Gap, Snapshot};
+
+use super::Watcher;
+use crate::episode::Episode;
+use crate::hook::Event;
+use crate::look::Pace;
+use crate::millis;
+use crate::warps::{self, LiveLook, gpu_is_suspect, worth_reading};
+
+impl Watcher {
+    /// Adds the warps that this stall has shown, or else says why they have not been seen.
+    pub(super) fn diagnose_with_warps(&self, snapshot: &mut Snapshot) -> Verdict {
+        let verdict = diagnose(snapshot, &self.hints);
+        let Some(after) = self.settings.gpu_look.filter(|_| gpu_is_suspect(&verdict)) else { return verdict };
+        match self.episode.as_ref().and_then(|episode| episode.warps.as_ref()) {
+            Some(seen) if !seen.is_empty() => {
+                seen.iter().for_each(|(pid, seen)| warps::add_to(snapshot, *pid, seen))
+            }
+            _ => {
+                let later = || {
+                    Gap::new(
+                        "GPU warps",
+                        format!(
+                            "a debugger reads them only after {} (--gpu-look)",
+                            words::duration(millis(after))
+                        ),
+                    )
+                };
+                let gap = worth_reading(snapshot)
+                    .first()
+                    .map(|process| warps::obstacle(process).unwrap_or_else(later));
+                snapshot.gaps.splice(0..0, gap);
+            }
+        }
+        diagnose(snapshot, &self.hints)
+    }
+
+    pub(super) fn attach_if_due(&mut self) {
+        let Some(after) = self.settings.gpu_look else { return };
+        let is_due = |episode: &Episode| {
+            let is_blocked = gpu_is_suspect(&episode.verdict) && !episode.verdict.busy;
+            is_blocked
+                && episode.warps.is_none()
+                && !episode.told.is_empty()
+                && episode.since.elapsed() >= after
+        };
+        // Whether it is safe follows only from a fresh snapshot.
+        if self.episode.as_ref().is_some_and(is_due) {
+            self.examine(Pace::USUAL);
+        }
+        let Some(episode) = self.episode.as_mut().filter(|episode| is_due(episode)) else { return };
+        episode.warps = Some(Vec::new());
+        let mut processes = worth_reading(&episode.snapshot);
+        processes.retain(|process| warps::obstacle(process).is_none());
+        self.live_look = (!processes.is_empty()).then(|| LiveLook::start(processes));
+    }
+
+    /// Whether a debugger is still at work. Until it is done, the job looks paused.
+    pub(super) fn follow_debugger(&mut self) -> bool {
+        let Some(look) = self.live_look.take_if(|look| look.is_over()) else {
+            let recorder = self.observer.recorder.lock();
+            let is_unsafe = |look: &&LiveLook| {
+                let mut read = recorder.processes.iter().filter(|process| look.reads(process.pid));
+                self.episode.is_none() || read.any(|process| process.tap.cupti() != Cupti::NeverStarted)
+            };
+            self.live_look.iter().filter(is_unsafe).for_each(LiveLook::call_off);
+            return self.live_look.is_some();
+        };
+        let seen = look.results();
+        let Some(episode) = self.episode.as_mut().filter(|episode| episode.is_stall()) else { return false };
+        episode.show_warps(
+            |snapshot| seen.iter().for_each(|(pid, seen)| warps::add_to(snapshot, *pid, seen)),
+            &self.hints,
+        );
+        episode.told.push((episode.verdict.kind, episode.verdict.busy));
+        self.reporter.save_incident(episode, None);
+        self.reporter.status(&episode.verdict);
+        if episode.verdict.gpu_groups.is_empty() {
+            let nothing = || "the debugger found no kernel running".into();
+            self.reporter
+                .voice
+                .line(&seen.iter().find_map(|(_, seen)| seen.as_ref().err()).map_or_else(nothing, not_seen));
+        } else {
+            let heading = format!(
+                "inside the GPU, {} into the stall",
+                words::duration(millis(episode.since.elapsed()))
+            );
+            self.reporter.announce(Event::Stall, &heading, &episode.verdict);
+        }
+        episode.warps = Some(seen);
+        false
+    }
+}

@@ -1,0 +1,16 @@
+/* A user's own preloaded library, which hooks dlsym and wraps a launch, as GPU-sharing tools do. */
+#include "job.h"
+
+static void *real_dlsym(void *handle, const char *name) {
+    return ((void *(*)(void *, const char *))dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.2.5"))(handle, name);
+}
+
+void *dlsym(void *handle, const char *name) {
+    if (!strcmp(name, "cuLaunchKernel")) say("the hook saw a lookup");
+    return real_dlsym(handle, name);
+}
+
+int cuStreamSynchronize(Handle stream) {
+    say("the hook saw a wait");
+    return ((int (*)(Handle))real_dlsym(RTLD_NEXT, "cuStreamSynchronize"))(stream);
+}

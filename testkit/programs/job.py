@@ -1,0 +1,109 @@
+"""Python jobs against the stand-in driver. The argument names one. A line on stdin ends its wait."""
+
+import ctypes
+import gc
+import multiprocessing
+import os
+import queue
+import subprocess
+import sys
+import threading
+import time
+
+FINISHES, HANGS = 0, 1
+
+
+def step(name: bytes = b"forward", behaviour: int = FINISHES) -> None:
+    driver, function = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+    driver.cuModuleGetFunction(ctypes.byref(function), None, name)
+    driver.cuLaunchKernel(function, 4, 1, 1, 64, 1, 1, behaviour, None, None, None)
+    driver.cuCtxSynchronize()
+
+
+def kernel() -> None:
+    step(b"exchange", HANGS)
+
+
+def hostile_name() -> None:
+    step(b"evil\x1b[2J\nname", HANGS)
+
+
+def lock_order() -> None:
+    first, second, both = threading.Lock(), threading.Lock(), threading.Barrier(2)
+
+    def take(outer: threading.Lock, inner: threading.Lock) -> None:
+        with outer:
+            both.wait()
+            with inner:
+                pass
+
+    threading.Thread(target=take, args=(second, first), daemon=True).start()
+    take(first, second)
+
+
+def forked_lock() -> None:
+    step()
+    lock = threading.Lock()
+
+    def load_batch() -> None:
+        with lock:
+            pass
+
+    with lock:
+        worker = multiprocessing.get_context("fork").Process(target=load_batch)
+        worker.start()
+    worker.join()
+
+
+def idle() -> None:
+    step()
+    requests: queue.Queue[str] = queue.Queue()
+    threading.Thread(target=lambda: requests.put(sys.stdin.readline())).start()
+    requests.get()
+
+
+def at_breakpoint() -> None:
+    step()
+    breakpoint()  # noqa: T100
+    step()
+
+
+def wait_for_build() -> None:
+    """Only a user's hint makes this a wait."""
+    step()
+    compiler = subprocess.Popen(["sh", "-c", "while :; do :; done"])
+    sys.stdin.readline()
+    compiler.kill()
+    step()
+    time.sleep(0.5)
+
+
+def collecting() -> None:
+    class Slow:
+        def __del__(self) -> None:
+            sys.stdin.readline()
+
+    step()
+    cycle: list[object] = [Slow()]
+    cycle.append(cycle)
+    del cycle
+    gc.collect()
+
+
+def ranks() -> None:
+    """As torchrun does. Rank 2 never launches its kernel."""
+    if "RANK" not in os.environ:
+        ranked = [os.environ | {"RANK": str(n), "LOCAL_RANK": str(n)} for n in range(4)]
+        for rank in [subprocess.Popen([sys.executable, *sys.argv], env=env) for env in ranked]:
+            rank.wait()
+    elif os.environ["RANK"] == "2":
+        step()
+        sys.stdin.readline()
+    else:
+        step()
+        time.sleep(0.2)
+        step(b"ncclDevKernel_AllReduce", HANGS)
+
+
+globals()[sys.argv[1]]()
+print("done")
