@@ -10,7 +10,7 @@ use crate::raw::Sources;
 
 const DEEPEST_STACK: usize = 128;
 /// A few bytes of a core dump can stand for a deep stack of long names, so their sum is limited.
-const MOST_STORED: usize = 200_000;
+const MOST_STORED: usize = 100_000;
 const LONGEST_SOURCE_LINE: usize = 160;
 
 #[derive(Default)]

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::sync::LazyLock;
 
-use gpuwhy_cubin::{Error, HEAD_BYTES, NoState, is_core, read_core};
+use gpuwhy_cubin::{Error, HEAD_BYTES, LookBuilder, NoState, RawLanes, is_core, read_core};
 use gpuwhy_recording::snapshot::{GpuLanes, GpuLook, GpuMbarrier, GpuWait};
 use proptest::prelude::*;
 use proptest::sample::Index;
@@ -154,6 +154,20 @@ fn a_look_survives_json() {
     assert_eq!(newer.sites[0].wait, GpuWait::Unknown);
 }
 
+#[test]
+fn endless_different_stacks_lose_their_callers_but_no_lane() {
+    let mut builder = LookBuilder::new();
+    let device = builder.add_device(Default::default());
+    let kernel = builder.add_kernel(device, Default::default());
+    for block in 0..5000 {
+        let lanes = RawLanes { returns: vec![16; 64], ..warp_at(0, 16 * u64::from(block)) };
+        builder.add_block(kernel, [block, 0, 0], &[lanes], &mut NoState);
+    }
+    let look = builder.finish(&mut |_| None);
+    assert_eq!((look.sites.len(), look.sites[0].stack.len(), look.sites[4999].stack.len()), (5000, 65, 1));
+    assert!(look.gaps.iter().any(|gap| gap.why == "there are too many different stacks"));
+}
+
 fn damaged(bytes: &[u8], changes: &[(Index, u8)]) -> Vec<u8> {
     let mut bytes = bytes.to_vec();
     for (at, value) in changes {
@@ -188,7 +202,7 @@ proptest! {
     fn a_damaged_cubin_loses_no_lane(changes in prop::collection::vec(any::<(Index, u8)>(), 1..100)) {
         needs_toolkit!(Ok(()));
         let (image, function) = (damaged(&WITH_LINES.image, &changes), &WITH_LINES.functions[0]);
-        let mut builder = gpuwhy_cubin::LookBuilder::new();
+        let mut builder = LookBuilder::new();
         let device = builder.add_device(Default::default());
         let _ = builder.add_unrelocated_image(device, &image, &|symbol| WITH_LINES.address_of(symbol));
         let kernel = builder.add_kernel(device, Default::default());
