@@ -1,11 +1,13 @@
 //! Attaches, and lets go again whatever happens in between.
 
+use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use gpuwhy_inspect::proc::pulse;
 use gpuwhy_recording::snapshot::{GpuDevice, RunState};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
+use crate::freeze::{Freeze, is_held};
 use crate::launch::{launch, reap_later};
 use crate::session::{Limit, Session, Stop, last_words};
 use crate::{Debugger, tables};
@@ -13,6 +15,9 @@ use crate::{Debugger, tables};
 const PASS_SIGINT: &str = "handle SIGINT nostop noprint pass";
 /// Later releases send the job a SIGINT of their own while they detach.
 const LAST_QUIET_RELEASE: (u32, u32) = (13, 2);
+
+/// A debugger that is at work gets this many times its patience to detach.
+const DETACH_PATIENCES: u32 = 4;
 
 /// Runs `read` while the process is stopped. The length of the stop is added to `pauses`.
 pub fn attached<T>(
@@ -23,23 +28,45 @@ pub fn attached<T>(
     read: impl FnOnce(&mut Session<'_>, Vec<GpuDevice>) -> Result<T, Stop>,
 ) -> Result<T, Stop> {
     limit.check()?;
-    let mut session = launch(debugger, pid)
-        .and_then(|launched| Session::new(launched, limit))
-        .map_err(|error| Stop::Failed(format!("{} cannot be started: {error}", debugger.path().display())))?;
+    let mut session = start(debugger, pid, limit)?;
     let mut stopped = Instant::now();
     let result = session.reply().and_then(|_| {
         stopped = Instant::now();
         let devices = attach(&mut session)?;
         read(&mut session, devices)
     });
-    let released = release(session, pid, debugger.grace);
+    let parting = release(session, pid, debugger.patience);
+    if parting == Parting::Died {
+        rescue(debugger, pid);
+    }
     pauses.push(stopped.elapsed());
-    released.and(result)
+    match parting {
+        Parting::StillAttached => {
+            Err(Stop::Failed("cuda-gdb waits for the driver, and will detach when that answers".to_owned()))
+        }
+        _ => result,
+    }
+}
+
+fn start<'a>(debugger: &Debugger, pid: u32, limit: Limit<'a>) -> Result<Session<'a>, Stop> {
+    launch(debugger, pid)
+        .and_then(|launched| Session::new(launched, limit, Freeze::watch(pid, debugger.patience)))
+        .map_err(|error| Stop::Failed(format!("{} cannot be started: {error}", debugger.path().display())))
+}
+
+/// A debugger that dies leaves the GPU suspended for good. Another one resumes it by coming and going.
+fn rescue(debugger: &Debugger, pid: u32) {
+    let limit = Limit { deadline: None, cancel: &AtomicBool::new(false) };
+    if state(pid).is_some_and(|state| state != RunState::Ended)
+        && let Ok(session) = start(debugger, pid, limit)
+    {
+        release(session, pid, debugger.patience);
+    }
 }
 
 fn attach(session: &mut Session<'_>) -> Result<Vec<GpuDevice>, Stop> {
     let said = session.reply()?;
-    // From release 13.1, the command returns after five seconds even if the driver has not answered yet.
+    // In release 13.2, the command returns after five seconds even if the driver has not answered yet.
     while said.contains("Failed to attach in time") && is_running(session)? {
         session.limit.sleep(Duration::from_millis(50))?;
     }
@@ -82,31 +109,40 @@ fn refusal(said: &str) -> String {
     }
 }
 
-fn release(mut session: Session<'_>, pid: u32, grace: Duration) -> Result<(), Stop> {
-    let state = || pulse(pid).map(|pulse| pulse.state);
-    let exited = session.close(grace);
-    if !exited {
+#[derive(PartialEq, Eq)]
+enum Parting {
+    Detached,
+    Died,
+    StillAttached,
+}
+
+fn release(mut session: Session<'_>, pid: u32, patience: Duration) -> Parting {
+    let longest = patience.saturating_mul(DETACH_PATIENCES);
+    if session.close(longest).is_err() {
         // cuda-gdb borrows a thread of the job to call the driver. If it dies meanwhile, that thread returns
-        // to a breakpoint and the job dies too. So it is killed only if it holds the job frozen.
-        if state() != Some(RunState::Traced) {
+        // to a breakpoint and the job dies too. So it is killed only if it holds the job stopped.
+        if !is_held(pid) {
             reap_later(session.child);
-            return Err(Stop::Failed(
-                "cuda-gdb waits for the driver, and will detach when that answers".into(),
-            ));
+            return Parting::StillAttached;
         }
-        let _ = session.child.kill();
-        session.close(grace);
+        let _ = kill_process_group(Pid::from_child(&session.child), Signal::KILL);
+        let _ = session.child.wait();
     }
     let clean = matches!(session.child.try_wait(), Ok(Some(status)) if status.success());
     reap_later(session.child);
-    // The SIGSTOP that begins an attach outlives a debugger that dies before it arrives.
-    if !clean {
-        std::thread::sleep(Duration::from_millis(50));
-        if state() == Some(RunState::Stopped) {
-            let _ = Pid::from_raw(pid as i32).map(|pid| kill_process(pid, Signal::CONT));
-        }
+    if clean {
+        return Parting::Detached;
     }
-    if exited { Ok(()) } else { Err(Stop::Failed("cuda-gdb stopped answering, and was killed".to_owned())) }
+    // The SIGSTOP that begins an attach outlives a debugger that dies before it arrives.
+    std::thread::sleep(Duration::from_millis(50));
+    if state(pid) == Some(RunState::Stopped) {
+        let _ = Pid::from_raw(pid as i32).map(|pid| kill_process(pid, Signal::CONT));
+    }
+    Parting::Died
+}
+
+fn state(pid: u32) -> Option<RunState> {
+    pulse(pid).map(|pulse| pulse.state)
 }
 
 #[cfg(test)]

@@ -15,17 +15,17 @@ const CHOICE: &str = "GPUWHY_CUDA_GDB";
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Debugger {
     path: PathBuf,
-    pub(crate) grace: Duration,
+    pub(crate) patience: Duration,
 }
 
 impl Debugger {
     pub fn at(path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into(), grace: Duration::from_secs(30) }
+        Self { path: path.into(), patience: Duration::from_secs(7) }
     }
 
-    /// How long it gets to detach, once the look is over or given up.
-    pub fn with_grace(self, grace: Duration) -> Self {
-        Self { grace, ..self }
+    /// How long it may idle while it holds the job stopped, before it is killed.
+    pub fn with_patience(self, patience: Duration) -> Self {
+        Self { patience, ..self }
     }
 
     pub fn path(&self) -> &Path {

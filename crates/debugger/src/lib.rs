@@ -5,6 +5,7 @@
 mod attach;
 pub mod dump;
 mod find;
+mod freeze;
 mod launch;
 mod look;
 mod mi;

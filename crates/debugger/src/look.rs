@@ -98,6 +98,7 @@ impl Looker<'_> {
                 return no_warps("the kernel does not let cuda-gdb attach")
                     .fix("run gpuwhy as root; in Docker, add --cap-add SYS_PTRACE");
             }
+            Stop::Frozen => "cuda-gdb stopped answering, and was killed".to_owned(),
             Stop::Deadline => format!("cuda-gdb did not finish within {:?}", self.deadline),
             Stop::Ended(words) if words.is_empty() => "cuda-gdb ended unexpectedly".to_owned(),
             Stop::Ended(words) => format!("cuda-gdb ended unexpectedly: {words}"),

@@ -1,9 +1,9 @@
 //! The proof that a debugger will not harm a process.
 
 use gpuwhy_inspect::proc::pulse;
-use gpuwhy_recording::snapshot::{Cupti, Gap, Process, RunState};
+use gpuwhy_recording::snapshot::{Cupti, Gap, Process, RunState, WaitKind};
 
-use crate::{DUMP_INSTEAD, mps, no_warps};
+use crate::{DUMP_INSTEAD, freeze, mps, no_warps};
 
 /// Allows one look at one process. Attaching kills a process in which CUPTI has ever started, so only
 /// [`SafeToAttach::prove`] makes this value:
@@ -51,6 +51,9 @@ impl SafeToAttach {
             return Err(no_warps("the GPU has faulted, and its warps are gone")
                 .fix("run again with --dump-on-fault to see the faulting line"));
         }
+        if activity.waits.iter().any(|wait| wait.kind == WaitKind::Enqueue) {
+            return refusal("the driver lets no debugger in while a launch waits for room in its queue");
+        }
         let threads = process.host.threads.iter().map(|thread| thread.state);
         threads.chain([process.host.state]).try_for_each(runs_freely)?;
         let pid = process.host.pid;
@@ -65,7 +68,8 @@ impl SafeToAttach {
     pub(crate) fn confirm(&self) -> Result<(), Gap> {
         let same = pulse(self.pid).filter(|pulse| Some(pulse.started_ticks) == self.started_ticks);
         runs_freely(same.map_or(RunState::Ended, |pulse| pulse.state))?;
-        if is_traced(self.pid) {
+        // A traced process that is not at a stop looks like any other in its state.
+        if freeze::tracer(self.pid).is_some() {
             runs_freely(RunState::Traced)?;
         }
         if mps::serves(self.pid) {
@@ -82,11 +86,4 @@ fn runs_freely(state: RunState) -> Result<(), Gap> {
         RunState::Ended => Err(no_warps("the process has ended")),
         RunState::Running | RunState::Sleeping | RunState::Uninterruptible => Ok(()),
     }
-}
-
-/// A traced process that is not at a stop looks like any other in its state.
-fn is_traced(pid: u32) -> bool {
-    let status = std::fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
-    let status = String::from_utf8_lossy(&status);
-    status.lines().any(|line| line.strip_prefix("TracerPid:").is_some_and(|tracer| tracer.trim() != "0"))
 }

@@ -21,10 +21,10 @@ impl Reading {
         let mut kernels = table(session, "-cuda-info-kernels", "kernels", |table| {
             tables::kernels(table).filter(|kernels| kernels.iter().all(known))
         })?;
-        if !kernels.is_empty() {
-            table(session, "-cuda-info-threads kernel all", "threads", |t| {
-                tables::add_threads(t, &mut kernels)
-            })?;
+        // Releases 12.9 and 13.0 refuse the filter "kernel all".
+        for kernel in &mut kernels {
+            let command = format!("-cuda-info-threads kernel {}", kernel.number);
+            table(session, &command, "threads", |table| tables::add_threads(table, kernel))?;
         }
         let mut stacks = Stacks::default();
         kernels.iter_mut().try_for_each(|kernel| stacks.read(session, kernel))?;

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use rustix::net::{SendFlags, send};
 
+use crate::freeze::Freeze;
 use crate::launch::{END, Launched};
 use crate::mi::{self, Value};
 
@@ -20,6 +21,8 @@ const TICK: Duration = Duration::from_millis(10);
 pub enum Stop {
     Deadline,
     Cancelled,
+    /// The debugger holds the job stopped, and does nothing.
+    Frozen,
     /// The debugger has ended. Holds the last that it said.
     Ended(String),
     /// Completes "because".
@@ -57,15 +60,20 @@ impl Limit<'_> {
 pub struct Session<'a> {
     pub child: Child,
     pub limit: Limit<'a>,
+    freeze: Freeze,
     input: Option<UnixStream>,
     output: UnixStream,
     unread: Vec<u8>,
 }
 
 impl<'a> Session<'a> {
-    pub fn new(Launched { child, input, output }: Launched, limit: Limit<'a>) -> io::Result<Self> {
+    pub fn new(
+        Launched { child, input, output }: Launched,
+        limit: Limit<'a>,
+        freeze: Freeze,
+    ) -> io::Result<Self> {
         output.set_read_timeout(Some(TICK))?;
-        Ok(Self { child, limit, input: Some(input), output, unread: Vec::new() })
+        Ok(Self { child, limit, freeze, input: Some(input), output, unread: Vec::new() })
     }
 
     /// Everything that the command printed, errors included.
@@ -91,7 +99,7 @@ impl<'a> Session<'a> {
             if self.unread.len() > LONGEST_REPLY {
                 return Err(Stop::Failed("cuda-gdb's reply has no end".to_owned()));
             }
-            if !self.receive() {
+            if !self.receive()? {
                 return Err(Stop::Ended(last_words(&String::from_utf8_lossy(&self.unread))));
             }
         }
@@ -103,17 +111,17 @@ impl<'a> Session<'a> {
     }
 
     /// Waits for at most one tick. Returns whether more may come.
-    fn receive(&mut self) -> bool {
+    fn receive(&mut self) -> Result<bool, Stop> {
         let mut buffer = [0; 1 << 16];
         match self.output.read(&mut buffer) {
-            Ok(0) => false,
             Ok(length) => {
                 self.unread.extend(&buffer[..length]);
-                true
+                Ok(length > 0)
             }
+            Err(_) if self.freeze.has_lasted() => Err(Stop::Frozen),
             // A child of the debugger may hold the socket open.
             Err(error) => {
-                matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) && self.is_alive()
+                Ok(matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) && self.is_alive())
             }
         }
     }
@@ -122,20 +130,20 @@ impl<'a> Session<'a> {
         matches!(self.child.try_wait(), Ok(None))
     }
 
-    /// Ends the debugger's input, and returns whether it exited in time.
-    pub fn close(&mut self, grace: Duration) -> bool {
+    /// Ends the debugger's input, and waits for it to exit.
+    pub fn close(&mut self, longest: Duration) -> Result<(), Stop> {
         self.input = None;
         let start = Instant::now();
         while self.is_alive() {
-            if start.elapsed() >= grace {
-                return false;
+            if start.elapsed() >= longest {
+                return Err(Stop::Deadline);
             }
             self.unread.clear();
-            if !self.receive() {
+            if !self.receive()? {
                 thread::sleep(TICK / 10);
             }
         }
-        true
+        Ok(())
     }
 }
 

@@ -78,7 +78,8 @@ impl Stacks {
             return Ok(None);
         };
         let cluster = focus.get("CudaFocus").and_then(|focus| triple(focus.text("clusterDim")?));
-        kernel.launch.cluster = cluster.filter(|size| size.iter().any(|&side| side > 1));
+        kernel.launch.cluster =
+            cluster.filter(|size| size.iter().any(|&side| side > 1)).or(kernel.launch.cluster);
         let Some(stack) = session.query("-stack-list-frames 0 63")?.ok().and_then(|frames| parse(&frames))
         else {
             return Ok(None);

@@ -87,12 +87,11 @@ pub fn kernels(table: &Value) -> Option<Vec<Kernel>> {
     rows(table)?.map(kernel).collect()
 }
 
-/// Gives the kernels their blocks.
-pub fn add_threads(table: &Value, kernels: &mut [Kernel]) -> Option<()> {
+/// Gives the kernel its blocks.
+pub fn add_threads(table: &Value, kernel: &mut Kernel) -> Option<()> {
     let mut allowance = MOST_THREADS;
     rows(table)?.try_for_each(|row| {
-        let number = number(row.text("kernel")?)?;
-        kernels.iter_mut().find(|kernel| kernel.number == number)?.add(row, &mut allowance)
+        (number(row.text("kernel")?)? == kernel.number).then(|| kernel.add(row, &mut allowance))?
     })
 }
 
@@ -143,7 +142,7 @@ mod tests {
         });
         let table = crate::mi::result(&format!("^done,T={{body=[{}]}}", rows.collect::<Vec<_>>().join(",")));
         let mut kernel = Kernel { launch: Launch { grid, block, ..Launch::default() }, ..Kernel::default() };
-        add_threads(&table.unwrap(), std::slice::from_mut(&mut kernel)).map(|()| kernel)
+        add_threads(&table.unwrap(), &mut kernel).map(|()| kernel)
     }
 
     proptest! {
