@@ -1,4 +1,4 @@
-"""Python jobs against the stand-in driver. The argument names one. A line on stdin ends its wait."""
+"""Python jobs for the stand-in driver. The argument names one. A line on stdin ends its wait."""
 
 import ctypes
 import gc

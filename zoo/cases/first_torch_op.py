@@ -1,4 +1,4 @@
-"""PyTorch loads an operator's kernels at its first use, which waits for a kernel that is running."""
+"""PyTorch loads an operator's kernels at its first use, which waits for a running kernel."""
 
 import hang
 import torch

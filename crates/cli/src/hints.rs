@@ -44,5 +44,5 @@ fn decode(bytes: Vec<u8>) -> Option<String> {
         [0xfe, 0xff, ..] => utf16(u16::from_be_bytes)?,
         _ => String::from_utf8(bytes).ok()?,
     };
-    Some(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+    Some(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n").replace('\u{a0}', " "))
 }
