@@ -9,12 +9,14 @@ mod error;
 mod reader;
 pub mod segment;
 pub mod snapshot;
+mod span;
 mod store;
 
 pub use call::{Call, Name};
 pub use documents::{Incident, Manifest, STATUS_FILE};
 pub use error::Error;
-pub use reader::Recording;
+pub use reader::{Recording, Track};
+pub use span::{Origin, Span, SpanKind};
 pub use store::{MIN_KEEP, Store};
 
 /// The version of the format that is written. Every earlier one must keep opening.

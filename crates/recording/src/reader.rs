@@ -91,20 +91,54 @@ impl Recording {
             snapshot.ending =
                 snapshot.ending.filter(|ending| *ending != Ending::Status(0)).or(manifest.ending);
             snapshot.gaps.extend_from_slice(&manifest.gaps);
-            for segments in watcher.segments_by_process() {
-                let last =
-                    segments.iter().rev().find_map(|path| read_segment(path, &mut snapshot.gaps, |_, _| {}));
-                snapshot.processes.extend(last);
+            for track in watcher.tracks() {
+                snapshot.processes.extend(track.last_state(&mut snapshot.gaps));
             }
         }
         snapshot
     }
 
+    /// One for each GPU process of which anything is kept.
+    pub fn tracks(&self) -> impl Iterator<Item = Track<'_>> {
+        self.watchers.iter().flat_map(WatcherFolder::tracks)
+    }
+
     /// Passes on every call that is kept, one process after another.
     pub fn each_call(&self, gaps: &mut Vec<Gap>, mut each: impl FnMut(&Process, &Call)) {
-        for path in self.watchers.iter().flat_map(WatcherFolder::segments_by_process).flatten() {
-            read_segment(&path, gaps, &mut each);
+        let mut state = None;
+        for track in self.tracks() {
+            track.read(gaps, |record| match (record, &state) {
+                (Record::State(process), _) => state = Some(process),
+                (Record::Calls(calls), Some(process)) => calls.iter().for_each(|call| each(process, call)),
+                _ => {}
+            });
         }
+    }
+}
+
+/// The segments of one process, the oldest first.
+#[derive(Clone, Debug)]
+pub struct Track<'a> {
+    pub manifest: &'a Manifest,
+    segments: Vec<PathBuf>,
+}
+
+impl Track<'_> {
+    /// Passes on every record. It holds one in memory at a time, and can be called again.
+    pub fn read(&self, gaps: &mut Vec<Gap>, mut each: impl FnMut(Record)) {
+        self.segments.iter().for_each(|path| read_segment(path, gaps, &mut each));
+    }
+
+    pub fn last_state(&self, gaps: &mut Vec<Gap>) -> Option<Process> {
+        self.segments.iter().rev().find_map(|path| {
+            let mut last = None;
+            read_segment(path, gaps, |record| {
+                if let Record::State(state) = record {
+                    last = Some(*state);
+                }
+            });
+            last
+        })
     }
 }
 
@@ -140,10 +174,11 @@ impl WatcherFolder {
         self.files.iter().filter(move |name| wanted(name)).map(|name| self.path.join(name))
     }
 
-    fn segments_by_process(&self) -> Vec<Vec<PathBuf>> {
+    fn tracks(&self) -> Vec<Track<'_>> {
         let names: Vec<&String> = self.files.iter().filter(|name| name.ends_with(SEGMENT_SUFFIX)).collect();
         let processes = names.chunk_by(|a, b| a.split('-').next() == b.split('-').next());
-        processes.map(|names| names.iter().map(|name| self.path.join(name)).collect()).collect()
+        let paths = |names: &[&String]| names.iter().map(|name| self.path.join(name)).collect();
+        processes.map(|names| Track { manifest: &self.manifest, segments: paths(names) }).collect()
     }
 }
 
@@ -159,22 +194,14 @@ fn or_gap<T>(result: Result<T, Error>, what: &str, gaps: &mut Vec<Gap>) -> Optio
     result.map_err(|error| gaps.push(Gap::new(what, error.to_string()))).ok()
 }
 
-/// Returns the last state in the segment.
-fn read_segment(path: &Path, gaps: &mut Vec<Gap>, mut each: impl FnMut(&Process, &Call)) -> Option<Process> {
-    let file = or_gap(File::open(path).map_err(Error::io(path)), "some calls", gaps)?;
+fn read_segment(path: &Path, gaps: &mut Vec<Gap>, each: impl FnMut(Record)) {
+    let Some(file) = or_gap(File::open(path).map_err(Error::io(path)), "some calls", gaps) else { return };
     let mut decoder = Decoder::new(BufReader::new(file));
-    let mut state = None;
-    for record in &mut decoder {
-        match (record, &state) {
-            (Record::State(process), _) => state = Some(*process),
-            (Record::Calls(calls), Some(process)) => calls.iter().for_each(|call| each(process, call)),
-            (Record::Calls(_), None) => {}
-        }
-    }
-    if decoder.is_torn() {
-        gaps.push(Gap::new("the end of a segment", format!("{} is cut short or damaged", path.display())));
-    }
-    state
+    decoder.by_ref().for_each(each);
+    let torn = decoder
+        .is_torn()
+        .then(|| Gap::new("the end of a segment", format!("{} is cut short or damaged", path.display())));
+    gaps.extend(torn.filter(|gap| !gaps.contains(gap)));
 }
 
 fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T, Error> {

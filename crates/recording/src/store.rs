@@ -9,9 +9,9 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 use crate::documents::*;
-use crate::segment::{CALLS_PER_RECORD, Encoder, Packer};
+use crate::segment::{Encoder, Packer, ROWS_PER_RECORD};
 use crate::snapshot::{Process, Snapshot};
-use crate::{Call, FORMAT};
+use crate::{Call, FORMAT, Span};
 
 /// Less would not hold a segment, an incident and the manifest.
 pub const MIN_KEEP: u64 = 256 << 10;
@@ -82,11 +82,20 @@ impl Store {
         &self.folder
     }
 
-    /// Appends calls, then the state after them. `process` tells apart the images that share a pid.
-    pub fn append(&mut self, process: u64, calls: &[Call], state: &Process) -> io::Result<()> {
+    /// Appends calls and spans, then the state after them. `process` tells apart the images that share a pid.
+    pub fn append(
+        &mut self,
+        process: u64,
+        calls: &[Call],
+        spans: &[Span],
+        state: &Process,
+    ) -> io::Result<()> {
         let rank = state.rank.unwrap_or(0);
-        for calls in calls.chunks(CALLS_PER_RECORD) {
+        for calls in calls.chunks(ROWS_PER_RECORD) {
             self.append_record(process, rank, state, |encoder, packer| encoder.calls(packer, calls))?;
+        }
+        for spans in spans.chunks(ROWS_PER_RECORD) {
+            self.append_record(process, rank, state, |encoder, packer| encoder.spans(packer, spans))?;
         }
         self.append_record(process, rank, state, |_, packer| Encoder::state(packer, state))
     }
@@ -133,7 +142,8 @@ impl Store {
             segment.bytes += bytes.len() as u64;
             shelf.trim(self.keep - self.keep / DOCUMENTS_SHARE);
             file.write_all(&bytes)?;
-            segment.open = (segment.bytes < MAX_SEGMENT_BYTES.min(self.keep / 16)).then_some((file, encoder));
+            let has_room = segment.bytes < MAX_SEGMENT_BYTES.min(self.keep / 16) && !encoder.is_full();
+            segment.open = has_room.then_some((file, encoder));
             Ok(())
         })();
         if written.is_err() && fs::metadata(&segment.path).map_or(true, |file| file.len() == 0) {

@@ -1,8 +1,8 @@
 //! A segment gives back what was written, and a damaged one gives a true beginning of it.
 
-use gpuwhy_recording::Call;
 use gpuwhy_recording::segment::{Decoder, Encoder, Packer, Record};
 use gpuwhy_recording::snapshot::Process;
+use gpuwhy_recording::{Call, Origin, Span, SpanKind};
 use gpuwhy_ring::Op;
 use proptest::prelude::*;
 use proptest::sample::Index;
@@ -24,11 +24,41 @@ fn call() -> impl Strategy<Value = Call> {
     })
 }
 
+fn span() -> impl Strategy<Value = Span> {
+    let origin = prop::option::of((1..4u32, any::<u64>()).prop_map(|(tid, ns)| Origin { tid, ns }));
+    let parts = (
+        any::<(u64, u64, u32, bool)>(),
+        prop::array::uniform2(0..2u32),
+        1u8..=10,
+        origin,
+        prop::option::of("[ab]"),
+    );
+    parts.prop_map(
+        |((start_ns, duration_ns, correlation, in_graph), [device, stream], kind, origin, name)| Span {
+            kind: SpanKind::from_code(kind).unwrap(),
+            start_ns,
+            duration_ns,
+            name: name.map(Into::into),
+            origin,
+            in_graph,
+            device,
+            stream,
+            correlation,
+            a: device.into(),
+            b: u64::MAX,
+        },
+    )
+}
+
 fn records() -> impl Strategy<Value = Vec<Record>> {
     let state =
         any::<Option<u32>>().prop_map(|rank| Record::State(Box::new(Process { rank, ..Process::default() })));
     prop::collection::vec(
-        prop_oneof![prop::collection::vec(call(), 0..8).prop_map(Record::Calls), state],
+        prop_oneof![
+            prop::collection::vec(call(), 0..8).prop_map(Record::Calls),
+            prop::collection::vec(span(), 0..30).prop_map(Record::Spans),
+            state
+        ],
         0..6,
     )
 }
@@ -41,6 +71,7 @@ fn encode(records: &[Record]) -> (Vec<u8>, Vec<usize>) {
     for record in records {
         bytes.extend(match record {
             Record::Calls(calls) => encoder.calls(&mut packer, calls).unwrap(),
+            Record::Spans(spans) => encoder.spans(&mut packer, spans).unwrap(),
             Record::State(state) => Encoder::state(&mut packer, state).unwrap(),
         });
         ends.push(bytes.len());

@@ -37,10 +37,10 @@ fn ended_children_and_incidents_count_against_their_ranks_bound() {
     let job = tempfile::tempdir().unwrap();
     let mut store = store(job.path(), 1, 2);
     let of_rank = |rank| Process { rank: Some(rank), ..Process::default() };
-    store.append(0, &[call(0)], &of_rank(1)).unwrap();
+    store.append(0, &[call(0)], &[], &of_rank(1)).unwrap();
     for child in 1..=300 {
         store
-            .append(child, &(child * 200..(child + 1) * 200).map(call).collect::<Vec<_>>(), &of_rank(0))
+            .append(child, &(child * 200..(child + 1) * 200).map(call).collect::<Vec<_>>(), &[], &of_rank(0))
             .unwrap();
         store.close(child, Some(0));
         let gaps = (0..300).map(|n| Gap::new(noise(child + n).to_string(), "")).collect();

@@ -10,6 +10,7 @@ mod op;
 mod record;
 mod region;
 mod ring;
+pub mod trace;
 
 pub use functions::*;
 pub use op::Op;

@@ -1,73 +1,78 @@
 //! What a driver call does, whichever function was used for it.
 
-macro_rules! ops {
-    ($($(#[$doc:meta])* $name:ident = $code:literal,)*) => {
-        /// Says what a record's `a` and `b` mean. The numbers are part of the recording format.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// Declares an enum whose numbers are read back from shared memory or from a disk.
+macro_rules! codes {
+    ($(#[$about:meta])* $enum:ident { $($(#[$doc:meta])* $name:ident = $code:literal,)* }) => {
+        $(#[$about])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         #[repr(u8)]
-        pub enum Op { $($(#[$doc])* $name = $code,)* }
+        pub enum $enum { $($(#[$doc])* $name = $code,)* }
 
-        impl Op {
+        impl $enum {
             pub const fn from_code(code: u8) -> Option<Self> {
                 match code { $($code => Some(Self::$name),)* _ => None }
             }
         }
     };
 }
+pub(crate) use codes;
 
-ops! {
-    /// `a` is the grid and `b` the block, both packed by [`pack_dimensions`](crate::pack_dimensions).
-    Launch = 1,
-    /// As `Launch`.
-    CooperativeLaunch = 2,
-    /// `a` is the executable graph.
-    GraphLaunch = 3,
-    /// `a` is the size in bytes, or 0 for a batch.
-    Copy = 4,
-    /// A copy that returns only when its stream has drained. `a` is the size.
-    CopyToHost = 5,
-    /// `a` is the size.
-    Set = 6,
-    /// `a` is the size and `b` the address or handle.
-    Alloc = 7,
-    /// `b` is the address or handle.
-    Free = 8,
-    /// `b` is the module or library.
-    ModuleLoad = 9,
-    /// `b` is the module or library.
-    ModuleUnload = 10,
-    /// Finds a kernel in a module, which may load it. `b` is the kernel's handle.
-    Lookup = 11,
-    /// `a` is the context, or 0 for the current one.
-    WaitContext = 12,
-    WaitStream = 13,
-    /// `a` is the event.
-    WaitEvent = 14,
-    /// A run of polls that has ended. `b` is how many failed.
-    PollStream = 15,
-    /// As `PollStream`. `a` is the event.
-    PollEvent = 16,
-    /// `a` is the event.
-    EventRecord = 17,
-    /// `a` is the event.
-    StreamWaitEvent = 18,
-    /// `a` is the address.
-    StreamWaitValue = 19,
-    BeginCapture = 20,
-    /// `b` is the graph.
-    EndCapture = 21,
-    /// `a` is the graph and `b` the executable graph.
-    Instantiate = 22,
-    EnqueueCallback = 23,
-    /// A host callback ran on this thread.
-    Callback = 24,
-    /// `a` is the thread's new context, or 0 if it is not known.
-    SetContext = 25,
-    /// `b` is the new context, if one became current.
-    Setup = 26,
-    Teardown = 27,
-    /// Never recorded: the function that finds the others.
-    ProcAddress = 28,
+codes! {
+    /// Says what a record's `a` and `b` mean. The numbers are part of the recording format.
+    Op {
+        /// `a` is the grid and `b` the block, both packed by [`pack_dimensions`](crate::pack_dimensions).
+        Launch = 1,
+        /// As `Launch`.
+        CooperativeLaunch = 2,
+        /// `a` is the executable graph.
+        GraphLaunch = 3,
+        /// `a` is the size in bytes, or 0 for a batch.
+        Copy = 4,
+        /// A copy that returns only when its stream has drained. `a` is the size.
+        CopyToHost = 5,
+        /// `a` is the size.
+        Set = 6,
+        /// `a` is the size and `b` the address or handle.
+        Alloc = 7,
+        /// `b` is the address or handle.
+        Free = 8,
+        /// `b` is the module or library.
+        ModuleLoad = 9,
+        /// `b` is the module or library.
+        ModuleUnload = 10,
+        /// Finds a kernel in a module, which may load it. `b` is the kernel's handle.
+        Lookup = 11,
+        /// `a` is the context, or 0 for the current one.
+        WaitContext = 12,
+        WaitStream = 13,
+        /// `a` is the event.
+        WaitEvent = 14,
+        /// A run of polls that has ended. `b` is how many failed.
+        PollStream = 15,
+        /// As `PollStream`. `a` is the event.
+        PollEvent = 16,
+        /// `a` is the event.
+        EventRecord = 17,
+        /// `a` is the event.
+        StreamWaitEvent = 18,
+        /// `a` is the address.
+        StreamWaitValue = 19,
+        BeginCapture = 20,
+        /// `b` is the graph.
+        EndCapture = 21,
+        /// `a` is the graph and `b` the executable graph.
+        Instantiate = 22,
+        EnqueueCallback = 23,
+        /// A host callback ran on this thread.
+        Callback = 24,
+        /// `a` is the thread's new context, or 0 if it is not known.
+        SetContext = 25,
+        /// `b` is the new context, if one became current.
+        Setup = 26,
+        Teardown = 27,
+        /// Never recorded: the function that finds the others.
+        ProcAddress = 28,
+    }
 }
 
 impl Op {

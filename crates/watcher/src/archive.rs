@@ -100,7 +100,7 @@ fn folder_name() -> String {
 fn write(store: &mut Store, entry: &Entry) -> io::Result<()> {
     match entry {
         Entry::Calls { process, calls, state } => {
-            let result = store.append(*process, calls, state);
+            let result = store.append(*process, calls, &[], state);
             if state.host.state == RunState::Ended {
                 store.close(*process, state.rank);
             }

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::{OpenPhase, Trace};
 use crate::Name;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -16,6 +17,11 @@ pub struct Activity {
     pub fault: Option<Failure>,
     pub cupti: Cupti,
     pub totals: Totals,
+    /// The oldest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub phases: Vec<OpenPhase>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trace: Option<Trace>,
 }
 
 /// A driver call that has not returned, or a poll that keeps failing.

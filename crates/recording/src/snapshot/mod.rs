@@ -5,10 +5,12 @@
 mod activity;
 mod gpu;
 mod host;
+mod trace;
 
 pub use activity::*;
 pub use gpu::*;
 pub use host::*;
+pub use trace::*;
 
 use serde::{Deserialize, Serialize};
 

@@ -157,6 +157,7 @@ impl Tap {
             fault,
             cupti: self.cupti(),
             totals: self.totals(),
+            ..Activity::default()
         }
     }
 

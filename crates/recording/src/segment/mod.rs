@@ -1,47 +1,34 @@
-//! A segment: one process's calls over some time, as compressed records that are appended and never changed.
+//! A segment: one process's calls and spans over some time, as compressed records that are appended and never changed.
+
+mod table;
 
 use std::io::{self, Read};
 
-use foldhash::HashMap;
-use gpuwhy_ring::Op;
 use serde::{Deserialize, Serialize};
 
 use crate::snapshot::Process;
-use crate::{Call, FORMAT, Name};
+use crate::{Call, FORMAT, Span};
+use table::Table;
 
 const MAGIC: &[u8; 8] = b"GPUWHYSG";
 /// Few, so that a torn record loses little. More would hardly compress better.
-pub const CALLS_PER_RECORD: usize = 512;
+pub const ROWS_PER_RECORD: usize = 512;
 /// A record is never larger, packed or unpacked: 512 new names of the longest kind fit.
 const MAX_RECORD_BYTES: usize = 32 << 20;
 
 #[derive(Serialize, Deserialize)]
 enum Stored {
-    /// `names` extend the segment's list, which rows index.
-    Calls { names: Vec<Name>, rows: Vec<Row> },
+    Calls(Table),
     /// JSON, so that it can gain fields.
     State(Vec<u8>),
-}
-
-#[derive(Serialize, Deserialize)]
-struct Row {
-    /// From the previous row of the record, or from 0.
-    start: i64,
-    duration: u64,
-    tid: u32,
-    op: u8,
-    function: u32,
-    result: u16,
-    /// One more than the index, or 0.
-    kernel: u32,
-    stream: u64,
-    a: u64,
-    b: u64,
+    Spans(Table),
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Record {
     Calls(Vec<Call>),
+    /// They come in the order in which they were known, which is not that of their times.
+    Spans(Vec<Span>),
     /// The process as the watcher last knew it, without stacks.
     State(Box<Process>),
 }
@@ -62,44 +49,28 @@ impl Packer {
     }
 }
 
-/// Makes the bytes of one segment. Each segment defines the names that it uses, so any can be deleted.
+/// Makes the bytes of one segment. Each segment defines the names and shapes that it uses, so any can be deleted.
 #[derive(Default)]
-pub struct Encoder {
-    names: HashMap<Name, u32>,
-}
+pub struct Encoder(table::Writer);
 
 impl Encoder {
     pub fn header() -> Vec<u8> {
         [&MAGIC[..], &FORMAT.to_le_bytes()].concat()
     }
 
-    /// One record, of at most [`CALLS_PER_RECORD`] calls.
+    /// One record, of at most [`ROWS_PER_RECORD`] calls.
     pub fn calls(&mut self, packer: &mut Packer, calls: &[Call]) -> io::Result<Vec<u8>> {
-        let mut names = Vec::new();
-        let mut index = |name: &Name| match self.names.get(name) {
-            Some(index) => *index,
-            None => {
-                let index = self.names.len() as u32;
-                self.names.insert(name.clone(), index);
-                names.push(name.clone());
-                index
-            }
-        };
-        let mut previous = 0;
-        let row = |call: &Call| Row {
-            start: call.start_ns.wrapping_sub(std::mem::replace(&mut previous, call.start_ns)) as i64,
-            duration: call.duration_ns,
-            tid: call.tid,
-            op: call.op as u8,
-            function: index(&call.function),
-            result: call.result,
-            kernel: call.kernel.as_ref().map_or(0, |kernel| index(kernel) + 1),
-            stream: call.stream,
-            a: call.a,
-            b: call.b,
-        };
-        let rows = calls.iter().map(row).collect();
-        packer.pack(&Stored::Calls { names, rows })
+        packer.pack(&Stored::Calls(self.0.calls(calls)))
+    }
+
+    /// One record, of at most [`ROWS_PER_RECORD`] spans.
+    pub fn spans(&mut self, packer: &mut Packer, spans: &[Span]) -> io::Result<Vec<u8>> {
+        packer.pack(&Stored::Spans(self.0.spans(spans)))
+    }
+
+    /// Whether it remembers so much that the segment should end.
+    pub fn is_full(&self) -> bool {
+        self.0.entries() >= 1 << 14
     }
 
     pub fn state(packer: &mut Packer, process: &Process) -> io::Result<Vec<u8>> {
@@ -110,7 +81,7 @@ impl Encoder {
 /// Yields a segment's records up to the last whole one.
 pub struct Decoder<R> {
     input: R,
-    names: Vec<Name>,
+    tables: table::Reader,
     torn: bool,
 }
 
@@ -118,7 +89,7 @@ impl<R: Read> Decoder<R> {
     pub fn new(mut input: R) -> Self {
         let mut header = [0; 12];
         let torn = input.read_exact(&mut header).is_err() || header[..] != Encoder::header();
-        Self { input, names: Vec::new(), torn }
+        Self { input, tables: table::Reader::default(), torn }
     }
 
     /// Whether the records stopped at something other than the clean end of the segment.
@@ -138,29 +109,11 @@ impl<R: Read> Decoder<R> {
         let size = zstd::zstd_safe::get_frame_content_size(&packed).ok()??;
         let bytes =
             zstd::bulk::decompress(&packed, usize::try_from(size).ok()?.min(MAX_RECORD_BYTES)).ok()?;
-        let (names, rows) = match postcard::from_bytes(&bytes).ok()? {
-            Stored::State(json) => return serde_json::from_slice(&json).ok().map(Record::State),
-            Stored::Calls { names, rows } => (names, rows),
-        };
-        self.names.extend(names);
-        let name = |index: u32| self.names.get(index as usize).cloned();
-        let mut start_ns = 0u64;
-        let call = |row: Row| {
-            start_ns = start_ns.wrapping_add_signed(row.start);
-            Some(Call {
-                start_ns,
-                duration_ns: row.duration,
-                tid: row.tid,
-                op: Op::from_code(row.op)?,
-                function: name(row.function)?,
-                result: row.result,
-                kernel: if row.kernel == 0 { None } else { Some(name(row.kernel - 1)?) },
-                stream: row.stream,
-                a: row.a,
-                b: row.b,
-            })
-        };
-        rows.into_iter().map(call).collect::<Option<_>>().map(Record::Calls)
+        match postcard::from_bytes(&bytes).ok()? {
+            Stored::State(json) => serde_json::from_slice(&json).ok().map(Record::State),
+            Stored::Calls(table) => self.tables.calls(table).map(Record::Calls),
+            Stored::Spans(table) => self.tables.spans(table).map(Record::Spans),
+        }
     }
 }
 
