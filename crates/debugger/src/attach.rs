@@ -1,14 +1,16 @@
 //! Attaches, and lets go again whatever happens in between.
 
+use std::fs::{File, TryLockError};
+use std::path::Path;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
-use gpuwhy_inspect::proc::pulse;
 use gpuwhy_recording::snapshot::{GpuDevice, RunState};
-use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use rustix::process::{Pid, Signal, kill_process_group};
 
-use crate::freeze::{Freeze, is_held};
+use crate::freeze::{Freeze, has_ended, is_held, signal, state};
 use crate::launch::{launch, reap_later};
+use crate::reading::Reading;
 use crate::session::{Limit, Session, Stop, last_words};
 use crate::{Debugger, tables};
 
@@ -19,24 +21,30 @@ const LAST_QUIET_RELEASE: (u32, u32) = (13, 2);
 /// A debugger that is at work gets this many times its patience to detach.
 const DETACH_PATIENCES: u32 = 4;
 
-/// Runs `read` while the process is stopped. The length of the stop is added to `pauses`.
+/// After this long, cuda-gdb goes on without the driver's answer and lists no kernels.
+const DRIVER_TIMEOUT: Duration = Duration::from_secs(5);
+const DRIVER: &str = "/proc/driver/nvidia";
+
+/// Reads the GPU and runs `then` while the process is stopped. The length of the stop is added to `pauses`.
 pub fn attached<T>(
     debugger: &Debugger,
     pid: u32,
     limit: Limit<'_>,
     pauses: &mut Vec<Duration>,
-    read: impl FnOnce(&mut Session<'_>, Vec<GpuDevice>) -> Result<T, Stop>,
+    then: impl FnOnce(&mut Session<'_>, Reading) -> Result<T, Stop>,
 ) -> Result<T, Stop> {
-    limit.check()?;
+    let _turn = take_turn(Path::new(DRIVER), limit)?;
     let mut session = start(debugger, pid, limit)?;
     let mut stopped = Instant::now();
     let result = session.reply().and_then(|_| {
         stopped = Instant::now();
         let devices = attach(&mut session)?;
-        read(&mut session, devices)
+        let timed_out = stopped.elapsed() >= DRIVER_TIMEOUT;
+        let reading = Reading::take(&mut session, devices)?;
+        if timed_out && reading.is_empty() { Err(Stop::Unanswered) } else { then(&mut session, reading) }
     });
     let parting = release(session, pid, debugger.patience);
-    if parting == Parting::Died {
+    if parting == Parting::Died || (parting == Parting::Detached && matches!(result, Err(Stop::Unanswered))) {
         rescue(debugger, pid);
     }
     pauses.push(stopped.elapsed());
@@ -48,6 +56,17 @@ pub fn attached<T>(
     }
 }
 
+/// Attaches on one machine take turns: the driver has left some unanswered when several ran at once. The lock
+/// is on a folder that every user can open, and that no other machine shares.
+fn take_turn(folder: &Path, limit: Limit<'_>) -> Result<Option<File>, Stop> {
+    limit.check()?;
+    let folder = File::open(folder).ok();
+    while folder.as_ref().is_some_and(|folder| matches!(folder.try_lock(), Err(TryLockError::WouldBlock))) {
+        limit.sleep(Duration::from_millis(50))?;
+    }
+    Ok(folder)
+}
+
 fn start<'a>(debugger: &Debugger, pid: u32, limit: Limit<'a>) -> Result<Session<'a>, Stop> {
     launch(debugger, pid)
         .and_then(|launched| Session::new(launched, limit, Freeze::watch(pid, debugger.patience)))
@@ -57,7 +76,7 @@ fn start<'a>(debugger: &Debugger, pid: u32, limit: Limit<'a>) -> Result<Session<
 /// A debugger that dies leaves the GPU suspended for good. Another one resumes it by coming and going.
 fn rescue(debugger: &Debugger, pid: u32) {
     let limit = Limit { deadline: None, cancel: &AtomicBool::new(false) };
-    if state(pid).is_some_and(|state| state != RunState::Ended)
+    if !has_ended(pid)
         && let Ok(session) = start(debugger, pid, limit)
     {
         release(session, pid, debugger.patience);
@@ -66,6 +85,7 @@ fn rescue(debugger: &Debugger, pid: u32) {
 
 fn attach(session: &mut Session<'_>) -> Result<Vec<GpuDevice>, Stop> {
     let said = session.reply()?;
+    session.freeze.attaching = false;
     // In release 13.2, the command returns after five seconds even if the driver has not answered yet.
     while said.contains("Failed to attach in time") && is_running(session)? {
         session.limit.sleep(Duration::from_millis(50))?;
@@ -121,7 +141,7 @@ fn release(mut session: Session<'_>, pid: u32, patience: Duration) -> Parting {
     if session.close(longest).is_err() {
         // cuda-gdb borrows a thread of the job to call the driver. If it dies meanwhile, that thread returns
         // to a breakpoint and the job dies too. So it is killed only if it holds the job stopped.
-        if !is_held(pid) {
+        if !is_held(pid) && !has_ended(pid) {
             reap_later(session.child);
             return Parting::StillAttached;
         }
@@ -135,19 +155,26 @@ fn release(mut session: Session<'_>, pid: u32, patience: Duration) -> Parting {
     }
     // The SIGSTOP that begins an attach outlives a debugger that dies before it arrives.
     std::thread::sleep(Duration::from_millis(50));
-    if state(pid) == Some(RunState::Stopped) {
-        let _ = Pid::from_raw(pid as i32).map(|pid| kill_process(pid, Signal::CONT));
+    if state(pid) == RunState::Stopped {
+        signal(pid, Signal::CONT);
     }
     Parting::Died
-}
-
-fn state(pid: u32) -> Option<RunState> {
-    pulse(pid).map(|pulse| pulse.state)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn attaches_take_turns() {
+        let folder = tempfile::tempdir().unwrap();
+        let cancel = &AtomicBool::new(false);
+        let first = take_turn(folder.path(), Limit { deadline: None, cancel }).unwrap();
+        let soon = Limit { deadline: Some(Instant::now() + Duration::from_millis(100)), cancel };
+        assert_eq!(take_turn(folder.path(), soon).unwrap_err(), Stop::Deadline);
+        drop(first);
+        assert!(take_turn(folder.path(), Limit { deadline: None, cancel }).unwrap().is_some());
+    }
 
     #[test]
     fn the_release_is_cuda_gdbs_own() {

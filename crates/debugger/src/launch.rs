@@ -8,6 +8,7 @@
 //! The debugger speaks its command line. With `--interpreter=mi`, release 13.0 crashes while it attaches,
 //! and takes the job with it.
 
+use std::io::Write;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::process::{Child, Command, Stdio};
@@ -37,9 +38,12 @@ const SETTINGS: &[&str] = &[
     "handle SIGHUP SIGQUIT SIGTERM SIGUSR1 SIGUSR2 SIGPIPE SIGXCPU SIGXFSZ SIGPWR SIGCONT nostop noprint pass",
 ];
 
-/// Holds its output open until it can read a line. An attach that fails leaves release 13.2 asleep with the
-/// job stopped: it gives up after five seconds, but only if a signal wakes it.
-const KEEPER: &str = "(sleep 5; while kill -s CHLD $1 && sleep 1; do :; done) >/dev/null & read line; kill 0";
+/// Reads the debugger's pid, and holds its own output open until the debugger writes an empty line. An attach
+/// that fails leaves release 13.2 asleep with the job stopped: it gives up after five seconds, but only if a
+/// signal wakes it.
+const KEEPER: &str = r#"read pid; [ -n "$pid" ] || exit
+(sleep 5; while kill -s CHLD "$pid" && sleep 1; do :; done) >/dev/null &
+read line; kill 0"#;
 
 /// It gives two replies unasked: one just before it stops the process, and one once it has attached.
 pub struct Launched {
@@ -53,6 +57,11 @@ pub fn launch(debugger: &Debugger, pid: u32) -> io::Result<Launched> {
     let (input, its_input) = UnixStream::pair()?;
     let (output, its_output) = UnixStream::pair()?;
     let (opened, gate) = io::pipe()?;
+    let mut keeper = Command::new("/bin/sh");
+    keeper.args(["-c", KEEPER, "gpuwhy-keeper"]).env_remove("LD_PRELOAD").stderr(Stdio::null());
+    keeper.stdin(opened).stdout(OwnedFd::from(input.try_clone()?));
+    sys::shield(&mut keeper, None);
+    reap_later(keeper.spawn()?);
     let commands = [
         format!("file /proc/{pid}/exe"),
         format!("echo \\n{END}\\n"),
@@ -74,14 +83,9 @@ pub fn launch(debugger: &Debugger, pid: u32) -> io::Result<Launched> {
     // The debugger and the driver meet at FIFOs there.
     command.envs(variable_of(pid, "TMPDIR").map(|folder| ("TMPDIR", folder))).env("LC_ALL", "C");
     sys::shield(&mut command, Some(gate.as_raw_fd()));
-    let mut keeper = Command::new("/bin/sh");
-    keeper.stdin(opened).stdout(OwnedFd::from(input.try_clone()?)).stderr(Stdio::null());
-    sys::shield(keeper.env_remove("LD_PRELOAD"), None);
     let child = command.spawn()?;
-    // Without a keeper the look still works, so long as it is not given up.
-    if let Ok(keeper) = keeper.args(["-c", KEEPER, "gpuwhy-keeper", &child.id().to_string()]).spawn() {
-        reap_later(keeper);
-    }
+    // `keeper` still holds the other end, so this raises no SIGPIPE.
+    let _ = (&gate).write_all(format!("{}\n", child.id()).as_bytes());
     Ok(Launched { child, input, output })
 }
 

@@ -7,14 +7,18 @@ use gpuwhy_cubin::Sources;
 use gpuwhy_recording::snapshot::{Gap, GpuLook};
 
 use crate::attach::attached;
+use crate::freeze::has_ended;
 use crate::reading::Reading;
 use crate::session::{Limit, Stop};
-use crate::{DUMP_INSTEAD, Debugger, SafeToAttach, no_warps};
+use crate::{Debugger, SafeToAttach, no_warps};
 
 /// How long the job runs between the two attaches, at least.
 const INTERVAL: Duration = Duration::from_millis(300);
 
-/// Reads every warp of the process, and leaves it running.
+/// Reads every warp of the process, and lets it run on.
+///
+/// Afterwards the process can neither start a profiler nor write a GPU core dump, and cuda-gdb has defects
+/// that can harm it. See "What a look costs" in `docs/debugger.md`.
 ///
 /// At the deadline, or once `cancel` is set, the debugger is told to detach, and the call returns when it
 /// has. Set `cancel` as soon as the job resumes: it may then start a profiler.
@@ -82,8 +86,7 @@ impl Looker<'_> {
     fn once(&mut self, operands: bool) -> Result<(Reading, Option<GpuLook>), Gap> {
         self.proof.confirm()?;
         let result =
-            attached(self.debugger, self.proof.pid(), self.limit, &mut self.pauses, |session, devices| {
-                let reading = Reading::take(session, devices)?;
+            attached(self.debugger, self.proof.pid(), self.limit, &mut self.pauses, |session, reading| {
                 let detailed =
                     if operands { reading.detailed(session, &reading.plain(&mut |_| None))? } else { None };
                 Ok((reading, detailed))
@@ -94,16 +97,18 @@ impl Looker<'_> {
     fn gap(&self, stop: Stop) -> Gap {
         let why = match stop {
             Stop::Cancelled => return no_warps("the look was called off"),
+            _ if has_ended(self.proof.pid()) => "the process ended during the look".to_owned(),
             Stop::Failed(why) if why.contains("ptrace: Operation not permitted") => {
                 return no_warps("the kernel does not let cuda-gdb attach")
                     .fix("run gpuwhy as root; in Docker, add --cap-add SYS_PTRACE");
             }
             Stop::Frozen => "cuda-gdb stopped answering, and was killed".to_owned(),
+            Stop::Unanswered => "the driver did not answer cuda-gdb".to_owned(),
             Stop::Deadline => format!("cuda-gdb did not finish within {:?}", self.deadline),
             Stop::Ended(words) if words.is_empty() => "cuda-gdb ended unexpectedly".to_owned(),
             Stop::Ended(words) => format!("cuda-gdb ended unexpectedly: {words}"),
             Stop::Failed(why) => why,
         };
-        no_warps(why).fix(DUMP_INSTEAD)
+        no_warps(why).fix("run again with --gpu-look never and --kill-after, to get a core dump instead")
     }
 }

@@ -54,7 +54,8 @@ impl SafeToAttach {
         if activity.waits.iter().any(|wait| wait.kind == WaitKind::Enqueue) {
             return refusal("the driver lets no debugger in while a launch waits for room in its queue");
         }
-        let threads = process.host.threads.iter().map(|thread| thread.state);
+        let threads =
+            process.host.threads.iter().map(|thread| thread.state).filter(|&state| state != RunState::Ended);
         threads.chain([process.host.state]).try_for_each(runs_freely)?;
         let pid = process.host.pid;
         Ok(Self { pid, started_ticks: pulse(pid).map(|pulse| pulse.started_ticks) })

@@ -31,6 +31,10 @@ impl Reading {
         Ok(Self { devices, kernels, stacks })
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.kernels.is_empty()
+    }
+
     /// The look that follows from addresses alone. It needs no debugger.
     pub fn plain(&self, sources: Sources<'_>) -> GpuLook {
         self.build(None).finish(sources)

@@ -14,6 +14,7 @@ use crate::launch::{END, Launched};
 use crate::mi::{self, Value};
 
 const LONGEST_REPLY: usize = 256 << 20;
+const CRASHES: [&str; 3] = ["has received a SIG", "Fatal signal", "internal-error"];
 const TICK: Duration = Duration::from_millis(10);
 
 /// Why no more can be asked.
@@ -23,6 +24,8 @@ pub enum Stop {
     Cancelled,
     /// The debugger holds the job stopped, and does nothing.
     Frozen,
+    /// The attach ended without the driver having answered.
+    Unanswered,
     /// The debugger has ended. Holds the last that it said.
     Ended(String),
     /// Completes "because".
@@ -60,7 +63,7 @@ impl Limit<'_> {
 pub struct Session<'a> {
     pub child: Child,
     pub limit: Limit<'a>,
-    freeze: Freeze,
+    pub freeze: Freeze,
     input: Option<UnixStream>,
     output: UnixStream,
     unread: Vec<u8>,
@@ -100,7 +103,10 @@ impl<'a> Session<'a> {
                 return Err(Stop::Failed("cuda-gdb's reply has no end".to_owned()));
             }
             if !self.receive()? {
-                return Err(Stop::Ended(last_words(&String::from_utf8_lossy(&self.unread))));
+                // After a crash, the last lines are the debugger's own backtrace.
+                let said = String::from_utf8_lossy(&self.unread);
+                let crash = said.lines().find(|line| CRASHES.iter().any(|sign| line.contains(sign)));
+                return Err(Stop::Ended(last_words(crash.unwrap_or(&said))));
             }
         }
     }
@@ -118,7 +124,7 @@ impl<'a> Session<'a> {
                 self.unread.extend(&buffer[..length]);
                 Ok(length > 0)
             }
-            Err(_) if self.freeze.has_lasted() => Err(Stop::Frozen),
+            Err(_) if self.freeze.is_hopeless() => Err(Stop::Frozen),
             // A child of the debugger may hold the socket open.
             Err(error) => {
                 Ok(matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) && self.is_alive())

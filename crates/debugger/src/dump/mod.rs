@@ -26,7 +26,8 @@ const SMALL: &str = "skip_global_memory,skip_local_memory,skip_constbank_memory,
 /// The variables to set in a job, beside those that it inherits from this process.
 ///
 /// Cores land in `cores` as `HOST.PID.TIME.core`. The driver makes a FIFO for each process in `pipes`, which
-/// must be on a local file system, and private: whoever writes to one ends the job. Both must exist.
+/// must be on a local file system, and private: whoever writes to one ends the job. Both must exist, and
+/// `pipes` for as long as the job starts processes: without it, CUDA fails to start in them.
 pub fn environment(
     cores: &Path,
     pipes: &Path,

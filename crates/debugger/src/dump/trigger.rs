@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use gpuwhy_inspect::proc::pulse;
-use gpuwhy_recording::snapshot::{Gap, RunState};
+use gpuwhy_recording::snapshot::Gap;
 use rustix::fs::{Mode, OFlags, open};
 
 use super::files::{entries, is_complete};
 use super::{FILE, PIPE, no_dump, under_mps};
+use crate::freeze::has_ended;
 use crate::{mps, variable_of};
 
 const TICK: Duration = Duration::from_millis(20);
@@ -18,7 +18,7 @@ const TICK: Duration = Duration::from_millis(20);
 /// Makes the process write a GPU core dump, which ends it, and waits until the file is complete.
 pub fn trigger(pid: u32, deadline: Duration) -> Result<PathBuf, Gap> {
     let start = Instant::now();
-    let ended = || pulse(pid).is_none_or(|pulse| pulse.state == RunState::Ended);
+    let ended = || has_ended(pid);
     if ended() {
         return Err(no_dump("the process has ended"));
     }
@@ -49,7 +49,9 @@ pub fn trigger(pid: u32, deadline: Duration) -> Result<PathBuf, Gap> {
             )));
         }
         if start.elapsed() >= deadline {
-            return Err(no_dump(format!("the driver did not finish it within {deadline:?}")));
+            return Err(no_dump(format!("the driver did not finish it within {deadline:?}")).fix(
+                "if a debugger has attached, run again with --gpu-look never: an attach turns dumps off",
+            ));
         }
         thread::sleep(TICK);
     }

@@ -1,0 +1,88 @@
+//! However a look ends, the debugger detaches, or another one does it in its place.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+use std::time::Duration;
+
+use gpuwhy_debugger::Debugger;
+use gpuwhy_recording::snapshot::GpuProgress;
+
+use crate::support::{Job, LONG, StandIn, look_at, wait_until};
+
+#[test]
+fn a_table_that_makes_no_sense_is_a_gap() {
+    for table in ["devices", "kernels", "threads"] {
+        let stand_in = StandIn::new(&[&format!("replay 1.txt info-{table} garble")]);
+        let gap = Job::start().look(&stand_in.debugger()).unwrap_err();
+        assert!(table == "devices" || gap.why.contains(table), "{gap:?}");
+        assert_eq!(stand_in.log(), "launched detached");
+    }
+}
+
+#[test]
+fn after_a_crash_another_debugger_resumes_the_gpu() {
+    let stand_in = StandIn::new(&["replay 1.txt info-threads crash", "replay 1.txt"]);
+    let gap = Job::start().look(&stand_in.debugger()).unwrap_err();
+    assert_eq!(gap.why, "cuda-gdb ended unexpectedly: Fatal signal: Segmentation fault");
+    assert_eq!(stand_in.log(), "launched launched detached");
+}
+
+#[test]
+fn the_first_look_stands_if_the_second_fails() {
+    let stand_in = StandIn::new(&["replay 1.txt", "replay 2.txt info-threads garble"]);
+    let look = Job::start().look(&stand_in.debugger()).unwrap();
+    assert_eq!((look.kernels[0].blocks.len(), look.kernels[0].progress), (2, GpuProgress::Unknown));
+    assert_eq!(look.gaps[0].what, "whether the GPU's warps move");
+}
+
+#[test]
+fn a_cancelled_look_returns_once_the_debugger_has_detached() {
+    let (job, stand_in) = (Job::start(), StandIn::new(&["replay 1.txt info-threads hold"]));
+    let cancel = AtomicBool::new(false);
+    thread::scope(|scope| {
+        let look = scope.spawn(|| look_at(job.pid(), &stand_in.debugger(), LONG, &cancel));
+        stand_in.wait_until_held();
+        cancel.store(true, Ordering::Relaxed);
+        stand_in.go();
+        assert_eq!(look.join().unwrap().unwrap_err().why, "the look was called off");
+    });
+    assert_eq!(stand_in.log(), "launched detached");
+}
+
+#[test]
+fn no_debugger_starts_after_the_deadline() {
+    let (job, stand_in) = (Job::start(), StandIn::new(&[]));
+    let gap = look_at(job.pid(), &stand_in.debugger(), Duration::ZERO, &AtomicBool::new(false)).unwrap_err();
+    assert!(gap.why.contains("did not finish within"), "{gap:?}");
+    assert_eq!(stand_in.log(), "");
+}
+
+#[test]
+fn a_late_debugger_that_lets_the_job_run_is_not_killed() {
+    let (job, stand_in) = (Job::start(), StandIn::new(&["replay 1.txt attach hold"]));
+    let short = Duration::from_millis(100);
+    let gap = look_at(job.pid(), &stand_in.debugger().with_patience(short), short, &AtomicBool::new(false));
+    assert!(gap.unwrap_err().why.contains("will detach"));
+    stand_in.wait_until_held();
+    stand_in.go();
+    wait_until("it detaches", || stand_in.log() == "launched detached");
+}
+
+#[test]
+fn a_debugger_that_outwaits_the_job_is_ended() {
+    let (mut job, stand_in) = (Job::start(), StandIn::new(&["replay 1.txt attach hold"]));
+    let pid = job.pid();
+    thread::scope(|scope| {
+        let look = scope.spawn(|| look_at(pid, &stand_in.debugger(), LONG, &AtomicBool::new(false)));
+        stand_in.wait_until_held();
+        job.child.kill().unwrap();
+        assert_eq!(look.join().unwrap().unwrap_err().why, "the process ended during the look");
+    });
+    assert_eq!(stand_in.log(), "launched");
+}
+
+#[test]
+fn a_debugger_that_cannot_start_is_named() {
+    let gap = Job::start().look(&Debugger::at("/absent/cuda-gdb")).unwrap_err();
+    assert!(gap.why.starts_with("/absent/cuda-gdb cannot be started"), "{gap:?}");
+}

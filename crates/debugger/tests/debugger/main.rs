@@ -1,0 +1,6 @@
+mod dumps;
+mod failures;
+mod proofs;
+mod real_gdb;
+mod recorded;
+mod support;
