@@ -36,7 +36,9 @@ pub fn attached<T>(
     let _turn = take_turn(Path::new(DRIVER), limit)?;
     let mut session = start(debugger, pid, limit)?;
     let mut stopped = Instant::now();
-    let result = session.reply().and_then(|_| {
+    let ready = session.reply();
+    let may_have_attached = !matches!(ready, Err(Stop::Ended(_)));
+    let result = ready.and_then(|_| {
         stopped = Instant::now();
         let devices = attach(&mut session)?;
         let timed_out = stopped.elapsed() >= DRIVER_TIMEOUT;
@@ -44,7 +46,8 @@ pub fn attached<T>(
         if timed_out && reading.is_empty() { Err(Stop::Unanswered) } else { then(&mut session, reading) }
     });
     let parting = release(session, pid, debugger.patience);
-    if parting == Parting::Died || (parting == Parting::Detached && matches!(result, Err(Stop::Unanswered))) {
+    let unanswered = parting == Parting::Detached && matches!(result, Err(Stop::Unanswered));
+    if unanswered || (parting == Parting::Died && may_have_attached) {
         rescue(debugger, pid);
     }
     pauses.push(stopped.elapsed());

@@ -86,3 +86,10 @@ fn a_debugger_that_cannot_start_is_named() {
     let gap = Job::start().look(&Debugger::at("/absent/cuda-gdb")).unwrap_err();
     assert!(gap.why.starts_with("/absent/cuda-gdb cannot be started"), "{gap:?}");
 }
+
+#[test]
+fn a_debugger_that_dies_before_it_attaches_is_not_tried_again() {
+    let stand_in = StandIn::new(&["replay 1.txt /exe crash"]);
+    assert!(Job::start().look(&stand_in.debugger()).unwrap_err().why.contains("ended unexpectedly"));
+    assert_eq!(stand_in.log(), "launched");
+}
