@@ -26,11 +26,20 @@ pub enum Command {
         after_help = "Exits with 0 if nothing is wrong, 3 for a hang or a fault, 1 on an error, 2 on wrong usage."
     )]
     Explain(Explain),
+    /// Say where a recorded job's time went
+    Report(crate::report::Options),
+    /// Write a recording's timeline for Perfetto or HolisticTraceAnalysis
+    Export(crate::export::Options),
     /// Say what works on this machine, what does not, and how to fix it
     Check {
         /// Print JSON
         #[arg(long)]
         json: bool,
+    },
+    /// Write the C headers (DIR/include), libraries (DIR/lib) and examples
+    Sdk {
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
     },
     /// Cause a real hang on the GPU and explain it; without a GPU, explain a recorded one
     Demo,
@@ -52,8 +61,8 @@ pub struct Run {
     /// How long a wait may last before it is looked at
     #[arg(long, value_name = "DURATION", env = "GPUWHY_STALL", default_value = "10s", value_parser = values::duration)]
     pub stall: Duration,
-    /// How long a stall may last before a debugger reads the GPU's warps; or `never`
-    #[arg(long, value_name = "DURATION", env = "GPUWHY_GPU_LOOK", default_value = "60s", value_parser = values::or_never)]
+    /// How long a stall may last before cuda-gdb reads the GPU's warps, at some risk to the job
+    #[arg(long, value_name = "DURATION", env = "GPUWHY_GPU_LOOK", default_value = "never", value_parser = values::or_never)]
     pub gpu_look: OrNever,
     /// Dump and end a job that has been stalled this long, and exit with 124
     #[arg(long, value_name = "DURATION", env = "GPUWHY_KILL_AFTER", default_value = "never", value_parser = values::or_never)]
@@ -64,6 +73,18 @@ pub struct Run {
     /// Make a GPU fault write a core dump and abort the job
     #[arg(long, env = "GPUWHY_DUMP_ON_FAULT", value_parser = BoolishValueParser::new())]
     pub dump_on_fault: bool,
+    /// Also record when each kernel, copy and graph ran on the GPU, through CUPTI
+    #[arg(long, env = "GPUWHY_TRACE", value_parser = BoolishValueParser::new())]
+    trace: bool,
+    /// CUPTI's kinds of activity to trace, with commas between, or `all` [default: kernel,memcpy,memset]
+    #[arg(long, value_name = "LIST", env = "GPUWHY_KINDS", value_parser = values::kinds)]
+    kinds: Option<u32>,
+    /// Trace graphs node by node rather than whole
+    #[arg(long, env = "GPUWHY_GRAPH_NODES", value_parser = BoolishValueParser::new())]
+    graph_nodes: bool,
+    /// Print each traced process's counters when it ends
+    #[arg(short, long, env = "GPUWHY_VERBOSE", value_parser = BoolishValueParser::new())]
+    pub verbose: bool,
     /// The most disk that each rank's recording may take
     #[arg(long, value_name = "SIZE", env = "GPUWHY_KEEP", default_value = "256MiB", value_parser = values::keep)]
     pub keep: u64,
@@ -72,6 +93,15 @@ pub struct Run {
     /// The job
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     pub command: Vec<OsString>,
+}
+
+impl Run {
+    /// The kinds, and whether graphs are traced by their nodes. Choosing either means `--trace`.
+    pub fn tracing(&self) -> Option<(u32, bool)> {
+        const KERNELS_COPIES_AND_SETS: u32 = 0b111;
+        let is_on = self.trace || self.kinds.is_some() || self.graph_nodes;
+        is_on.then(|| (self.kinds.unwrap_or(KERNELS_COPIES_AND_SETS), self.graph_nodes))
+    }
 }
 
 #[derive(Args, Default)]
@@ -112,5 +142,11 @@ pub fn parse() -> Command {
         _ => arg,
     };
     let matches = Command::command().mut_subcommands(|command| command.mut_args(unless_empty)).get_matches();
-    Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
+    match Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()) {
+        Command::Run(run) if run.dump_on_fault && run.tracing().is_some() => {
+            let why = "--dump-on-fault cannot be combined with --trace, because CUPTI turns core dumps off\n";
+            clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, why).exit()
+        }
+        command => command,
+    }
 }

@@ -7,9 +7,12 @@ mod demo;
 #[allow(unsafe_code)]
 mod driver;
 mod explain;
+mod export;
 mod hints;
 mod library;
+mod report;
 mod run;
+mod sdk;
 mod values;
 
 use std::io::{self, Write};
@@ -36,7 +39,10 @@ fn dispatch(command: Command) -> Result<ExitCode> {
     match command {
         Command::Run(options) => run::run(options),
         Command::Explain(options) => explain::explain(&options),
+        Command::Report(options) => report::report(&options).map(done),
+        Command::Export(options) => export::export(&options).map(done),
         Command::Check { json } => check::check(json).map(done),
+        Command::Sdk { folder } => sdk::write(&folder).map(done),
         Command::Demo => demo::demo().map(done),
         Command::Watch { settings, listener } => run::watch(settings, listener).map(done),
         Command::Look => Ok(gpuwhy_watcher::serve_look().map(done)?),

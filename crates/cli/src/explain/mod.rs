@@ -15,6 +15,7 @@ use serde::Serialize;
 
 use crate::args::Explain;
 use crate::{hints, print_json, print_lines};
+pub use recording::latest;
 
 const FOUND_TROUBLE: u8 = 3;
 

@@ -1,0 +1,75 @@
+//! Says what a summary or an export lacks, by holding what is kept against what the job counted.
+
+use gpuwhy_diagnose::coalesce::coalesce;
+use gpuwhy_diagnose::words::{count, number};
+use gpuwhy_recording::Recording;
+use gpuwhy_recording::snapshot::{self, Gap, RunState};
+
+use crate::survey::Survey;
+
+const KEEP: &str = "the oldest records were deleted to stay within --keep";
+const MORE_KEEP: &str = "run with a larger --keep";
+
+pub fn of_process(survey: &Survey, is_damaged: bool) -> Vec<Gap> {
+    let (kept, who, trace) = (&survey.totals, survey.who(), survey.trace());
+    let counted = counted(survey);
+    let records = |kind: &str| {
+        trace.and_then(|trace| trace.kinds.iter().find(|row| row.kind == kind)).map_or(0, |row| row.records)
+    };
+    let untimed = trace.and_then(|trace| trace.counters.get("untimed")).copied().unwrap_or(0);
+    // The counters of a running process are a little ahead of its records.
+    let has_ended = survey.process.host.state == RunState::Ended;
+    let lacks = |kept: u64, all: u64, excused: u64| {
+        all.saturating_sub(kept).saturating_sub(excused) > if has_ended { 0 } else { all / 100 }
+    };
+    let calls = counted.calls.saturating_sub(counted.polls);
+    let unreturned = survey.process.activity.as_ref().map_or(0, |activity| activity.waits.len() as u64);
+    let lacks_calls = lacks(kept.calls, calls, counted.dropped.saturating_add(unreturned));
+    let gone = |kept: u64, all: u64, noun: &str| {
+        let what = format!("{} of the {} of {who}", number(all - kept), count(all, noun));
+        match () {
+            _ if is_damaged => Gap::new(what, "a part of the recording is damaged"),
+            _ if lacks_calls => Gap::new(what, KEEP).fix(MORE_KEEP),
+            _ => Gap::new(what, "their records are not in the recording"),
+        }
+    };
+
+    let mut gaps = trace.map_or_else(Vec::new, |trace| trace.gaps.clone());
+    gaps.extend(lacks_calls.then(|| gone(kept.calls, calls, "driver call")));
+    let kernels = records("KERNEL").max(records("CONCURRENT_KERNEL"));
+    for (kept, all, noun) in [
+        (kept.kernels, kernels, "kernel"),
+        (kept.copies, records("MEMCPY"), "copy record"),
+        (kept.sets, records("MEMSET"), "set"),
+    ] {
+        gaps.extend(lacks(kept, all, untimed).then(|| gone(kept, all, noun)));
+    }
+    gaps.extend((kept.untied > 0).then(|| {
+        Gap::new(
+            format!("the launches and phases of {} of GPU work in {who}", count(kept.untied, "piece")),
+            "no recorded call could be tied to that work",
+        )
+    }));
+    gaps
+}
+
+pub fn counted(survey: &Survey) -> snapshot::Totals {
+    survey.process.activity.as_ref().map(|activity| activity.totals).unwrap_or_default()
+}
+
+/// Adds the gaps of the whole job to those of its processes, which made `calls` in all. Each is given once.
+pub fn of_job(recording: &Recording, calls: u64, of_processes: Vec<Gap>) -> Vec<Gap> {
+    let manifests = || recording.watchers.iter().map(|watcher| &watcher.manifest);
+    let all = manifests().map(|manifest| manifest.totals.calls).fold(0, u64::saturating_add);
+    let has_ended = manifests().all(|manifest| manifest.ending.is_some());
+    let gone = (has_ended && all > calls).then(|| {
+        let what = format!(
+            "{} at the end of a process, or in processes of which nothing is kept",
+            count(all - calls, "driver call")
+        );
+        Gap::new(what, "their records were deleted to stay within --keep, or are damaged")
+    });
+    let gaps = recording.gaps.iter().chain(manifests().flat_map(|manifest| &manifest.gaps)).cloned();
+    let groups = coalesce(gaps.chain(of_processes).chain(gone), |gap| (gap.what.clone(), gap.why.clone()));
+    groups.into_iter().filter_map(|(_, same)| same.into_iter().next()).collect()
+}

@@ -1,0 +1,18 @@
+//! Turns a recording into summaries and exports. `docs/report.md` describes them.
+//!
+//! Each process's records are streamed twice: once for a [survey](survey), which finds its phases, and once
+//! for whatever needs them. This crate writes only to a `Write` that it is given.
+#![forbid(unsafe_code)]
+
+mod busy;
+pub mod export;
+mod gaps;
+mod names;
+mod phases;
+pub mod report;
+mod survey;
+mod symbols;
+mod totals;
+
+pub use report::Report;
+pub use totals::Totals;

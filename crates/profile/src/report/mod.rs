@@ -1,0 +1,184 @@
+//! Where a job's time went. The fields are the keys of `gpuwhy report --json`.
+
+mod outline;
+mod sums;
+mod table;
+mod text;
+mod units;
+
+use gpuwhy_recording::snapshot::{self, Ending, Gap, OpenPhase, Trace};
+use gpuwhy_recording::{Name, Recording};
+use serde::Serialize;
+
+use crate::busy::Busy;
+pub use crate::busy::Device;
+use crate::names::Names;
+use crate::phases::{Attribution, Tree};
+pub use crate::phases::{Phase, Phases, Tally};
+use crate::survey::{Row, Survey};
+use crate::{Totals, gaps};
+use sums::Sums;
+pub use text::render;
+
+#[derive(Debug, Serialize)]
+pub struct Report {
+    pub schema: u32,
+    pub program: String,
+    pub started_unix_ms: u64,
+    pub duration_ms: u64,
+    pub ending: Option<Ending>,
+    /// Whether GPU times were recorded, or meant to be.
+    pub traced: bool,
+    pub totals: Totals,
+    /// The longest first; then, as without a trace, the most launched.
+    pub kernels: Vec<Kernel>,
+    /// Copies and sets by their direction, the longest first.
+    pub copies: Vec<Copies>,
+    /// The longest first.
+    pub calls: Vec<Calls>,
+    pub phases: Phases,
+    /// By rank.
+    pub processes: Vec<Process>,
+    pub gaps: Vec<Gap>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Times {
+    pub count: u64,
+    pub total_ns: u64,
+    pub mean_ns: u64,
+    pub min_ns: u64,
+    pub max_ns: u64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Kernel {
+    /// Short, and unlike every other in the report.
+    pub name: String,
+    pub symbol: Name,
+    pub signature: String,
+    /// Of its runs on the GPU.
+    #[serde(flatten)]
+    pub times: Times,
+    /// Of all kernels' time.
+    pub share: f64,
+    /// Calls that launched it. A graph's launch is none.
+    pub launches: u64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Copies {
+    pub name: Name,
+    /// "copy" or "set".
+    pub kind: &'static str,
+    #[serde(flatten)]
+    pub times: Times,
+    /// Of the time of all copies and sets.
+    pub share: f64,
+    pub bytes: u64,
+    pub bytes_per_second: f64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Calls {
+    pub function: Name,
+    /// "launch", "copy", "wait", "poll" or "other". A poll's times are those of whole runs of polls.
+    pub kind: &'static str,
+    #[serde(flatten)]
+    pub times: Times,
+    pub bytes: u64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Process {
+    pub rank: Option<u32>,
+    pub host: String,
+    pub pid: u32,
+    pub program: String,
+    pub devices: Vec<Device>,
+    /// Of the records that are kept.
+    pub totals: Totals,
+    /// What the process itself counted since it began.
+    pub counted: snapshot::Totals,
+    pub open_phases: Vec<OpenPhase>,
+    pub trace: Option<Tracer>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Tracer {
+    #[serde(flatten)]
+    pub trace: Trace,
+    pub platform: &'static str,
+    pub exit_report: String,
+}
+
+impl Report {
+    /// What cannot be read becomes a gap.
+    pub fn of(recording: &Recording) -> Self {
+        let (mut names, mut sums, mut tree) = (Names::default(), Sums::default(), Tree::default());
+        let (mut processes, mut gaps) = (Vec::new(), Vec::new());
+        for track in recording.tracks() {
+            let mut busy = Busy::default();
+            let survey = Survey::take(&track, &mut names, &mut gaps, |row, names| {
+                sums.count(row, names);
+                match row {
+                    Row::Span(span) if span.kind.is_work() => busy.add(span),
+                    _ => {}
+                }
+            });
+            let Some(mut survey) = survey else { continue };
+            processes.push(Process::new(&survey, &track.manifest.host, busy.finish()));
+            if !survey.phases.is_empty() {
+                let mut attribution =
+                    Attribution::new(&std::mem::take(&mut survey.phases), &mut tree, &names);
+                survey.read_again(&track, |row| attribution.count(row));
+                attribution.finish(&mut tree);
+            }
+        }
+        processes.sort_by_key(|process| (process.rank.is_none(), process.rank));
+        let mut totals = Totals::default();
+        processes.iter().for_each(|process| totals.add(&process.totals));
+        let calls = processes.iter().map(|process| process.counted.calls).fold(0, u64::saturating_add);
+
+        let manifests = || recording.watchers.iter().map(|watcher| &watcher.manifest);
+        let started_unix_ms = manifests().map(|manifest| manifest.started_unix_ms).min().unwrap_or(0);
+        let updated_unix_ms = manifests().map(|manifest| manifest.updated_unix_ms).max().unwrap_or(0);
+        Self {
+            schema: 1,
+            program: manifests().next().map(|manifest| manifest.program.clone()).unwrap_or_default(),
+            started_unix_ms,
+            duration_ms: updated_unix_ms.saturating_sub(started_unix_ms),
+            ending: manifests()
+                .filter_map(|manifest| manifest.ending)
+                .min_by_key(|ending| *ending == Ending::Status(0)),
+            traced: totals.work() > 0 || processes.iter().any(|process| process.trace.is_some()),
+            totals,
+            kernels: sums.kernels(&names, &totals),
+            copies: sums.copies(&names, &totals),
+            calls: sums.calls(&names),
+            phases: Phases(tree.rows),
+            processes,
+            gaps: gaps::of_job(recording, calls, gaps),
+        }
+    }
+}
+
+impl Process {
+    fn new(survey: &Survey, host: &str, devices: Vec<Device>) -> Self {
+        Self {
+            rank: survey.process.rank,
+            host: host.to_owned(),
+            pid: survey.process.host.pid,
+            program: survey.process.host.program.clone(),
+            devices,
+            totals: survey.totals,
+            counted: gaps::counted(survey),
+            open_phases: survey.open_phases().to_vec(),
+            trace: survey.trace().map(|trace| Tracer {
+                trace: trace.clone(),
+                platform: trace.platform(),
+                exit_report: trace.exit_report(),
+            }),
+        }
+    }
+}

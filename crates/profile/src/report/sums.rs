@@ -1,0 +1,120 @@
+//! Sums kernels, copies and driver calls by their names.
+
+use std::cmp::Reverse;
+
+use foldhash::HashMap;
+use gpuwhy_recording::SpanKind;
+use gpuwhy_ring::Op;
+
+use super::units::ratio;
+use super::{Calls, Copies, Kernel, Times};
+use crate::names::{NameId, Names, unnamed};
+use crate::survey::Row;
+use crate::totals::{add, is_wait};
+use crate::{Totals, symbols};
+
+#[derive(Default)]
+pub struct Sums {
+    /// With their launches.
+    kernels: HashMap<NameId, (Times, u64)>,
+    /// With their bytes.
+    copies: HashMap<(NameId, SpanKind), (Times, u64)>,
+    calls: HashMap<(NameId, Op), (Times, u64)>,
+}
+
+impl Times {
+    fn count(&mut self, ns: u64) {
+        self.min_ns = if self.count == 0 { ns } else { self.min_ns.min(ns) };
+        self.max_ns = self.max_ns.max(ns);
+        self.count += 1;
+        add(&mut self.total_ns, ns);
+    }
+
+    fn with_mean(self) -> Self {
+        Self { mean_ns: self.total_ns / self.count.max(1), ..self }
+    }
+}
+
+impl Sums {
+    pub fn count(&mut self, row: Row, names: &mut Names) {
+        match row {
+            Row::Call(call) => {
+                let (times, bytes) = self.calls.entry((names.id(&call.function), call.op)).or_default();
+                times.count(call.duration_ns);
+                if matches!(call.op, Op::Copy | Op::CopyToHost | Op::Set | Op::Alloc) {
+                    add(bytes, call.a);
+                } else if call.op.is_kernel_launch() {
+                    let name = names.id_or(call.kernel.as_ref(), unnamed(SpanKind::Kernel));
+                    self.kernels.entry(name).or_default().1 += 1;
+                }
+            }
+            Row::Span(span) if span.kind == SpanKind::Kernel => {
+                self.kernels.entry(names.of_span(span)).or_default().0.count(span.duration_ns);
+            }
+            Row::Span(span) if matches!(span.kind, SpanKind::Copy | SpanKind::Set) => {
+                let (times, bytes) = self.copies.entry((names.of_span(span), span.kind)).or_default();
+                times.count(span.duration_ns);
+                add(bytes, span.a);
+            }
+            Row::Span(_) => {}
+        }
+    }
+
+    pub fn kernels(&self, names: &Names, totals: &Totals) -> Vec<Kernel> {
+        let kernel = |(name, &(times, launches)): (&NameId, &(Times, u64))| {
+            let symbol = names.get(*name).clone();
+            Kernel {
+                name: symbols::label(&symbol),
+                signature: symbols::signature(&symbol),
+                symbol,
+                times: times.with_mean(),
+                share: ratio(times.total_ns, totals.kernel_ns),
+                launches,
+            }
+        };
+        let mut kernels: Vec<Kernel> = self.kernels.iter().map(kernel).collect();
+        kernels
+            .sort_by_key(|kernel| (Reverse((kernel.times.total_ns, kernel.launches)), kernel.symbol.clone()));
+        let mut twins: HashMap<String, u32> = HashMap::default();
+        for kernel in &mut kernels {
+            let seen = twins.entry(kernel.name.clone()).or_default();
+            *seen += 1;
+            if *seen > 1 {
+                kernel.name = format!("{} #{seen}", kernel.name);
+            }
+        }
+        kernels
+    }
+
+    pub fn copies(&self, names: &Names, totals: &Totals) -> Vec<Copies> {
+        let rows = self.copies.iter().map(|(&(name, kind), &(times, bytes))| Copies {
+            name: names.get(name).clone(),
+            kind: if kind == SpanKind::Set { "set" } else { "copy" },
+            times: times.with_mean(),
+            share: ratio(times.total_ns, totals.copy_ns.saturating_add(totals.set_ns)),
+            bytes,
+            bytes_per_second: ratio(bytes, times.total_ns) * 1e9,
+        });
+        let mut copies: Vec<Copies> = rows.collect();
+        copies.sort_by_key(|copies| (Reverse(copies.times.total_ns), copies.name.clone()));
+        copies
+    }
+
+    pub fn calls(&self, names: &Names) -> Vec<Calls> {
+        let rows = self.calls.iter().map(|(&(name, op), &(times, bytes))| Calls {
+            function: names.get(name).clone(),
+            kind: match op {
+                _ if is_wait(op) => "wait",
+                _ if op.is_poll() => "poll",
+                Op::Launch | Op::CooperativeLaunch | Op::GraphLaunch => "launch",
+                Op::Copy | Op::Set => "copy",
+                _ => "other",
+            },
+            times: times.with_mean(),
+            bytes,
+        });
+        let mut calls: Vec<Calls> = rows.collect();
+        calls.sort_by_key(|calls| (Reverse(calls.times.total_ns), calls.function.clone()));
+        calls
+    }
+}

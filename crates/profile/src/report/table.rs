@@ -1,0 +1,78 @@
+//! Lays out a table: a name on the left, and numbers on the right.
+
+use gpuwhy_diagnose::render::as_text;
+
+pub const WIDTH: usize = 110;
+/// Enough for the number that tells two kernels of one name apart.
+const KEPT_END: usize = 6;
+
+pub struct Table {
+    /// The first is the heading.
+    rows: Vec<Vec<String>>,
+    note: Option<String>,
+}
+
+impl Table {
+    pub fn new(title: impl Into<String>, columns: &[&str]) -> Self {
+        let heading = std::iter::once(title.into()).chain(columns.iter().map(|column| column.to_string()));
+        Self { rows: vec![heading.collect()], note: None }
+    }
+
+    pub fn row(&mut self, name: &str, cells: impl IntoIterator<Item = String>) {
+        self.rows.push(std::iter::once(format!("  {}", as_text(name))).chain(cells).collect());
+    }
+
+    /// Says how many rows were left out, if any were.
+    pub fn left_out(&mut self, rows: usize, note: impl FnOnce(u64) -> String) {
+        self.note = (rows > 0).then(|| format!("  and {}", note(rows as u64)));
+    }
+
+    /// Nothing if it has no rows. Columns that are empty in every row are left out.
+    pub fn lines(self, width: usize) -> Vec<String> {
+        let length =
+            |row: &Vec<String>, column: usize| row.get(column).map_or(0, |cell| cell.chars().count());
+        let widest = |column| self.rows.iter().map(|row| length(row, column)).max().unwrap_or(0);
+        let columns: Vec<(usize, usize)> = (1..self.rows[0].len())
+            .filter(|column| self.rows[1..].iter().any(|row| length(row, *column) > 0))
+            .map(|column| (column, widest(column)))
+            .collect();
+        let numbers: usize = columns.iter().map(|(_, width)| width + 2).sum();
+        let names = widest(0).min(width.saturating_sub(numbers).clamp(30, 4096));
+        let line = |row: &Vec<String>| {
+            let cells = columns
+                .iter()
+                .map(|&(column, width)| format!("  {:>width$}", row.get(column).map_or("", |cell| cell)));
+            let line = format!("{:names$}{}", cut(&row[0], names), cells.collect::<String>());
+            line.trim_end().to_owned()
+        };
+        let lines = self.rows.iter().map(line).chain(self.note.clone());
+        if self.rows.len() > 1 { lines.collect() } else { Vec::new() }
+    }
+}
+
+fn cut(text: &str, width: usize) -> String {
+    match text.chars().count() {
+        length if length <= width => text.to_owned(),
+        length => text
+            .chars()
+            .take(width - KEPT_END - 1)
+            .chain(['…'])
+            .chain(text.chars().skip(length - KEPT_END))
+            .collect(),
+    }
+}
+
+/// Later lines are indented.
+pub fn wrap(text: &str, indent: &str) -> Vec<String> {
+    let mut lines: Vec<String> = Vec::new();
+    for word in as_text(text).split(' ') {
+        match lines.last_mut() {
+            Some(line) if line.chars().count() + 1 + word.chars().count() <= WIDTH => {
+                *line += &format!(" {word}")
+            }
+            Some(_) => lines.push(format!("{indent}{word}")),
+            None => lines.push(word.to_owned()),
+        }
+    }
+    lines
+}

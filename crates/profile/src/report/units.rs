@@ -1,0 +1,46 @@
+//! Times, sizes and shares, to three digits.
+
+/// 0 if there is no whole.
+pub fn ratio(part: u64, whole: u64) -> f64 {
+    if whole == 0 { 0.0 } else { part as f64 / whole as f64 }
+}
+
+pub fn percent(share: f64) -> String {
+    format!("{:.1}%", share * 100.0)
+}
+
+pub fn time(ns: u64) -> String {
+    scaled(ns as f64, &[("ns", 1e3), ("µs", 1e3), ("ms", 1e3), ("s", 60.0), ("min", 60.0), ("h", 1.0)])
+}
+
+pub fn bytes(bytes: u64) -> String {
+    scaled(bytes as f64, &["B", "KiB", "MiB", "GiB", "TiB", "PiB"].map(|unit| (unit, 1024.0)))
+}
+
+/// In powers of ten, as the makers of GPUs and buses state theirs.
+pub fn rate(bytes_per_second: f64) -> String {
+    scaled(bytes_per_second, &["B/s", "kB/s", "MB/s", "GB/s", "TB/s"].map(|unit| (unit, 1e3)))
+}
+
+/// Each unit comes with how many of it make the next.
+fn scaled(mut value: f64, units: &[(&str, f64)]) -> String {
+    let mut at = 0;
+    while value >= 999.5 && at + 1 < units.len() {
+        value /= units[at].1;
+        at += 1;
+    }
+    let decimals = if at == 0 { 0 } else { usize::from(value < 99.95) + usize::from(value < 9.995) };
+    format!("{value:.decimals$} {}", units[at].0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_have_three_digits() {
+        let times = [0, 999, 1_234, 99_960, 999_600, 75_000_000_000, 1_200_000_000_000].map(time);
+        assert_eq!(times, ["0 ns", "999 ns", "1.23 µs", "100 µs", "1.00 ms", "75.0 s", "20.0 min"]);
+        assert_eq!([bytes(8192), bytes(3 << 30), rate(25.5e9)], ["8.00 KiB", "3.00 GiB", "25.5 GB/s"]);
+    }
+}

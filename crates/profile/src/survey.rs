@@ -1,0 +1,153 @@
+//! The first pass over a process's records, which finds what the second must know beforehand.
+
+use std::cmp::Reverse;
+
+use gpuwhy_recording::segment::Record;
+use gpuwhy_recording::snapshot::{Gap, OpenPhase, Process, Trace};
+use gpuwhy_recording::{Call, Origin, Span, SpanKind, Track};
+
+use crate::names::{NameId, Names};
+use crate::{Totals, gaps};
+
+#[derive(Clone, Copy)]
+pub enum Row<'a> {
+    Call(&'a Call),
+    /// Never a phase: the survey holds those.
+    Span(&'a Span),
+}
+
+/// It is open from its start up to, but not at, its end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Phase {
+    pub start_ns: u64,
+    pub end_ns: u64,
+    pub tid: u32,
+    pub name: NameId,
+}
+
+pub struct Survey {
+    /// As it was last recorded.
+    pub process: Process,
+    pub totals: Totals,
+    /// By their starts, and a parent before its children. One that never ended ends after the last record.
+    pub phases: Vec<Phase>,
+    /// The earliest start of a kept call.
+    pub first_call_ns: u64,
+    last_ns: u64,
+    records: usize,
+}
+
+impl Survey {
+    /// Passes on every row on the way. Gives `None` if nothing of the process can be read.
+    pub fn take(
+        track: &Track,
+        names: &mut Names,
+        gaps: &mut Vec<Gap>,
+        mut each: impl FnMut(Row, &mut Names),
+    ) -> Option<Self> {
+        let mut survey = Self {
+            process: Process::default(),
+            totals: Totals::default(),
+            phases: Vec::new(),
+            first_call_ns: u64::MAX,
+            last_ns: 0,
+            records: 0,
+        };
+        let mut damage = Vec::new();
+        track.read(&mut damage, |record| {
+            survey.records += 1;
+            match record {
+                Record::State(process) => survey.process = *process,
+                Record::Calls(calls) => {
+                    for call in &calls {
+                        survey.totals.count_call(call);
+                        survey.first_call_ns = survey.first_call_ns.min(call.start_ns);
+                        survey.last_ns = survey.last_ns.max(call.end_ns());
+                        each(Row::Call(call), names);
+                    }
+                }
+                Record::Spans(spans) => {
+                    for span in &spans {
+                        survey.totals.count_span(span);
+                        survey.last_ns = survey.last_ns.max(span.end_ns());
+                        match span.kind {
+                            SpanKind::Phase => survey.phases.push(Phase {
+                                start_ns: span.start_ns,
+                                end_ns: span.end_ns(),
+                                tid: span.origin.map_or(0, |origin| origin.tid),
+                                name: names.of_span(span),
+                            }),
+                            _ => each(Row::Span(span), names),
+                        }
+                    }
+                }
+            }
+        });
+        let is_damaged = !damage.is_empty();
+        gaps.append(&mut damage);
+        (survey.records > 0).then(|| {
+            survey.order_phases(names);
+            gaps.extend(gaps::of_process(&survey, is_damaged));
+            survey
+        })
+    }
+
+    fn order_phases(&mut self, names: &mut Names) {
+        // Of two phases with the same times, the one that was written later is the parent.
+        self.phases.reverse();
+        let order = |phase: &Phase| (phase.start_ns, Reverse(phase.end_ns));
+        self.phases.sort_by_key(order);
+        let open = self.open_phases();
+        let end_ns = open.iter().map(|phase| phase.start_ns).fold(self.last_ns, u64::max).saturating_add(1);
+        // The last state can be older than the last spans, so a phase that it calls open may have ended.
+        let has_ended = |open: &Phase| {
+            let from = self.phases.partition_point(|phase| phase.start_ns < open.start_ns);
+            let mut twins = self.phases[from..].iter().take_while(|phase| phase.start_ns == open.start_ns);
+            twins.any(|phase| (phase.tid, phase.name) == (open.tid, open.name))
+        };
+        let unended: Vec<Phase> = open
+            .iter()
+            .map(|open| Phase { start_ns: open.start_ns, end_ns, tid: open.tid, name: names.id(&open.name) })
+            .filter(|phase| !has_ended(phase))
+            .collect();
+        self.phases.extend(unended);
+        self.phases.sort_by_key(order);
+    }
+
+    /// The second pass. It leaves out what a running job has appended since the first.
+    pub fn read_again(&self, track: &Track, mut each: impl FnMut(Row)) {
+        let mut records = 0;
+        track.read(&mut Vec::new(), |record| {
+            records += 1;
+            match record {
+                _ if records > self.records => {}
+                Record::Calls(calls) => calls.iter().map(Row::Call).for_each(&mut each),
+                Record::Spans(spans) => spans
+                    .iter()
+                    .filter(|span| span.kind != SpanKind::Phase)
+                    .map(Row::Span)
+                    .for_each(&mut each),
+                Record::State(_) => {}
+            }
+        });
+    }
+
+    pub fn open_phases(&self) -> &[OpenPhase] {
+        self.process.activity.as_ref().map_or(&[], |activity| &activity.phases)
+    }
+
+    pub fn trace(&self) -> Option<&Trace> {
+        self.process.activity.as_ref()?.trace.as_ref()
+    }
+
+    /// The call that launched this work, unless it is unknown or older than every call that is kept.
+    pub fn launch_of(&self, work: &Span) -> Option<Origin> {
+        work.origin.filter(|origin| origin.ns >= self.first_call_ns)
+    }
+
+    /// "rank 2 (pid 41873)"
+    pub fn who(&self) -> String {
+        let pid = self.process.host.pid;
+        self.process.rank.map_or_else(|| format!("pid {pid}"), |rank| format!("rank {rank} (pid {pid})"))
+    }
+}
