@@ -19,7 +19,7 @@
 
 static inline Handle kernel(const char *name) {
     Handle function;
-    CHECK(cuModuleGetFunction(&function, NULL, name) == 0);
+    CHECK(cuInit(0) == 0 && cuModuleGetFunction(&function, NULL, name) == 0);
     return function;
 }
 

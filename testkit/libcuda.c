@@ -5,6 +5,7 @@
  * With -DOLD_DRIVER it cannot name a kernel's handle, like drivers before CUDA 12.3, and lacks cuLaunchKernelEx. */
 #define _GNU_SOURCE
 #include "driver.h"
+#include "inside.h"
 
 #include <dlfcn.h>
 #include <pthread.h>
@@ -27,6 +28,11 @@ static atomic_int function_count, hanging, queued, fault;
 static _Atomic(Handle) hanging_stream;
 static __thread struct { int active; unsigned behaviour; } capture;
 
+pthread_mutex_t standin_driver_lock = PTHREAD_MUTEX_INITIALIZER;
+void (*standin_on_work)(const struct Work *), (*standin_on_unload)(void);
+
+int standin_is_hanging(void) { return hanging; }
+
 static void *release_on_input(void *unused) {
     for (char byte = 0; byte != '\n' && read(0, &byte, 1) == 1;) {}
     queued = hanging = 0;
@@ -40,9 +46,11 @@ static int drain(void) {
 
 static int holds_up(Handle stream) { return hanging && stream == hanging_stream; }
 
-static int enqueue(unsigned behaviour, Handle stream) {
+static int enqueue(unsigned behaviour, struct Work work) {
+    Handle stream = work.stream;
     if (capture.active) {
         capture.behaviour |= behaviour;
+        return 0;
     } else if (holds_up(stream) && ++queued > QUEUE_LENGTH) {
         drain();
     } else if (behaviour == HANGS) {
@@ -55,6 +63,8 @@ static int enqueue(unsigned behaviour, Handle stream) {
         /* As on a GPU, the launch itself succeeds. */
         fault = -1;
     }
+    work.is_held_up = holds_up(stream);
+    if (standin_on_work) standin_on_work(&work);
     return fault > 0 ? fault : 0;
 }
 
@@ -63,19 +73,19 @@ static int finish(void) {
     return fault;
 }
 
-static int launch(struct Function *function, unsigned behaviour, Handle stream) {
+static int launch(struct Function *function, const struct LaunchConfig *config) {
     if (!function) return INVALID_VALUE;
     if (!function->loaded) {
         drain();
         function->loaded = 1;
     }
-    return enqueue(behaviour, stream);
+    return enqueue(config->shared_bytes, (struct Work){KERNEL, config->stream, function->name, config});
 }
 
 #define LAUNCH(name)                                                                                       \
     int name(Handle function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz, \
              unsigned behaviour, Handle stream, void **parameters, void **extra) {                          \
-        return launch(function, behaviour, stream);                                                         \
+        return launch(function, &(struct LaunchConfig){{gx, gy, gz}, {bx, by, bz}, behaviour, stream});     \
     }
 LAUNCH(cuLaunchKernel)
 LAUNCH(cuLaunchKernel_ptsz)
@@ -83,7 +93,7 @@ LAUNCH(cuLaunchCooperativeKernel)
 
 #ifndef OLD_DRIVER
 int cuLaunchKernelEx(const struct LaunchConfig *config, Handle function, void **parameters, void **extra) {
-    return launch(function, config->shared_bytes, config->stream);
+    return launch(function, config);
 }
 
 int cuFuncGetName(const char **name, struct Function *function) { return *name = function->name, 0; }
@@ -125,18 +135,53 @@ int cuModuleGetFunction(Handle *handle, Handle module, const char *name) {
 }
 
 /* The next kernel gets the handle that the first had. */
-int cuModuleUnload(Handle module) { return function_count = 0; }
+int cuModuleUnload(Handle module) {
+    pthread_mutex_lock(&standin_driver_lock);
+    if (standin_on_unload) standin_on_unload();
+    function_count = 0;
+    return pthread_mutex_unlock(&standin_driver_lock);
+}
+
+int cuInit(unsigned flags) {
+    static atomic_int started;
+    const char *tool = getenv("CUDA_INJECTION64_PATH");
+    void *library = tool && !started++ ? dlopen(tool, RTLD_NOW) : NULL;
+    if (library) ((int (*)(void))dlsym(library, "InitializeInjection"))();
+    return 0;
+}
+
+/* With STANDIN_GB10, it is that platform under the CUDA version that the variable holds. */
+int cuDriverGetVersion(int *version) { return *version = atoi(getenv("STANDIN_GB10") ?: "13000"), 0; }
+
+int cuDeviceGetAttribute(int *value, int attribute, int device) {
+    int is_major = attribute == 75;
+    return *value = getenv("STANDIN_GB10") ? (is_major ? 12 : 1) : (is_major ? 9 : 0), 0;
+}
+
+int cuDevicePrimaryCtxRetain(Handle *context, int device) { return *context = functions, 0; }
+int cuCtxSetCurrent(Handle context) { return 0; }
 int cuModuleLoadData(Handle *module, const void *image) { return *module = functions, 0; }
-int cuInit(unsigned flags) { return 0; }
-int cuDriverGetVersion(int *version) { return *version = 13000, 0; }
 int cuDeviceGetCount(int *count) { return *count = 1, 0; }
 int cuDeviceGet(int *device, int ordinal) { return *device = ordinal, 0; }
 int cuDeviceGetName(char *name, int size, int device) { return snprintf(name, size, "Stand-in GPU"), 0; }
 
 int cuMemAlloc_v2(void **memory, size_t bytes) { return bytes >> 40 || !(*memory = malloc(bytes)) ? OUT_OF_MEMORY : 0; }
-int cuMemFree_v2(void *memory) { return free(memory), finish(); }
-int cuMemcpyDtoH_v2(void *to, const void *from, size_t bytes) { return memcpy(to, from, bytes), finish(); }
-int cuMemsetD32Async(void *to, unsigned value, size_t count, Handle stream) { return enqueue(FINISHES, stream); }
+
+int cuMemFree_v2(void *memory) {
+    pthread_mutex_lock(&standin_driver_lock);
+    free(memory), drain();
+    pthread_mutex_unlock(&standin_driver_lock);
+    return finish();
+}
+
+int cuMemcpyDtoH_v2(void *to, const void *from, size_t bytes) {
+    memcpy(to, from, bytes), enqueue(FINISHES, (struct Work){COPY, .bytes = bytes});
+    return finish();
+}
+
+int cuMemsetD32Async(void *to, unsigned value, size_t count, Handle stream) {
+    return enqueue(FINISHES, (struct Work){SET, stream, .bytes = 4 * count});
+}
 
 int cuCtxSynchronize(void) { return finish(); }
 int cuStreamSynchronize(Handle stream) { return holds_up(stream) || fault ? finish() : 0; }
@@ -151,4 +196,4 @@ int cuStreamEndCapture(Handle stream, Handle *graph) {
 }
 
 int cuGraphInstantiateWithFlags(Handle *executable, Handle graph, unsigned long flags) { return *executable = graph, 0; }
-int cuGraphLaunch(Handle executable, Handle stream) { return enqueue(*(unsigned *)executable, stream); }
+int cuGraphLaunch(Handle executable, Handle stream) { return enqueue(*(unsigned *)executable, (struct Work){GRAPH, stream}); }

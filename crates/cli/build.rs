@@ -1,7 +1,7 @@
-//! Compiles the black box, which the executable carries.
+//! Compiles the libraries that the executable carries: the black box in its two builds, and the tracer.
 //!
-//! Cargo cannot give one crate its own panic strategy, and the black box must be optimised and free of `std`
-//! in every profile. It and the ring have no other dependencies, so two runs of rustc do.
+//! Cargo cannot give one crate its own panic strategy, and code inside the job must be optimised in every
+//! profile. These crates depend on nothing but the ring, so a few runs of rustc do.
 
 use std::hash::{DefaultHasher, Hasher};
 use std::path::{Path, PathBuf};
@@ -10,25 +10,36 @@ use std::{env, fs};
 
 fn main() {
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("Cargo sets OUT_DIR"));
-    let (ring, library) = (out.join("libgpuwhy_ring.rlib"), out.join("libgpuwhy.so"));
-    compile("ring", &ring, &["--crate-type=rlib", "--crate-name=gpuwhy_ring"]);
-    compile(
-        "blackbox",
-        &library,
-        &[
-            "--crate-type=cdylib",
-            "--crate-name=gpuwhy",
-            &format!("--extern=gpuwhy_ring={}", ring.display()),
-            "-Clto",
-            "-Cstrip=debuginfo",
-            "-Clink-arg=-nostartfiles",
-            // Before glibc 2.34, these hold the functions that it calls.
-            "-Clink-arg=-Wl,--no-as-needed,-l:libdl.so.2,-l:libpthread.so.0",
-        ],
+    let ring = |panic: &str| {
+        let ring = out.join(format!("libgpuwhy_ring_{panic}.rlib"));
+        compile(
+            "ring",
+            &ring,
+            &["--crate-type=rlib", "--crate-name=gpuwhy_ring", &format!("-Cpanic={panic}")],
+        );
+        [format!("--extern=gpuwhy_ring={}", ring.display()), format!("-Cpanic={panic}")]
+    };
+    let library = |name: &str, source: &str, ring: &[String; 2], options: &[&str]| {
+        let file = out.join(format!("{name}.so"));
+        let common =
+            ["--crate-type=cdylib", "--crate-name=gpuwhy", "-Clto", "-Cstrip=debuginfo", &ring[0], &ring[1]];
+        compile(source, &file, &[&common, options].concat());
+        let mut hasher = DefaultHasher::new();
+        hasher.write(&fs::read(&file).expect("rustc has written the library"));
+        println!("cargo::rustc-env={name}_HASH={:016x}", hasher.finish());
+    };
+    // Before glibc 2.34, those two hold the functions that the black box calls.
+    let bare = ["-Clink-arg=-nostartfiles", "-Clink-arg=-Wl,--no-as-needed,-l:libdl.so.2,-l:libpthread.so.0"];
+    let aborting = ring("abort");
+    library("blackbox", "blackbox", &aborting, &bare);
+    library("tracing", "blackbox", &aborting, &[bare[0], bare[1], r#"--cfg=feature="tracing""#]);
+    // CUPTI keeps its callbacks, so it must never be unloaded.
+    library(
+        "tracer",
+        "tracer",
+        &ring("unwind"),
+        &["-Clink-arg=-Wl,-z,nodelete,-soname,libcupti_collector.so"],
     );
-    let mut hasher = DefaultHasher::new();
-    hasher.write(&fs::read(&library).expect("rustc has written the library"));
-    println!("cargo::rustc-env=BLACK_BOX_HASH={:016x}", hasher.finish());
 }
 
 fn compile(name: &str, output: &Path, options: &[&str]) {
@@ -36,7 +47,7 @@ fn compile(name: &str, output: &Path, options: &[&str]) {
     println!("cargo::rerun-if-changed={source}");
     let status = Command::new(env::var_os("RUSTC").expect("Cargo sets RUSTC"))
         .arg(format!("{source}/lib.rs"))
-        .args(["--edition=2024", "-Copt-level=3", "-Cpanic=abort", "-Ccodegen-units=1"])
+        .args(["--edition=2024", "-Copt-level=3", "-Ccodegen-units=1"])
         // Debuggers and C++ exceptions unwind through the wrappers.
         .arg("-Cforce-unwind-tables=yes")
         .arg(format!("--target={}", env::var("TARGET").expect("Cargo sets TARGET")))

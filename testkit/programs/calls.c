@@ -12,6 +12,7 @@ static void set(void *flag) { *(int *)flag = 1; }
 int main(void) {
     void *driver = dlopen("libcuda.so.1", RTLD_NOW), *found, *memory;
     Handle module, graph, executable;
+    cuInit(0);
     cuModuleLoadData(&module, "");
 
     launch_through(cuLaunchKernel, "linked");

@@ -6,11 +6,17 @@ static void *keep_launching(void *function) {
     return NULL;
 }
 
+static void begin_phase(const char *name) {
+    unsigned long (*begin)(const char *) = dlsym(RTLD_DEFAULT, "gpuwhy_phase_begin");
+    if (begin) begin(name);
+}
+
 static void read_input(void *unused) { await_line(); }
 
 __attribute__((noinline)) static void step(const char *how, Handle stuck, Handle warm) {
     Handle graph, executable;
     pthread_t neighbour;
+    if (!strcmp(how, "among-others")) begin_phase("train"), begin_phase("exchange"), launch(warm, FINISHES, STREAM);
     if (!strcmp(how, "callback")) {
         cuLaunchHostFunc(STREAM, read_input, NULL);
     } else if (!strcmp(how, "graph")) {
@@ -24,6 +30,8 @@ __attribute__((noinline)) static void step(const char *how, Handle stuck, Handle
     }
     say("hanging");
     if (!strcmp(how, "neighbour")) pthread_create(&neighbour, NULL, keep_launching, warm);
+    if (!strcmp(how, "among-others")) launch(warm, FINISHES, STREAM);
+    if (!strcmp(how, "exit")) exit(0);
     if (!strcmp(how, "free")) cuMemFree_v2(NULL);
     if (!strcmp(how, "first-launch")) launch(kernel("never_before"), FINISHES, (Handle)0x200);
     if (!strcmp(how, "queue")) for (int i = 0; i < 2000; i++) launch(warm, FINISHES, STREAM);

@@ -44,8 +44,9 @@ pub unsafe extern "C" fn answer(handle: usize, name: *const c_char, caller: usiz
     // SAFETY: `name` is a C string, and each byte is read only if the one before it was not the last.
     let value = unsafe {
         let byte = |index| *name.add(index) as u8;
+        let is_cuda = !name.is_null() && byte(0) == b'c' && byte(1) == b'u';
         let is_driver_name =
-            !name.is_null() && byte(0) == b'c' && byte(1) == b'u' && byte(2).is_ascii_uppercase();
+            is_cuda && (byte(2).is_ascii_uppercase() || (cfg!(feature = "tracing") && byte(2) == b'p'));
         if is_driver_name { driver_symbol(real, next, handle, name, caller) } else { None }
     };
     value.map_or(Answer { value: 0, pass_to: next as usize }, |value| Answer { value, pass_to: 0 })
@@ -69,6 +70,8 @@ unsafe fn driver_symbol(
             return None;
         }
         let symbol = sys::text(name as usize)?;
+        #[cfg(feature = "tracing")]
+        crate::tracing::looked_up(symbol, callers_file.unwrap_or_default());
         let form = Form::of_symbol(symbol)?;
         let found = match handle {
             RTLD_DEFAULT | RTLD_NEXT => {

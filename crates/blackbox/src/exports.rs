@@ -26,7 +26,7 @@ gpuwhy_ring::driver_functions!(exports);
 pub struct Next(AtomicUsize);
 
 impl Next {
-    const fn new() -> Self {
+    pub const fn new() -> Self {
         Self(AtomicUsize::new(0))
     }
 

@@ -1,8 +1,9 @@
 //! The black box: preloaded into every process of the job, it records driver calls to shared memory.
 //!
-//! This is someone else's process. The code here never allocates, locks, prints, sets `errno`, starts a thread,
-//! keeps a descriptor or waits for the watcher. It may call only what `sys` declares, and once a thread has its
-//! ring and a kernel its name, a call makes no system call either. When anything fails, it steps aside.
+//! This is someone else's process. The code here never locks, prints, sets `errno`, starts a thread, keeps a
+//! descriptor or waits for the watcher, and allocates only when NVTX registers a string. It may call only what
+//! `sys` declares, and once a thread has its ring and a kernel its name, a call makes no system call either.
+//! When anything fails, it steps aside.
 #![no_std]
 
 #[cfg(not(all(target_arch = "x86_64", target_os = "linux", target_env = "gnu")))]
@@ -14,10 +15,14 @@ mod dlsym;
 mod exports;
 mod loaded;
 mod names;
+mod nvtx;
+mod phases;
 mod process;
 mod sys;
 mod threads;
 mod thunks;
+#[cfg(feature = "tracing")]
+mod tracing;
 mod watcher;
 
 #[used]

@@ -3,7 +3,7 @@
 use core::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use core::sync::atomic::{AtomicU32, AtomicUsize};
 
-use gpuwhy_ring::{Header, Layout, Names, RANK_VARIABLES, flag};
+use gpuwhy_ring::{Header, Layout, Names, RANK_VARIABLES, RINGS_MESSAGE, flag};
 
 use crate::arch::syscall;
 use crate::loaded;
@@ -97,41 +97,50 @@ fn start() {
     match map() {
         Ok((region, memory)) if publish(region.0) => {
             describe(region.header());
-            connection.send(Ok(&memory));
+            connection.send(RINGS_MESSAGE, Some(&memory));
         }
         // SAFETY: no other thread has seen this mapping.
-        Ok((region, _)) => {
-            drop(unsafe { syscall(sys::SYS_MUNMAP, [region.base(), region.layout().bytes()]) })
-        }
-        Err(errno) if publish(OFF) => connection.send(Err(errno)),
+        Ok((region, _)) => _ = unsafe { syscall(sys::SYS_MUNMAP, [region.base(), region.layout().bytes()]) },
+        Err(errno) if publish(OFF) => connection.send(errno, None),
         Err(_) => {}
     }
 }
 
-/// A sealed memfd takes no room in `/dev/shm` or on a disk that can fill, and no one can truncate it.
 fn map() -> Result<(Region, Descriptor), u8> {
-    const RLIMIT_FSIZE: usize = 1;
     const EFBIG: u8 = 27;
+    let layout = Layout::within(file_limit()?).ok_or(EFBIG)?;
+    let (base, memory) = map_sealed(layout.bytes())?;
+    // Rings stay inaccessible until they are claimed, so that `mlockall` does not fill them in.
+    // SAFETY: the mapping was just made.
+    unsafe { syscall(sys::SYS_MPROTECT, [base, layout.ring_at(0), sys::PROT_READ_WRITE]) }?;
+    Ok((Region(base | layout.rings), memory))
+}
+
+/// Growing a file past `ulimit -f` would kill the job with SIGXFSZ.
+pub fn file_limit() -> Result<usize, u8> {
+    const RLIMIT_FSIZE: usize = 1;
+    let mut limit = [usize::MAX; 2];
+    // SAFETY: `limit` is an `rlimit`.
+    unsafe { syscall(sys::SYS_GETRLIMIT, [RLIMIT_FSIZE, limit.as_mut_ptr() as usize]) }.map(|_| limit[0])
+}
+
+/// A sealed memfd takes no room in `/dev/shm` or on a disk that can fill, and no one can truncate it. It is
+/// mapped without access.
+pub fn map_sealed(bytes: usize) -> Result<(usize, Descriptor), u8> {
     const MFD_CLOEXEC_ALLOW_SEALING: usize = 3;
     const F_ADD_SEALS: usize = 1033;
     const SEAL_SEAL_SHRINK_GROW: usize = 7;
     const MAP_SHARED: usize = 1;
     const MADV_DONTDUMP: usize = 16;
-    let mut limit = [usize::MAX; 2];
-    // SAFETY: each call takes plain numbers, a live local, or the mapping that was just made.
+    // SAFETY: each call takes plain numbers, a constant string, or the mapping that was just made.
     unsafe {
-        // Growing a file past `ulimit -f` would kill the job with SIGXFSZ.
-        syscall(sys::SYS_GETRLIMIT, [RLIMIT_FSIZE, limit.as_mut_ptr() as usize])?;
-        let layout = Layout::within(limit[0]).ok_or(EFBIG)?;
         let name = c"gpuwhy".as_ptr() as usize;
         let memory = Descriptor(syscall(sys::SYS_MEMFD_CREATE, [name, MFD_CLOEXEC_ALLOW_SEALING])?);
-        syscall(sys::SYS_FTRUNCATE, [memory.0, layout.bytes()])?;
+        syscall(sys::SYS_FTRUNCATE, [memory.0, bytes])?;
         syscall(sys::SYS_FCNTL, [memory.0, F_ADD_SEALS, SEAL_SEAL_SHRINK_GROW])?;
-        // Rings stay inaccessible until they are claimed, so that `mlockall` does not fill them in.
-        let base = syscall(sys::SYS_MMAP, [0, layout.bytes(), 0, MAP_SHARED, memory.0, 0])?;
-        let _ = syscall(sys::SYS_MADVISE, [base, layout.bytes(), MADV_DONTDUMP]);
-        syscall(sys::SYS_MPROTECT, [base, layout.ring_at(0), sys::PROT_READ_WRITE])?;
-        Ok((Region(base | layout.rings), memory))
+        let base = syscall(sys::SYS_MMAP, [0, bytes, 0, MAP_SHARED, memory.0, 0])?;
+        let _ = syscall(sys::SYS_MADVISE, [base, bytes, MADV_DONTDUMP]);
+        Ok((base, memory))
     }
 }
 

@@ -54,6 +54,8 @@ unsafe extern "C" {
     pub fn dlopen(path: *const c_char, flags: c_int) -> usize;
     pub fn dl_iterate_phdr(visit: Visitor, data: *mut c_void) -> c_int;
     pub fn pthread_key_create(key: *mut c_uint, destructor: extern "C" fn(usize)) -> c_int;
+    pub fn strndup(text: *const u8, most: usize) -> usize;
+    pub safe fn pthread_self() -> usize;
     pub safe fn pthread_getspecific(key: c_uint) -> usize;
     pub safe fn pthread_setspecific(key: c_uint, value: usize) -> c_int;
 }

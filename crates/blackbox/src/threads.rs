@@ -61,7 +61,10 @@ fn claim_in(region: Region, key: u32) -> Option<(Region, &'static Ring)> {
     header.rings_used.fetch_max(index as u32 + 1, Release);
     // SAFETY: takes no argument.
     let tid = unsafe { syscall(sys::SYS_GETTID, []) }.unwrap_or(0);
-    own(address).inspect(|(_, ring)| ring.set_owner(tid as u32))
+    own(address).inspect(|(_, ring)| {
+        ring.set_owner(tid as u32);
+        crate::phases::catch_up(ring);
+    })
 }
 
 extern "C" fn release(address: usize) {

@@ -54,14 +54,12 @@ pub fn connect() -> Option<Connection> {
 }
 
 impl Connection {
-    /// Sends one byte: 0 with the memory's descriptor, or the `errno` for which there is none.
-    pub fn send(self, memory: Result<&Descriptor, u8>) {
+    pub fn send(self, status: u8, memory: Option<&Descriptor>) {
         const MSG_NOSIGNAL: usize = 0x4000;
         const SOL_SOCKET_SCM_RIGHTS: usize = 1 | 1 << 32;
-        let status = memory.err().unwrap_or(0);
         let iovec = [&raw const status as usize, 1];
         let cmsghdr = [20, SOL_SOCKET_SCM_RIGHTS, memory.map_or(0, |memory| memory.0)];
-        let control_size = if memory.is_ok() { size_of_val(&cmsghdr) } else { 0 };
+        let control_size = if memory.is_some() { size_of_val(&cmsghdr) } else { 0 };
         let msghdr = [0, 0, iovec.as_ptr() as usize, 1, cmsghdr.as_ptr() as usize, control_size, 0];
         // SAFETY: the arrays have the layouts that they are named after.
         let _ = unsafe { syscall(sys::SYS_SENDMSG, [self.0.0, msghdr.as_ptr() as usize, MSG_NOSIGNAL]) };

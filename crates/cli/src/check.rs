@@ -77,7 +77,7 @@ fn driver() -> Outcome {
 
 fn recorder() -> Outcome {
     let try_it = || {
-        let library = library::unpack()?;
+        let library = library::unpack(&library::BLACK_BOX)?;
         let loaded = Command::new("/proc/self/exe").arg("--version").env("LD_PRELOAD", &library).output()?;
         // The loader complains of a library that it cannot load, and runs the program without it.
         ensure!(

@@ -1,4 +1,4 @@
-//! Unpacks the black box into a cache, from which every process of the job loads it.
+//! Unpacks the carried libraries into a cache, from which every process of the job loads them.
 
 use std::env;
 use std::fs::{self, DirBuilder, Permissions};
@@ -11,19 +11,35 @@ use anyhow::{Result, bail};
 use rustix::fs::{StatVfsMountFlags, statvfs};
 use rustix::process::{Resource, geteuid, getrlimit};
 
-const BYTES: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libgpuwhy.so"));
-/// Running jobs keep loading the version that they started with, so each has its own name.
-const NAME: &str = concat!("libgpuwhy-", env!("BLACK_BOX_HASH"), ".so");
+pub struct Carried {
+    /// Running jobs keep loading the version that they started with, so each has its own name.
+    name: &'static str,
+    pub bytes: &'static [u8],
+}
 
-/// Whether a path in `LD_PRELOAD` is some version of the black box.
-pub fn is_black_box(path: &[u8]) -> bool {
+macro_rules! carried {
+    ($name:literal) => {
+        Carried {
+            name: concat!("libgpuwhy-", $name, "-", env!(concat!($name, "_HASH")), ".so"),
+            bytes: include_bytes!(concat!(env!("OUT_DIR"), "/", $name, ".so")),
+        }
+    };
+}
+
+pub const BLACK_BOX: Carried = carried!("blackbox");
+/// The black box with what the tracer needs of it.
+pub const TRACING_BLACK_BOX: Carried = carried!("tracing");
+pub const TRACER: Carried = carried!("tracer");
+
+/// Whether a path is that of some version of these.
+pub fn is_ours(path: &[u8]) -> bool {
     path.rsplit(|byte| *byte == b'/').next().is_some_and(|name| name.starts_with(b"libgpuwhy-"))
 }
 
-pub fn unpack() -> Result<PathBuf> {
+pub fn unpack(library: &Carried) -> Result<PathBuf> {
     let mut failures = Vec::new();
     for folder in caches() {
-        match unpack_into(&folder) {
+        match unpack_into(library, &folder) {
             Ok(path) => return Ok(path),
             Err(error) => failures.push(format!("{}: {error}", folder.display())),
         }
@@ -51,7 +67,7 @@ fn caches() -> Vec<PathBuf> {
     caches
 }
 
-fn unpack_into(folder: &Path) -> io::Result<PathBuf> {
+fn unpack_into(library: &Carried, folder: &Path) -> io::Result<PathBuf> {
     let refuse = |why| Err(io::Error::other(why));
     if folder.as_os_str().as_bytes().iter().any(|byte| b" :$".contains(byte)) {
         return refuse("LD_PRELOAD cannot hold a path with a space, a colon or a dollar sign");
@@ -70,17 +86,17 @@ fn unpack_into(folder: &Path) -> io::Result<PathBuf> {
     if statvfs(folder)?.f_flag.contains(StatVfsMountFlags::NOEXEC) {
         return refuse("it is mounted noexec");
     }
-    let path = folder.join(NAME);
-    if fs::read(&path).is_ok_and(|bytes| bytes == BYTES) {
+    let path = folder.join(library.name);
+    if fs::read(&path).is_ok_and(|bytes| bytes == library.bytes) {
         return Ok(path);
     }
     // Writing past the limit would end this process with SIGXFSZ.
-    if getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < BYTES.len() as u64) {
+    if getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < library.bytes.len() as u64) {
         return refuse("`ulimit -f` is too low");
     }
     // A process that maps a half-written library dies of SIGBUS.
     let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-    draft.write_all(BYTES)?;
+    draft.write_all(library.bytes)?;
     draft.as_file().set_permissions(Permissions::from_mode(mode & 0o644))?;
     draft.persist(&path)?;
     Ok(path)

@@ -1,9 +1,10 @@
-//! Durations and sizes, as people write them.
+//! Durations, sizes and lists, as people write them.
 
 use std::time::Duration;
 
 use bytesize::ByteSize;
 use gpuwhy_recording::MIN_KEEP;
+use gpuwhy_ring::trace::{COMMON_KINDS, KINDS};
 
 /// The watcher checks ten times a second.
 const SHORTEST: Duration = Duration::from_millis(100);
@@ -39,6 +40,19 @@ pub fn keep(text: &str) -> Result<u64, String> {
     }
 }
 
+/// Gives a bit for each row of [`KINDS`].
+pub fn kinds(text: &str) -> Result<u32, String> {
+    let bits = |word: &str| {
+        let name = word.to_uppercase().replace('-', "_");
+        let row = KINDS.iter().position(|kind| kind.name == name.trim_start_matches("CUPTI_ACTIVITY_KIND_"));
+        row.map(|row| 1 << row).or((name == "ALL").then_some((1 << COMMON_KINDS) - 1))
+    };
+    let known = || KINDS.map(|kind| kind.name.to_lowercase()).join(", ");
+    let words = text.split([',', ' ']).map(str::trim).filter(|word| !word.is_empty());
+    let all = words.map(|word| bits(word).ok_or_else(|| format!("{word:?} is not one of all, {}", known())));
+    all.reduce(|a, b| Ok(a? | b?)).unwrap_or_else(|| Err(format!("expected some of all, {}", known())))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -59,6 +73,17 @@ mod tests {
             assert!(duration(text).is_err(), "{text:?}");
         }
         assert_eq!(or_never("Never"), Ok(OrNever(None)));
+    }
+
+    #[test]
+    fn kinds_are_named_in_any_case() {
+        assert_eq!(
+            ["kernel, MEMSET,", "CUPTI_ACTIVITY_KIND_MEMCPY", "all,concurrent-kernel"].map(kinds),
+            [Ok(0b101), Ok(0b10), Ok(0x5fff)]
+        );
+        assert!(
+            kinds("kernel,kernels").unwrap_err().contains("\"kernels\" is not one of") && kinds(",").is_err()
+        );
     }
 
     #[test]

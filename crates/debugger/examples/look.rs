@@ -33,7 +33,8 @@ fn main() -> Result<(), Box<dyn Error>> {
             json!({"look": look, "pauses": pauses.iter().map(Duration::as_secs_f64).collect::<Vec<_>>()})
         }
         "--arm" => {
-            let variables = dump::environment(subject.as_ref(), subject.as_ref(), true, true);
+            let variables =
+                dump::environment(subject.as_ref(), &std::path::Path::new(subject).join("dump"), true, true);
             variables.iter().map(|(name, value)| (name.to_string_lossy(), value.to_string_lossy())).collect()
         }
         "--dump" => json!(dump::trigger(subject.parse()?, deadline)),

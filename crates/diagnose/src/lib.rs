@@ -7,6 +7,7 @@ pub mod gpu;
 mod groups;
 pub mod hints;
 pub mod ledger;
+mod phases;
 pub mod render;
 mod rules;
 mod scene;
@@ -25,13 +26,19 @@ pub fn diagnose(snapshot: &Snapshot, hints: &Hints) -> Verdict {
     let finding = rules::find(scene);
     let mut verdict = finding.verdict;
     verdict.culprits = coalesce::distinct(verdict.culprits);
+    phases::name(scene, &finding.cast, &mut verdict);
     verdict.host_groups = groups::host_groups(scene, &finding.cast);
     verdict.last_launches = snapshot.processes.iter().filter_map(last_launch).collect();
     let cores = snapshot.processes.iter().filter_map(|process| Some((process, process.core.as_ref()?)));
     verdict.evidence.extend(cores.map(|(process, core)| {
         format!("{} left the core dump {}", words::capitalised(&scene.name(process)), core.path)
     }));
-    verdict.gaps.extend_from_slice(&snapshot.gaps);
+    let traces = snapshot.processes.iter().filter_map(|process| process.activity.as_ref()?.trace.as_ref());
+    for gap in snapshot.gaps.iter().chain(traces.flat_map(|trace| &trace.gaps)) {
+        if !verdict.gaps.contains(gap) {
+            verdict.gaps.push(gap.clone());
+        }
+    }
     verdict
 }
 

@@ -1,7 +1,7 @@
 //! Says which of the unfinished work is likely to be at fault.
 
 use gpuwhy_cubin::readable_name;
-use gpuwhy_recording::snapshot::{Backlog, Frame, Work, WorkKind};
+use gpuwhy_recording::snapshot::{Backlog, Frame, Process, Work, WorkKind};
 
 use crate::hints::{Hint, Hints, Side};
 use crate::verdict::Confidence;
@@ -15,6 +15,8 @@ pub struct Suspects<'a> {
     /// How many share first place.
     leaders: usize,
     length: u64,
+    /// The tracer has shown that all of it is unfinished, so the oldest is running.
+    pub is_exact: bool,
     hints: &'a Hints,
 }
 
@@ -46,19 +48,27 @@ pub fn describe_launch(work: &Work) -> String {
 
 impl<'a> Suspects<'a> {
     /// Kernels that are known to wait and the user's own come first; kernels that always end, and copies, last.
-    pub fn new(backlog: &'a Backlog, hints: &'a Hints) -> Self {
+    pub fn new(process: &Process, backlog: &'a Backlog, hints: &'a Hints) -> Self {
+        let is_exact = process.activity.as_ref().is_some_and(|activity| {
+            activity.fault.is_none() && activity.trace.as_ref().is_some_and(|trace| trace.is_exact)
+        });
         let innocence = |work: &Work| match work.kind {
             WorkKind::Copy => 2,
+            _ if is_exact => 0,
             _ if hints.explain(Side::Kernel, [&frame(work)]).is_some() => 0,
             _ => u8::from(hints.library(Side::Kernel, &frame(work)).is_some()),
         };
         let mut work: Vec<(u8, &Work)> = backlog.work.iter().map(|work| (innocence(work), work)).collect();
         work.sort_by_key(|(innocence, _)| *innocence);
-        let leaders = work.iter().take_while(|(innocence, _)| *innocence == work[0].0).count();
+        let is_leader = |(innocence, one): &&(u8, &Work)| {
+            *innocence == work[0].0 && (!is_exact || one.kind == WorkKind::Graph)
+        };
+        let leaders = work.iter().take_while(is_leader).count().max(1);
         Self {
             work: work.into_iter().map(|(_, work)| work).collect(),
             leaders,
             length: backlog.length,
+            is_exact,
             hints,
         }
     }
@@ -89,7 +99,11 @@ impl<'a> Suspects<'a> {
     }
 
     pub fn confidence(&self) -> Confidence {
-        if self.leaders == 1 { Confidence::Likely } else { Confidence::Guess }
+        match self.leaders {
+            1 if self.is_exact => Confidence::Certain,
+            1 => Confidence::Likely,
+            _ => Confidence::Guess,
+        }
     }
 
     /// "kernel gather <<<264, 1024>>>, kernel add <<<1, 32>>> (1,023 times) and 3 more"

@@ -25,6 +25,8 @@ pub struct Verdict {
     pub busy: bool,
     /// How long the longest wait had lasted.
     pub stall_seconds: Option<f64>,
+    /// The phases that the job is stuck in or ended in, the outermost first.
+    pub phases: Vec<String>,
 }
 
 impl Verdict {
@@ -43,6 +45,7 @@ impl Verdict {
             gaps: Vec::new(),
             busy: false,
             stall_seconds: None,
+            phases: Vec::new(),
         }
     }
 }

@@ -7,6 +7,7 @@
 
 mod functions;
 mod op;
+pub mod phase;
 mod record;
 mod region;
 mod ring;

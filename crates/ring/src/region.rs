@@ -11,6 +11,10 @@ pub const WATCHER_VARIABLE: &CStr = c"GPUWHY_WATCHER";
 /// The watcher listens on the abstract Unix socket named by this and the nonce.
 pub const SOCKET_PREFIX: &str = "gpuwhy-";
 
+/// A process sends its watcher one byte: one of these with a descriptor, or the `errno` for which it has none.
+pub const RINGS_MESSAGE: u8 = 0;
+pub const TRACE_MESSAGE: u8 = 255;
+
 /// The only variables whose values leave the job, the innermost launcher's first.
 pub const RANK_VARIABLES: [&CStr; 6] =
     [c"LOCAL_RANK", c"RANK", c"OMPI_COMM_WORLD_RANK", c"PMI_RANK", c"PALS_RANKID", c"SLURM_PROCID"];

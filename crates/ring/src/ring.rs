@@ -34,6 +34,8 @@ pub struct Ring<const N: usize = RING_RECORDS> {
     head: AtomicU64,
     /// Counts the calls that [are progress](crate::Op::is_progress).
     progress: AtomicU64,
+    /// How many nested phases the thread is in.
+    depth: AtomicU64,
     open: Slot,
     caller: [AtomicU64; 3],
     polls: [Poll; POLLS],
@@ -57,6 +59,7 @@ impl<const N: usize> Default for Ring<N> {
             sequence: AtomicU64::new(0),
             head: AtomicU64::new(0),
             progress: AtomicU64::new(0),
+            depth: AtomicU64::new(0),
             open: Slot::default(),
             caller: Default::default(),
             polls: Default::default(),
@@ -79,7 +82,16 @@ impl<const N: usize> Ring<N> {
             bump(&self.sequence);
         }
         self.polls.iter().for_each(|poll| poll.run.store(&Record::default()));
+        self.set_depth(0);
         self.tid.store(tid.into(), Relaxed);
+    }
+
+    pub fn depth(&self) -> u64 {
+        self.depth.load(Relaxed)
+    }
+
+    pub(crate) fn set_depth(&self, depth: u64) {
+        self.depth.store(depth, Relaxed);
     }
 
     #[inline(always)]
@@ -146,8 +158,9 @@ impl<const N: usize> Ring<N> {
         bump(&self.sequence);
     }
 
+    /// Adds a record that is no call.
     #[inline(always)]
-    fn push(&self, record: &Record) {
+    pub fn push(&self, record: &Record) {
         let head = self.head.load(Relaxed);
         // A reader that sees any word of this record must also see that the head has reached it.
         fence(Release);

@@ -1,7 +1,7 @@
 //! The tracer's shared memory. It is apart from the black box's, so that its bursts push out no call.
 
 use core::ffi::CStr;
-use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
+use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use crate::Ring;
 
@@ -85,21 +85,21 @@ impl SpanKind {
 crate::op::codes! {
     /// The numbers are those of `cupti_collector.h`.
     KindStatus {
-        Disabled = 0,
-        Enabled = 1,
-        Skipped = 2,
-        Failed = 3,
+        Enabled = 0,
+        Skipped = 1,
+        Failed = 2,
+        Disabled = 3,
     }
 }
 
 impl KindStatus {
     pub const fn word(self) -> &'static str {
-        ["disabled", "enabled", "skipped", "failed"][self as usize]
+        ["enabled", "skipped", "failed", "disabled"][self as usize]
     }
 
     /// As a table shows it.
     pub const fn label(self) -> &'static str {
-        ["OFF", "OK", "SKIPPED", "FAILED"][self as usize]
+        ["OK", "SKIPPED", "FAILED", "OFF"][self as usize]
     }
 }
 
@@ -128,10 +128,14 @@ crate::op::codes! {
         Untimed = 6,
         /// The flush at exit did not return in time.
         ExitFlushLate = 7,
+        /// Graphs that were traced whole.
+        Graphs = 8,
+        /// Records for whose names there was no room.
+        Unnamed = 9,
     }
 }
 
-pub const COUNTER_NAMES: [&str; 8] = [
+pub const COUNTER_NAMES: [&str; 10] = [
     "buffers",
     "flushes",
     "forced_flushes",
@@ -140,6 +144,8 @@ pub const COUNTER_NAMES: [&str; 8] = [
     "cupti_dropped",
     "untimed",
     "exit_flush_late",
+    "graphs",
+    "unnamed",
 ];
 
 #[repr(C)]
@@ -155,7 +161,7 @@ pub struct KindReport {
 #[repr(C)]
 pub struct Report {
     pub state: AtomicU32,
-    /// A name of the region: CUPTI's path, or why the tracer failed.
+    /// Why the tracer failed, as a name of the region.
     pub detail: AtomicU32,
     pub cupti_version: AtomicU32,
     /// The newest CUDA that the driver supports.
@@ -185,7 +191,10 @@ pub struct TraceRegion {
     pub ring: TraceRing,
 }
 
-/// Whether a platform's timing is known to be wrong: CUDA 13.1 on GB10.
-pub const fn has_bad_event_timing(is_gb10: bool, driver_version: u32, cupti_version: u32) -> bool {
-    is_gb10 && (driver_version == 13010 || cupti_version / 100 == 1301)
+pub const BAD_EVENT_TIMING: &str = "CUDA 13.1 gives wrong event times on GB10; use CUDA 13.0 there";
+
+pub fn has_bad_event_timing(report: &Report) -> bool {
+    let is_13_1 =
+        report.driver_version.load(Relaxed) == 13010 || report.cupti_version.load(Relaxed) / 100 == 1301;
+    is_13_1 && report.is_gb10.load(Relaxed) != 0
 }

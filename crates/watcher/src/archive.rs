@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
 use gpuwhy_recording::snapshot::{Process, RunState, Snapshot};
-use gpuwhy_recording::{Call, Incident, Manifest, Store};
+use gpuwhy_recording::{Call, Incident, Manifest, Span, Store};
 
 use crate::Settings;
 use crate::voice::Voice;
@@ -17,7 +17,7 @@ use crate::worker::Worker;
 const MOST_QUEUED_CALLS: usize = 250_000;
 
 pub enum Entry {
-    Calls { process: u64, calls: Vec<Call>, state: Box<Process> },
+    Calls { process: u64, calls: Vec<Call>, spans: Vec<Span>, state: Box<Process> },
     Incident(u32, Box<Incident>),
     LastLook(Box<Snapshot>),
     Manifest(Box<Manifest>),
@@ -26,7 +26,7 @@ pub enum Entry {
 
 impl Entry {
     fn calls(&self) -> usize {
-        if let Self::Calls { calls, .. } = self { calls.len() } else { 0 }
+        if let Self::Calls { calls, spans, .. } = self { calls.len() + spans.len() } else { 0 }
     }
 }
 
@@ -99,8 +99,8 @@ fn folder_name() -> String {
 
 fn write(store: &mut Store, entry: &Entry) -> io::Result<()> {
     match entry {
-        Entry::Calls { process, calls, state } => {
-            let result = store.append(*process, calls, &[], state);
+        Entry::Calls { process, calls, spans, state } => {
+            let result = store.append(*process, calls, spans, state);
             if state.host.state == RunState::Ended {
                 store.close(*process, state.rank);
             }

@@ -3,12 +3,12 @@
 use std::collections::VecDeque;
 use std::ffi::OsString;
 use std::fs::{self, DirBuilder};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use gpuwhy_debugger::dump;
-use gpuwhy_recording::snapshot::{CoreDump, Cupti, DumpCause, Gap, Snapshot};
+use gpuwhy_recording::snapshot::{CoreDump, Cupti, DumpCause, Gap, Process, Snapshot};
 
 use crate::warps::{self, worth_reading};
 use crate::{Settings, host_name};
@@ -31,9 +31,13 @@ pub fn arm_dumps(settings: &mut Settings) -> Result<Vec<(OsString, OsString)>, G
     let cores = Path::new(&settings.output).join(CORES_FOLDER);
     DirBuilder::new().recursive(true).mode(0o700).create(&cores).map_err(cannot_make(&cores))?;
     if on_request {
-        let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
-        let pipes = tempfile::Builder::new().prefix("gpuwhy-").permissions(private).tempdir();
-        settings.dump_pipes = Some(pipes.map_err(cannot_make(&std::env::temp_dir()))?.keep().into());
+        // CUDA fails to start where the FIFO's folder is missing, and the variables may be passed on to another
+        // node, container or user. So the folder is one that all of those have.
+        let make = |folder: &Path| {
+            tempfile::Builder::new().prefix("gpuwhy-dump-").rand_bytes(12).tempfile_in(folder)
+        };
+        let probe = make("/tmp".as_ref()).or_else(|_| make(&std::env::temp_dir()));
+        settings.dump_pipes = Some(probe.map_err(cannot_make("a FIFO in /tmp".as_ref()))?.path().into());
     }
     settings.dump_on_fault = on_fault;
     Ok(dump::environment(
@@ -42,6 +46,24 @@ pub fn arm_dumps(settings: &mut Settings) -> Result<Vec<(OsString, OsString)>, G
         on_fault,
         on_request,
     ))
+}
+
+/// Whoever can write to a process's FIFO can end it, and the driver leaves that to the umask.
+pub fn make_pipe_private(settings: &Settings, pid: u32) -> bool {
+    let pipe = |pipes: &OsString| dump::pipe(pipes.as_ref(), &pid.to_string());
+    settings
+        .dump_pipes
+        .as_ref()
+        .map(pipe)
+        .is_none_or(|pipe| fs::set_permissions(pipe, PermissionsExt::from_mode(0o600)).is_ok())
+}
+
+/// A process that is killed leaves its FIFO behind.
+pub fn remove_pipe(settings: &Settings, pid: u32) {
+    settings
+        .dump_pipes
+        .iter()
+        .for_each(|pipes| _ = fs::remove_file(dump::pipe(pipes.as_ref(), &pid.to_string())));
 }
 
 pub struct Dumps {
@@ -91,8 +113,13 @@ pub fn add_core(snapshot: &mut Snapshot, pid: u32, core: PathBuf, cause: DumpCau
 
 /// Dumps the processes that wait for their GPUs, which ends them. They go at once, because a rank that ends
 /// has its launcher kill the others.
-pub fn dump_waiters(snapshot: &mut Snapshot) {
-    let pids: Vec<u32> = worth_reading(snapshot).iter().map(|process| process.host.pid).collect();
+pub fn dump_waiters(snapshot: &mut Snapshot, attached: &[u32]) {
+    let mut waiters = worth_reading(snapshot);
+    let obstacle = |process: &&Process| obstacle(process, attached);
+    let gap = waiters.iter().filter(|process| process.gpu.is_none()).find_map(obstacle);
+    waiters.retain(|process| obstacle(process).is_none());
+    let pids: Vec<u32> = waiters.iter().map(|process| process.host.pid).collect();
+    snapshot.gaps.splice(0..0, gap);
     let triggers: Vec<_> =
         pids.iter().map(|&pid| std::thread::spawn(move || dump::trigger(pid, DUMP_DEADLINE))).collect();
     for (pid, core) in
@@ -105,11 +132,16 @@ pub fn dump_waiters(snapshot: &mut Snapshot) {
     }
 }
 
-/// Why a fault under `--dump-on-fault` left no core.
-pub fn no_core(cupti: Cupti) -> Gap {
-    let why = match cupti {
-        Cupti::Started => "the driver writes none once a profiler has started CUPTI",
-        _ => "the driver has not written one to the recording's folder",
+/// Why this process's driver writes no core. `attached` are the processes that a debugger has read.
+pub fn obstacle(process: &Process, attached: &[u32]) -> Option<Gap> {
+    let why = match process.activity.as_ref()?.cupti {
+        Cupti::Started => {
+            "the driver writes none once CUPTI has started, as it does for a profiler and for --trace"
+        }
+        _ if attached.contains(&process.host.pid) => {
+            "the driver writes none once a debugger has attached (--gpu-look)"
+        }
+        _ => return None,
     };
-    Gap::new("a GPU core dump", why)
+    Some(Gap::new("a GPU core dump", why))
 }

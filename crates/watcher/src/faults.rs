@@ -3,10 +3,10 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-use gpuwhy_recording::snapshot::{DumpCause, Snapshot};
+use gpuwhy_recording::snapshot::{DumpCause, Gap, Process, Snapshot};
 
 use crate::Settings;
-use crate::dumps::{Dumps, add_core, no_core};
+use crate::dumps::{Dumps, add_core, obstacle};
 use crate::observer::Observer;
 
 /// One rank's fault brings down the others, so faults this soon after another are only counted.
@@ -38,7 +38,7 @@ impl Faults {
         self.last.is_some()
     }
 
-    pub fn notice(&mut self, observer: &Observer) -> Option<News> {
+    pub fn notice(&mut self, observer: &Observer, attached: &[u32]) -> Option<News> {
         let recorder = observer.recorder.lock();
         let now: Vec<_> = recorder
             .processes
@@ -63,16 +63,18 @@ impl Faults {
         }
         self.last = Some((Instant::now(), core.is_some()));
         let mut snapshot = observer.glance();
-        let faulted = snapshot
+        let has_faulted =
+            |process: &&Process| process.activity.as_ref().is_some_and(|activity| activity.fault.is_some());
+        let unwritten =
+            || Gap::new("a GPU core dump", "the driver has not written one to the recording's folder");
+        let gap = snapshot
             .processes
             .iter()
-            .filter_map(|process| process.activity.as_ref())
-            .find(|activity| activity.fault.is_some());
+            .find(has_faulted)
+            .map(|process| obstacle(process, attached).unwrap_or_else(unwritten));
         match core {
             Some((pid, core)) => add_core(&mut snapshot, pid, core, DumpCause::Fault),
-            None => snapshot
-                .gaps
-                .extend(faulted.filter(|_| self.dumps.is_some()).map(|activity| no_core(activity.cupti))),
+            None => snapshot.gaps.extend(gap.filter(|_| self.dumps.is_some())),
         }
         Some(News::Fault(snapshot))
     }

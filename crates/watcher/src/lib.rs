@@ -46,11 +46,13 @@ pub struct Settings {
     pub stall: Duration,
     pub gpu_look: Option<Duration>,
     pub dump_on_fault: bool,
-    /// Where the job's drivers listen for a request to dump. [`arm_dumps`] sets it.
+    /// How the FIFOs begin at which the job's drivers listen for a request to dump. [`arm_dumps`] sets it.
     pub dump_pipes: Option<OsString>,
     pub kill_after: Option<Duration>,
     pub hook: Option<OsString>,
     pub keep: u64,
+    pub trace: bool,
+    pub verbose: bool,
 }
 
 fn unix_ms() -> u64 {

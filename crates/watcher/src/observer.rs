@@ -76,6 +76,7 @@ impl Observer {
 
     /// Two passive looks at the whole tree. The rings are read last, so a wait that ended meanwhile is gone.
     pub fn snapshot(&mut self, pace: Pace) -> Snapshot {
+        self.recorder.lock().force_flushes();
         self.tree.scan();
         let look = look(&self.targets(), pace);
         let mut snapshot = self.glance();

@@ -125,17 +125,16 @@ impl Reporter {
         let deadline = Instant::now() + Duration::from_millis(2500);
         let left = || deadline.saturating_duration_since(Instant::now());
         self.manifest.ending = Some(ending);
+        recorder.lock().finish();
         // Calls that could not be written count as dropped, so the manifest comes after them.
         self.archive.catch_up(left());
         self.save_manifest(recorder);
         if !self.archive.catch_up(left()) {
             self.voice.line("the recording is incomplete, because its disk is too slow");
         } else if let (dropped @ 1.., Some(_)) = (self.manifest.totals.dropped, self.archive.recording()) {
-            let calls = words::count(self.manifest.totals.calls, "driver call");
-            self.voice.line(&format!(
-                "{} of {calls} came too fast to be recorded; the totals count them",
-                words::number(dropped)
-            ));
+            let records = words::count(dropped, "record");
+            self.voice
+                .line(&format!("{records} came too fast to be kept; the totals still count every call"));
         }
         self.hook.catch_up(left());
         self.voice.catch_up(Duration::from_millis(300));

@@ -1,20 +1,35 @@
 //! `gpuwhy demo`: a real hang, explained.
 
 use std::ffi::CString;
+use std::io::BufReader;
 use std::process::Command;
 use std::sync::atomic::Ordering::Release;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
+use crate::args::Explain;
 use crate::driver::Driver;
+use crate::explain::{Case, show};
 use crate::print_lines;
 
+const RECORDED: &[u8] = include_bytes!("../../../../zoo/fixtures/endless-triton.json.gz");
 const NEXT: &str = "Next, your own job: gpuwhy run -- python train.py";
 
 pub fn demo() -> Result<()> {
-    live(&Driver::load()?.gpu_names()?[0])?;
+    match Driver::load().and_then(Driver::gpu_names).ok().and_then(|gpus| gpus.into_iter().next()) {
+        Some(gpu) => live(&gpu)?,
+        None => replay()?,
+    }
     Ok(print_lines([String::new(), NEXT.into()])?)
+}
+
+fn replay() -> Result<()> {
+    let snapshot = serde_json::from_reader(BufReader::new(flate2::read::GzDecoder::new(RECORDED)))?;
+    let heading = vec![
+        "gpuwhy: there is no usable GPU here, so this is a real hang that was recorded on an H100".into(),
+    ];
+    show(&Case { snapshot, heading, ..Case::default() }, &Explain::default()).map(drop)
 }
 
 fn live(gpu: &str) -> Result<()> {

@@ -1,12 +1,15 @@
-//! The variables that put the black box into the job, beside the user's own.
+//! The variables that put the black box and the tracer into the job, beside the user's own.
 
 use std::env;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 
+use anyhow::{Result, ensure};
+use gpuwhy_ring::trace::TRACE_VARIABLE;
+
 use super::Variables;
-use crate::library::is_black_box;
+use crate::library::{TRACER, is_ours, unpack};
 
 pub fn preloading(library: &Path) -> Variables {
     let variable = |name| env::var_os(name).unwrap_or_default();
@@ -16,16 +19,33 @@ pub fn preloading(library: &Path) -> Variables {
     if let Some(own) = env::var_os("ASAN_OPTIONS") {
         asan.extend([":".as_ref(), own.as_os_str()]);
     }
-    vec![
-        ("LD_PRELOAD".into(), preloads(variable("LD_PRELOAD").as_bytes(), library)),
-        ("ASAN_OPTIONS".into(), asan),
-    ]
+    let preloads = preloads(variable("LD_PRELOAD").as_bytes(), library);
+    let nvtx = is_free("NVTX_INJECTION64_PATH").then(|| ("NVTX_INJECTION64_PATH".into(), library.into()));
+    [("LD_PRELOAD".into(), preloads), ("ASAN_OPTIONS".into(), asan)].into_iter().chain(nvtx).collect()
+}
+
+/// Whether a variable that can name only one tool names no other.
+fn is_free(name: &str) -> bool {
+    env::var_os(name).is_none_or(|path| path.is_empty() || is_ours(path.as_bytes()))
+}
+
+/// The variables that load the tracer. `kinds` has a bit for each row of the table of kinds.
+pub fn tracing(kinds: u32, graph_nodes: bool) -> Result<Variables> {
+    const INJECTION: &str = "CUDA_INJECTION64_PATH";
+    ensure!(
+        is_free(INJECTION),
+        "{INJECTION} is set, as nsys and ncu do, and CUPTI serves one tool at a time"
+    );
+    let choice = format!("{kinds}{}", if graph_nodes { ":nodes" } else { "" });
+    Ok(vec![
+        (INJECTION.into(), unpack(&TRACER)?.into()),
+        (OsStr::from_bytes(TRACE_VARIABLE.to_bytes()).into(), choice.into()),
+    ])
 }
 
 /// The user's libraries stay first. An outer gpuwhy's goes, because each process is recorded once.
 fn preloads(before: &[u8], library: &Path) -> OsString {
-    let own =
-        before.split(|byte| b": ".contains(byte)).filter(|path| !path.is_empty() && !is_black_box(path));
+    let own = before.split(|byte| b": ".contains(byte)).filter(|path| !path.is_empty() && !is_ours(path));
     OsString::from_vec(own.chain([library.as_os_str().as_bytes()]).collect::<Vec<_>>().join(&b':'))
 }
 

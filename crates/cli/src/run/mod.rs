@@ -28,18 +28,24 @@ pub fn run(options: Run) -> ! {
         // The launcher says why it cannot be run.
         gpuwhy_launcher::run(job, None)
     };
+    let tracer = options.tracing().map(|(kinds, nodes)| environment::tracing(kinds, nodes));
+    let tracer =
+        tracer.and_then(|found| found.inspect_err(|error| say(&format!("--trace is off: {error}"))).ok());
     let mut settings = Settings {
+        trace: tracer.is_some(),
+        verbose: options.verbose,
         output: options.output.unwrap_or_else(folder::default).into(),
         program: Path::new(&job.program).file_name().unwrap_or_default().to_string_lossy().into_owned(),
         stall: options.stall,
-        gpu_look: options.gpu_look.0,
+        gpu_look: options.gpu_look.0.filter(|_| tracer.is_none()),
         dump_on_fault: options.dump_on_fault,
         dump_pipes: None,
         kill_after: options.kill_after.0,
         hook: options.hook,
         keep: options.keep,
     };
-    match arm_dumps(&mut settings) {
+    // Armed dumps would only make the driver say that CUPTI turns them off.
+    match if settings.trace { Ok(Vec::new()) } else { arm_dumps(&mut settings) } {
         Ok(variables) => job.env = variables,
         Err(gap) => say(&format!(
             "there will be no GPU core dump, because {}.{}",
@@ -50,7 +56,7 @@ pub fn run(options: Run) -> ! {
     let watcher = match start_watcher(&settings, options.hints.file.as_ref()) {
         Ok((watcher, address)) => {
             job.env.push(address);
-            job.env.extend(recorder(&program));
+            job.env.extend(recorder(&program, tracer));
             Some(watcher)
         }
         Err(error) => {
@@ -61,9 +67,13 @@ pub fn run(options: Run) -> ! {
     gpuwhy_launcher::run(job, watcher)
 }
 
-/// The variables that load the black box.
-fn recorder(program: &Path) -> Variables {
-    let library = match library::unpack() {
+/// The variables that load the black box, and with it the tracer.
+fn recorder(program: &Path, tracer: Option<Variables>) -> Variables {
+    let library = match library::unpack(if tracer.is_some() {
+        &library::TRACING_BLACK_BOX
+    } else {
+        &library::BLACK_BOX
+    }) {
         Ok(library) => library,
         Err(error) => {
             say(&format!("{error}. Only host code is watched; GPUWHY_CACHE chooses another folder."));
@@ -78,7 +88,7 @@ fn recorder(program: &Path) -> Variables {
     } else if !driver::seems_installed() {
         say("no NVIDIA driver (libcuda.so.1) was found. Until the job loads one, only host code is watched.");
     }
-    environment::preloading(&library)
+    [environment::preloading(&library), tracer.unwrap_or_default()].concat()
 }
 
 fn start_watcher(settings: &Settings, hints: Option<&HintFile>) -> Result<(Watcher, (OsString, OsString))> {

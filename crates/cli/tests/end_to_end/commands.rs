@@ -90,3 +90,15 @@ fn check_says_what_works_and_fixes_what_does_not() {
     assert_eq!(broken["ok"], false);
     assert_has(&broken["fix"], &["GPUWHY_CACHE"]);
 }
+
+#[test]
+fn without_a_gpu_the_demo_explains_a_recording_and_says_so() {
+    let demo = command(GPUWHY)
+        .arg("demo")
+        .env_remove("LD_LIBRARY_PATH")
+        .env("CUDA_VISIBLE_DEVICES", "")
+        .output()
+        .unwrap();
+    assert!(demo.status.success());
+    assert_has(text(&demo.stdout), &["no usable GPU here", "recorded on an H100", "Try:", "gpuwhy run --"]);
+}

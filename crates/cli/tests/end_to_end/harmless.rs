@@ -84,7 +84,7 @@ fn a_launch_takes_no_system_call_allocation_or_lock() {
 
 #[test]
 fn the_black_box_cannot_panic_and_needs_no_new_glibc() {
-    let bytes = include_bytes!(concat!(env!("OUT_DIR"), "/libgpuwhy.so"));
+    let bytes = include_bytes!(concat!(env!("OUT_DIR"), "/tracing.so"));
     let library = object::File::parse(&bytes[..]).unwrap();
     let names: Vec<&str> = library.symbols().filter_map(|symbol| symbol.name().ok()).collect();
     assert!(names.contains(&"cuLaunchKernel_ptsz"));

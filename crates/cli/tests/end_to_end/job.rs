@@ -7,6 +7,9 @@ use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Output, Stdio};
 use std::time::{Duration, Instant};
 
+use gpuwhy_recording::segment::Record;
+use gpuwhy_recording::snapshot::Activity;
+use gpuwhy_recording::{Call, Recording, Span, Track};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use serde_json::Value;
 use tempfile::TempDir;
@@ -161,6 +164,21 @@ impl Job {
 
     pub fn explain_json(&self, options: &str) -> Value {
         serde_json::from_slice(&self.explain(options).stdout).unwrap()
+    }
+
+    /// Every GPU process's last state, calls and spans.
+    pub fn tracks(&self) -> Vec<(Activity, Vec<Call>, Vec<Span>)> {
+        let read = |track: Track| {
+            let (mut activity, mut calls, mut spans, mut gaps) = (None, Vec::new(), Vec::new(), Vec::new());
+            track.read(&mut gaps, |record| match record {
+                Record::State(state) => activity = state.activity,
+                Record::Calls(more) => calls.extend(more),
+                Record::Spans(more) => spans.extend(more),
+            });
+            assert_eq!(gaps, []);
+            (activity.unwrap(), calls, spans)
+        };
+        Recording::open(&self.path("out")).unwrap().tracks().map(read).collect()
     }
 
     pub fn calls(&self) -> Vec<Value> {

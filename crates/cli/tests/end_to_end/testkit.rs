@@ -59,3 +59,15 @@ pub fn program(name: &str) -> String {
 pub fn library(name: &str, output: &str) -> String {
     program_with(name, output, &["-shared", "-fPIC"])
 }
+
+/// The stand-in CUPTI, in a folder of its own.
+pub fn cupti() -> PathBuf {
+    let driver = driver().join("libcuda.so.1");
+    let rpath = format!("-Wl,-rpath,{}", driver.parent().unwrap().display());
+    compile(
+        "cc",
+        "libcupti.c",
+        "cupti/libcupti.so.13",
+        &["-shared", "-fPIC", "-Wl,-soname,libcupti.so.13", driver.to_str().unwrap(), &rpath],
+    )
+}

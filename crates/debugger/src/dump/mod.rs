@@ -5,7 +5,7 @@ mod trigger;
 
 use std::env;
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use gpuwhy_recording::snapshot::Gap;
 
@@ -25,9 +25,8 @@ const SMALL: &str = "skip_global_memory,skip_local_memory,skip_constbank_memory,
 
 /// The variables to set in a job, beside those that it inherits from this process.
 ///
-/// Cores land in `cores` as `HOST.PID.TIME.core`. The driver makes a FIFO for each process in `pipes`, which
-/// must be on a local file system, and private: whoever writes to one ends the job. Both must exist, and
-/// `pipes` for as long as the job starts processes: without it, CUDA fails to start in them.
+/// Cores land in `cores` as `HOST.PID.TIME.core`. The driver makes a FIFO for each process, whose path begins
+/// with `pipes`. Its folder must be on a local file system: without it, CUDA fails to start.
 pub fn environment(
     cores: &Path,
     pipes: &Path,
@@ -35,6 +34,10 @@ pub fn environment(
     on_request: bool,
 ) -> Vec<(OsString, OsString)> {
     beside(&|name| env::var_os(name).filter(|value| !value.is_empty()), cores, pipes, on_fault, on_request)
+}
+
+pub fn pipe(pipes: &Path, pid: &str) -> PathBuf {
+    pipes.with_added_extension(pid)
 }
 
 fn beside(
@@ -49,7 +52,7 @@ fn beside(
     let wanted: [(bool, &str, OsString); 5] = [
         (on_fault, ON_FAULT, "1".into()),
         (on_request, ON_REQUEST, "1".into()),
-        (on_request, PIPE, within(pipes, "dump.%p")),
+        (on_request, PIPE, pipe(pipes, "%p").into()),
         (on_fault || on_request, FILE, within(cores, "%h.%p.%t.core")),
         (on_fault || on_request, FLAGS, SMALL.into()),
     ];
@@ -84,7 +87,7 @@ mod tests {
 
     fn set(inherited: &[(&str, &str)], on_fault: bool, on_request: bool) -> Vec<String> {
         let inherited = |name: &str| inherited.iter().find(|(key, _)| *key == name).map(|(_, v)| v.into());
-        let variables = beside(&inherited, "/out".as_ref(), "/run".as_ref(), on_fault, on_request);
+        let variables = beside(&inherited, "/out".as_ref(), "/run/dump".as_ref(), on_fault, on_request);
         variables.iter().map(|(name, value)| format!("{}={}", name.display(), value.display())).collect()
     }
 

@@ -11,7 +11,12 @@ use crate::support::{Job, LONG, path};
 
 fn dumper(folder: &Path, mode: &str) -> Job {
     let mut command = Command::new("python3");
-    command.arg(path("programs/dumper.py")).arg(mode).envs(environment(folder, folder, false, true));
+    command.arg(path("programs/dumper.py")).arg(mode).envs(environment(
+        folder,
+        &folder.join("dump"),
+        false,
+        true,
+    ));
     let mut job = Job::spawn(&mut command);
     assert_eq!(job.line(), "ready");
     job

@@ -12,7 +12,8 @@ use gpuwhy_recording::snapshot::{Backlog, DeferredLoad, Failure, Wait, WaitKind,
 use gpuwhy_recording::{Call, Name};
 use gpuwhy_ring::{LEGACY_STREAM, Op, is_fault, unpack_dimensions};
 
-use queues::{Item, Point, Queues, Stream, unsized_work};
+pub use queues::Point;
+use queues::{Item, Queues, Stream, unsized_work};
 use recent::Recent;
 
 const KERNELS_PER_GRAPH: usize = 64;
@@ -38,18 +39,20 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    /// Takes the calls in the order in which they ended.
-    pub fn record(&mut self, call: &Call) {
+    /// Takes the calls in the order in which they ended. For one that has enqueued work, gives its place.
+    pub fn record(&mut self, call: &Call) -> Option<Point> {
         if is_fault(call.result) && self.backlog_at_fault.is_none() {
             self.backlog_at_fault = Some(self.context_backlog(call));
         }
         let stream = self.stream(call);
         if call.op == Op::EndCapture {
-            return self.end_capture(stream, call);
+            self.end_capture(stream, call);
+            return None;
         }
         if call.result != 0 {
-            return;
+            return None;
         }
+        let mut place = (call.op == Op::CopyToHost).then_some(Point { stream, time_ns: call.end_ns() });
         match call.op {
             Op::SetContext => self.contexts.insert(call.tid, call.a),
             Op::Setup if call.b != 0 => self.contexts.insert(call.tid, call.b),
@@ -71,14 +74,21 @@ impl Ledger {
                 }
                 self.queues.finish(self.awaited(call, call.start_ns));
             }
-            _ => self.enqueue(stream, call),
+            _ => place = self.enqueue(stream, call),
         }
         if call.op == Op::Lookup || self.looked_up == Some(call.tid) {
             self.looked_up = (&*call.function == "cuLibraryGetKernel").then_some(call.tid);
         }
+        place
     }
 
-    fn enqueue(&mut self, stream: Stream, call: &Call) {
+    /// The tracer has seen the work at that place finish.
+    pub fn finished(&mut self, place: Point) {
+        self.queues.finish(vec![place]);
+    }
+
+    fn enqueue(&mut self, stream: Stream, call: &Call) -> Option<Point> {
+        let point = Point { stream, time_ns: call.end_ns() };
         let other = |kind| Item::Work(unsized_work(kind, None, call.stream));
         let item = match call.op {
             Op::Launch | Op::CooperativeLaunch => Item::Work(launch(call)),
@@ -86,11 +96,8 @@ impl Ledger {
             Op::Copy | Op::Set => other(WorkKind::Copy),
             Op::EnqueueCallback => other(WorkKind::Callback),
             Op::StreamWaitValue => other(WorkKind::ValueWait),
-            Op::StreamWaitEvent => match self.events.get(&call.a) {
-                Some(point) => Item::After(*point),
-                None => return,
-            },
-            _ => return,
+            Op::StreamWaitEvent => Item::After(*self.events.get(&call.a)?),
+            _ => return None,
         };
         // Waiting for an event of a captured stream joins its capture.
         if let Item::After(point) = &item
@@ -99,11 +106,11 @@ impl Ledger {
             self.capturing.insert(stream, origin);
         }
         if let Some(origin) = self.capturing.get(&stream).copied() {
-            return self.capture(origin, call.kernel.as_ref());
+            self.capture(origin, call.kernel.as_ref());
+            return None;
         }
         if let Some(kernel) = call.kernel.as_ref().filter(|kernel| self.launched.get(kernel).is_none()) {
             self.launched.insert(kernel.clone(), ());
-            let point = Point { stream, time_ns: call.end_ns() };
             if self.looked_up == Some(call.tid)
                 && call.stream != LEGACY_STREAM
                 && !self.queues.is_pending(point)
@@ -118,7 +125,8 @@ impl Ledger {
             }
             _ => {}
         }
-        self.queues.push(Point { stream, time_ns: call.end_ns() }, self.context(call), item);
+        self.queues.push(point, self.context(call), item);
+        Some(point)
     }
 
     fn capture(&mut self, origin: Stream, kernel: Option<&Name>) {

@@ -16,7 +16,7 @@ const FULL_QUEUE: u64 = 200;
 pub fn find(scene: Scene) -> Option<Finding> {
     let waits = scene.stalled_waits();
     let (process, wait) = *waits.first()?;
-    let suspects = Suspects::new(&wait.behind, scene.hints);
+    let suspects = Suspects::new(process, &wait.behind, scene.hints);
     let mut finding = match suspects.headline() {
         Some(culprit) => behind_work(scene, process, wait, &culprit, &suspects),
         None => behind_nothing(scene, process, wait),
@@ -116,7 +116,8 @@ fn behind_work(scene: Scene, process: &Process, wait: &Wait, culprit: &str, susp
     finding.verdict.summary =
         if summary.starts_with(&**call) { summary } else { words::capitalised(&summary) };
     finding.evidence(why);
-    finding.evidence(format!("Not seen to finish: {}.", suspects.list()));
+    let known = if suspects.is_exact { "Running, and then queued behind it" } else { "Not seen to finish" };
+    finding.evidence(format!("{known}: {}.", suspects.list()));
     if let Some(hint) = suspects.hint() {
         finding.evidence(format!(
             "{}'s kernels wait for {}.",

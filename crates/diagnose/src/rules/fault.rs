@@ -15,7 +15,7 @@ pub fn find(scene: Scene) -> Option<Finding> {
     let Some((process, fault)) = faults().min_by_key(|(_, fault)| fault.unix_ms) else {
         return dumped(scene);
     };
-    let suspects = Suspects::new(&fault.after, scene.hints);
+    let suspects = Suspects::new(process, &fault.after, scene.hints);
     let culprit = suspects.headline().unwrap_or_else(|| "a kernel".into());
     let confidence = if suspects.is_only_one() { Confidence::Certain } else { suspects.confidence() };
 

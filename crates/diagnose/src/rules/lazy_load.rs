@@ -17,9 +17,11 @@ pub fn find(scene: Scene) -> Option<Finding> {
     let waits = scene.stalled_waits();
     let (process, wait) = *waits.first()?;
     let load = wait.deferred_load.as_ref()?;
-    let (kernel, suspects) = (readable_name(&load.kernel), Suspects::new(&load.behind, scene.hints));
+    let (kernel, suspects) = (readable_name(&load.kernel), Suspects::new(process, &load.behind, scene.hints));
     let has_started =
         process.gpu.as_ref().map(|look| look.kernels.iter().any(|seen| seen.name.as_ref() == Some(&kernel)));
+    // The tracer would have seen the earlier kernel end.
+    let has_started = has_started.or(suspects.is_exact.then_some(false));
     // A library's kernel either ends by itself or waits for a peer, never for the user's next kernel.
     if has_started == Some(true) || !suspects.is_own_kernel() {
         return None;

@@ -52,6 +52,10 @@ impl Clock {
         self.ns.wrapping_add_signed((ticks.wrapping_sub(self.ticks) as i64 as f64 * self.ns_per_tick) as i64)
     }
 
+    pub fn nanoseconds(&self, ticks: u64) -> u64 {
+        (ticks as f64 * self.ns_per_tick).round() as u64
+    }
+
     pub fn now_ns(&self) -> u64 {
         self.unix_ns(ticks())
     }

@@ -9,7 +9,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::time::{Duration, Instant};
 
-use gpuwhy_ring::{SOCKET_PREFIX, WATCHER_VARIABLE};
+use gpuwhy_ring::{SOCKET_PREFIX, TRACE_MESSAGE, WATCHER_VARIABLE};
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg, sockopt};
 
 /// A process that connects and then sends nothing has been stopped or killed.
@@ -23,6 +23,8 @@ pub struct Listener {
 pub struct Arrival {
     pub pid: u32,
     pub memory: io::Result<OwnedFd>,
+    /// It is the tracer's, and follows the black box's.
+    pub is_trace: bool,
 }
 
 impl Listener {
@@ -53,9 +55,9 @@ impl Listener {
             }
         }
         let mut arrivals = Vec::new();
-        self.waiting.retain(|(stream, pid, since)| match receive(stream) {
-            Ok(memory) => {
-                arrivals.extend(memory.map(|memory| Arrival { pid: *pid, memory }));
+        self.waiting.retain(|(stream, pid, since)| match receive(stream, *pid) {
+            Ok(arrival) => {
+                arrivals.extend(arrival);
                 false
             }
             Err(error) => error.kind() == io::ErrorKind::WouldBlock && since.elapsed() < PATIENCE,
@@ -65,19 +67,20 @@ impl Listener {
 }
 
 /// `None` from a thread that lost the race to make the memory.
-fn receive(stream: &UnixStream) -> io::Result<Option<io::Result<OwnedFd>>> {
-    let mut errno = [0];
+fn receive(stream: &UnixStream, pid: u32) -> io::Result<Option<Arrival>> {
+    let mut status = [0];
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
-    if recvmsg(stream, &mut [IoSliceMut::new(&mut errno)], &mut control, flags)?.bytes == 0 {
+    if recvmsg(stream, &mut [IoSliceMut::new(&mut status)], &mut control, flags)?.bytes == 0 {
         return Ok(None);
     }
     let memory = control.drain().find_map(|message| match message {
         RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
         _ => None,
     });
-    Ok(Some(memory.ok_or_else(|| io::Error::from_raw_os_error(errno[0].into()))))
+    let memory = memory.ok_or_else(|| io::Error::from_raw_os_error(status[0].into()));
+    Ok(Some(Arrival { pid, memory, is_trace: status == [TRACE_MESSAGE] }))
 }
 
 impl AsFd for Listener {

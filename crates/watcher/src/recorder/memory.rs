@@ -1,46 +1,79 @@
-//! A read-only view of one process's shared memory, and the clock that it counts in.
+//! Views of one process's shared memory, and the clock that it counts in.
+//!
+//! The job can write anything there at any time. Every field is an atomic, for which any bits are valid.
 
 use std::io;
 use std::os::fd::OwnedFd;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::Acquire;
 
+use gpuwhy_ring::trace::TraceRegion;
 use gpuwhy_ring::{Header, Layout, Names, Ring};
 use rustix::fs::{SealFlags, fcntl_get_seals, fstat};
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 
-/// The job can write anything here at any time. Every field is an atomic, for which any bits are valid.
-pub struct Memory {
+struct Mapping {
     base: NonNull<u8>,
-    layout: Layout,
+    bytes: usize,
 }
 
 // SAFETY: the mapping belongs to no thread.
-unsafe impl Send for Memory {}
+unsafe impl Send for Mapping {}
+
+impl Mapping {
+    fn new(file: &OwnedFd, bytes: usize, access: ProtFlags) -> io::Result<Self> {
+        // Reading a file that has shrunk would be SIGBUS.
+        if !fcntl_get_seals(file)?.contains(SealFlags::SHRINK) || (fstat(file)?.st_size as usize) < bytes {
+            return Err(io::ErrorKind::InvalidData.into());
+        }
+        // SAFETY: a new mapping, of a file that is at least this long for good.
+        let base = unsafe { mmap(ptr::null_mut(), bytes, access, MapFlags::SHARED, file, 0) }?;
+        Ok(Self { base: NonNull::new(base.cast()).ok_or(io::ErrorKind::InvalidData)?, bytes })
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: every reference into the mapping borrows its owner.
+        let _ = unsafe { munmap(self.base.as_ptr().cast(), self.bytes) };
+    }
+}
+
+pub struct TraceMemory(Mapping);
+
+impl TraceMemory {
+    pub fn map(file: &OwnedFd) -> io::Result<Self> {
+        Mapping::new(file, size_of::<TraceRegion>(), ProtFlags::READ | ProtFlags::WRITE).map(Self)
+    }
+
+    pub fn region(&self) -> &TraceRegion {
+        // SAFETY: the mapping is as large as the region.
+        unsafe { self.0.base.cast().as_ref() }
+    }
+}
+
+/// The black box's, which is only read.
+pub struct Memory {
+    mapping: Mapping,
+    layout: Layout,
+}
 
 impl Memory {
     pub fn map(file: &OwnedFd) -> io::Result<Self> {
-        // Reading a file that has shrunk would be SIGBUS.
-        let is_sealed = fcntl_get_seals(file)?.contains(SealFlags::SHRINK);
-        let layout = Layout::within(fstat(file)?.st_size as usize)
-            .filter(|_| is_sealed)
-            .ok_or(io::ErrorKind::InvalidData)?;
-        // SAFETY: a new mapping, of a file that is at least this long for good.
-        let base =
-            unsafe { mmap(ptr::null_mut(), layout.bytes(), ProtFlags::READ, MapFlags::SHARED, file, 0) }?;
-        Ok(Self { base: NonNull::new(base.cast()).ok_or(io::ErrorKind::InvalidData)?, layout })
+        let layout = Layout::within(fstat(file)?.st_size as usize).ok_or(io::ErrorKind::InvalidData)?;
+        Ok(Self { mapping: Mapping::new(file, layout.bytes(), ProtFlags::READ)?, layout })
     }
 
     pub fn header(&self) -> &Header {
         // SAFETY: the layout begins with a header.
-        unsafe { self.base.cast().as_ref() }
+        unsafe { self.mapping.base.cast().as_ref() }
     }
 
     pub fn names(&self) -> Names<'_> {
         // SAFETY: the layout has this many bytes there.
         Names(unsafe {
             std::slice::from_raw_parts(
-                self.base.add(Layout::NAMES_AT).cast().as_ptr(),
+                self.mapping.base.add(Layout::NAMES_AT).cast().as_ptr(),
                 self.layout.name_bytes,
             )
         })
@@ -50,14 +83,7 @@ impl Memory {
     pub fn rings(&self) -> impl Iterator<Item = &Ring> {
         let used = self.layout.rings.min(self.header().rings_used.load(Acquire) as usize);
         // SAFETY: the layout has a ring at each of these page boundaries.
-        (0..used).map(|index| unsafe { self.base.add(self.layout.ring_at(index)).cast().as_ref() })
-    }
-}
-
-impl Drop for Memory {
-    fn drop(&mut self) {
-        // SAFETY: every reference into the mapping borrows `self`.
-        let _ = unsafe { munmap(self.base.as_ptr().cast(), self.layout.bytes()) };
+        (0..used).map(|index| unsafe { self.mapping.base.add(self.layout.ring_at(index)).cast().as_ref() })
     }
 }
 

@@ -4,7 +4,12 @@ mod clock;
 mod listener;
 #[allow(unsafe_code)]
 mod memory;
+mod names;
+mod notices;
+mod phases;
 mod tap;
+mod ties;
+mod trace;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -14,20 +19,22 @@ use gpuwhy_inspect::proc;
 use gpuwhy_recording::snapshot::{Gap, HostProcess, Process, RunState, Totals};
 
 use crate::archive::{Archive, Entry};
-use crate::millis;
 use crate::ranks::Launched;
 use crate::voice::Voice;
+use crate::{Settings, millis};
 use clock::Clock;
 use listener::Arrival;
 pub use listener::Listener;
-use memory::Memory;
+use memory::{Memory, TraceMemory};
+use notices::Notices;
 use tap::Tap;
+use trace::TraceTap;
 
 /// A ring holds 33 ms of calls at the fastest that a real driver goes.
 const DRAIN_EVERY: Duration = Duration::from_millis(20);
 /// The most that is lost if the watcher is killed, apart from what the disk has not yet taken.
 const SAVE_EVERY: Duration = Duration::from_millis(500);
-const SAVE_AT_CALLS: usize = 8192;
+const SAVE_AT_ROWS: usize = 8192;
 /// An ended process stays in sight this long, so that its fault or its stall still gets a verdict.
 const LINGER: Duration = Duration::from_secs(5);
 
@@ -51,6 +58,8 @@ pub struct Recorder {
     clock: Clock,
     archive: Archive,
     voice: Voice,
+    /// Only under `--trace`.
+    notices: Option<Notices>,
     pub processes: Vec<GpuProcess>,
     /// No wait or silence is counted from before this: the job was paused until then.
     pub floor: Instant,
@@ -64,12 +73,19 @@ pub struct Recorder {
 pub struct SharedRecorder(Arc<Mutex<Recorder>>);
 
 impl SharedRecorder {
-    pub fn start(listener: Listener, launcher: u32, stall: Duration, archive: Archive, voice: Voice) -> Self {
+    pub fn start(
+        listener: Listener,
+        launcher: u32,
+        settings: &Settings,
+        archive: Archive,
+        voice: Voice,
+    ) -> Self {
         let now = Instant::now();
         let shared = Self(Arc::new(Mutex::new(Recorder {
             listener,
             launcher,
-            stall,
+            stall: settings.stall,
+            notices: settings.trace.then(|| Notices::new(voice.clone(), settings.verbose)),
             clock: Clock::new(),
             archive,
             voice,
@@ -119,8 +135,8 @@ impl Recorder {
             }
             // Checked first, so that the drain after it misses nothing.
             let has_ended = thoroughly && !process.is_alive();
-            process.tap.drain(&self.clock, self.stall / 2);
-            if thoroughly || process.tap.calls.len() >= SAVE_AT_CALLS {
+            process.tap.drain(&self.clock, self.stall / 2, has_ended);
+            if thoroughly || process.tap.calls.len() + process.tap.spans.len() >= SAVE_AT_ROWS {
                 self.save(index, has_ended);
             }
         }
@@ -133,7 +149,12 @@ impl Recorder {
         }
     }
 
-    fn admit(&mut self, Arrival { pid, memory }: Arrival) {
+    fn admit(&mut self, Arrival { pid, memory, is_trace }: Arrival) {
+        let known = self.processes.iter().position(|process| process.pid == pid && process.ended.is_none());
+        if is_trace {
+            let trace = memory.and_then(|file| TraceMemory::map(&file)).ok().map(TraceTap::new);
+            return known.map_or((), |index| self.processes[index].tap.trace = trace);
+        }
         let memory = match memory.and_then(|file| Memory::map(&file)) {
             Ok(memory) => memory,
             Err(error) => {
@@ -150,10 +171,8 @@ impl Recorder {
             }
         };
         // A second arrival from one pid follows an `exec`.
-        if let Some(index) =
-            self.processes.iter().position(|process| process.pid == pid && process.ended.is_none())
-        {
-            self.processes[index].tap.drain(&self.clock, Duration::ZERO);
+        if let Some(index) = known {
+            self.processes[index].tap.drain(&self.clock, Duration::ZERO, true);
             self.save(index, true);
         }
         let tap = Tap::new(memory);
@@ -178,9 +197,10 @@ impl Recorder {
         // The state of a process that only waits is saved less and less often, so that it pushes out no calls.
         let longest = process.tap.waits.first().map(|wait| wait.since.elapsed());
         let is_stale = longest.is_some_and(|longest| process.saved.0.elapsed() > longest / 4);
+        let mut untraced = None;
         if has_ended
             || is_stale
-            || !process.tap.calls.is_empty()
+            || process.tap.calls.len() + process.tap.spans.len() > 0
             || process.saved.1 != process.tap.waits.len()
         {
             let mut state = process.describe(&self.clock, self.floor);
@@ -189,8 +209,10 @@ impl Recorder {
                 state.host.state = RunState::Ended;
                 process.ended = Some((Instant::now(), state.clone()));
             }
-            let calls = std::mem::take(&mut process.tap.calls);
-            self.archive.save(Entry::Calls { process: process.id, calls, state: Box::new(state) });
+            let (calls, spans) =
+                (std::mem::take(&mut process.tap.calls), std::mem::take(&mut process.tap.spans));
+            untraced = self.notices.as_mut().and_then(|notices| notices.about(&state, has_ended));
+            self.archive.save(Entry::Calls { process: process.id, calls, spans, state: Box::new(state) });
         }
         if let Some(function) = process.tap.missing_function() {
             let text = format!(
@@ -199,7 +221,29 @@ impl Recorder {
             );
             self.voice.once("missing function", &text);
         }
-        process.tap.gaps().for_each(|gap| self.note(gap));
+        process.tap.gaps().chain(untraced).for_each(|gap| self.note(gap));
+    }
+
+    /// Asks the tracer of each process with a stalled wait which of its work is unfinished.
+    pub fn force_flushes(&mut self) {
+        for tap in self.processes.iter_mut().map(|process| &mut process.tap) {
+            let longest = tap.waits.first().filter(|wait| wait.since.max(self.floor).elapsed() >= self.stall);
+            tap.trace
+                .as_mut()
+                .zip(longest)
+                .into_iter()
+                .for_each(|(trace, wait)| trace.force_flush(wait.since));
+        }
+    }
+
+    /// The job has ended, but perhaps not all of its processes.
+    pub fn finish(&mut self) {
+        let live: Vec<_> =
+            self.describe().into_iter().filter(|process| process.host.state != RunState::Ended).collect();
+        if let Some(notices) = &mut self.notices {
+            live.iter().for_each(|process| drop(notices.about(process, true)));
+            notices.finish();
+        }
     }
 
     pub fn note(&mut self, gap: Gap) {
@@ -227,12 +271,12 @@ impl Recorder {
     pub fn gaps(&self) -> Vec<Gap> {
         let totals = self.totals();
         let counted = [
-            (totals.dropped, "the records of", "driver call", "they came faster than they could be saved"),
-            (totals.unnamed_launches, "the kernels' names in", "launch", "the driver did not give them"),
+            (totals.dropped, "", "record", "they came faster than they could be saved"),
+            (totals.unnamed_launches, "the kernels' names in ", "launch", "the driver did not give them"),
         ];
         let counted = counted.into_iter().filter(|(count, ..)| *count > 0);
         let counted = counted
-            .map(|(count, part, noun, why)| Gap::new(format!("{part} {}", words::count(count, noun)), why));
+            .map(|(count, part, noun, why)| Gap::new(format!("{part}{}", words::count(count, noun)), why));
         self.gaps.iter().cloned().chain(counted).collect()
     }
 }

@@ -3,14 +3,16 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use foldhash::HashMap;
 use gpuwhy_diagnose::ledger::Ledger;
 use gpuwhy_recording::snapshot::{Activity, Cupti, Gap, Totals};
-use gpuwhy_recording::{Call, Name};
-use gpuwhy_ring::{Caller, FUNCTIONS, Form, Op, Record, flag};
+use gpuwhy_recording::{Call, Name, Span};
+use gpuwhy_ring::{Caller, FUNCTIONS, Form, Op, Record, flag, phase};
 
 use super::clock::Clock;
 use super::memory::Memory;
+use super::names::NameCache;
+use super::phases::Phases;
+use super::trace::TraceTap;
 use crate::millis;
 use crate::ranks::{self, Launched};
 
@@ -18,12 +20,15 @@ pub struct Tap {
     memory: Memory,
     tails: Vec<u64>,
     functions: Vec<Name>,
-    kernels: HashMap<u32, Name>,
+    kernels: NameCache,
+    phases: Phases,
+    pub trace: Option<TraceTap>,
     ledger: Ledger,
     dropped: u64,
     unnamed: u64,
     /// Drained and not yet saved.
     pub calls: Vec<Call>,
+    pub spans: Vec<Span>,
     pub waits: Vec<OpenWait>,
     /// When it last finished a call that is progress, or began a wait.
     pub active_at: Instant,
@@ -45,7 +50,10 @@ impl Tap {
             memory,
             tails: Vec::new(),
             functions: FUNCTIONS.iter().map(|function| function.name.into()).collect(),
-            kernels: HashMap::default(),
+            kernels: NameCache::default(),
+            phases: Phases::default(),
+            trace: None,
+            spans: Vec::new(),
             ledger: Ledger::default(),
             dropped: 0,
             unnamed: 0,
@@ -66,7 +74,7 @@ impl Tap {
     }
 
     /// A poll that has not failed for `stale` has been given up.
-    pub fn drain(&mut self, clock: &Clock, stale: Duration) {
+    pub fn drain(&mut self, clock: &Clock, stale: Duration, has_ended: bool) {
         let now = Instant::now();
         let mut records = Vec::new();
         for (index, ring) in self.memory.rings().enumerate() {
@@ -77,13 +85,24 @@ impl Tap {
         }
         records.sort_by_key(|record| record.end);
         for record in &records {
+            if record.function >= phase::TEXT {
+                self.phases.take(record, clock.unix_ns(record.end), &mut self.spans);
+            }
             let Some(call) = self.call(record, clock) else { continue };
-            self.ledger.record(&call);
+            if let (Some(place), Some(trace)) = (self.ledger.record(&call), &mut self.trace) {
+                trace.ties.launched(&call, place);
+            }
             self.unnamed += u64::from(call.op.is_kernel_launch() && call.kernel.is_none());
             if call.op.is_progress() {
                 self.active_at = now;
             }
             self.calls.push(call);
+        }
+        if let Some(trace) = &mut self.trace {
+            trace.drain(clock, &mut self.ledger, &mut self.spans, has_ended);
+        }
+        if has_ended {
+            self.phases.end_all(clock.now_ns(), &mut self.spans);
         }
         self.time_waits(clock, stale, now);
     }
@@ -123,20 +142,11 @@ impl Tap {
             op: record.function()?.op,
             function: self.functions.get(usize::from(record.function))?.clone(),
             result: record.result,
-            kernel: self.kernel(record.name),
+            kernel: self.kernels.get(self.memory.names(), record.name),
             stream: record.stream,
             a: record.a,
             b: record.b,
         })
-    }
-
-    fn kernel(&mut self, name: u32) -> Option<Name> {
-        if let Some(known) = self.kernels.get(&name) {
-            return Some(known.clone());
-        }
-        let text: Name = String::from_utf8_lossy(&self.memory.names().get(name)?.collect::<Vec<u8>>()).into();
-        self.kernels.insert(name, text.clone());
-        Some(text)
     }
 
     /// No wait is counted from before `floor`.
@@ -157,7 +167,11 @@ impl Tap {
             fault,
             cupti: self.cupti(),
             totals: self.totals(),
-            ..Activity::default()
+            phases: self.phases.open(),
+            trace: self
+                .trace
+                .as_ref()
+                .and_then(|trace| trace.report(self.waits.first().map(|wait| wait.since))),
         }
     }
 

@@ -3,41 +3,51 @@
 use gpuwhy_diagnose::render::not_seen;
 use gpuwhy_diagnose::verdict::Verdict;
 use gpuwhy_diagnose::{diagnose, words};
-use gpuwhy_recording::snapshot::{Cupti, Gap, Snapshot};
+use gpuwhy_recording::snapshot::{Cupti, Gap, Process, Snapshot};
 
 use super::Watcher;
 use crate::episode::Episode;
 use crate::hook::Event;
 use crate::look::Pace;
-use crate::millis;
 use crate::warps::{self, LiveLook, gpu_is_suspect, worth_reading};
+use crate::{dumps, millis};
 
 impl Watcher {
     /// Adds the warps that this stall has shown, or else says why they have not been seen.
     pub(super) fn diagnose_with_warps(&self, snapshot: &mut Snapshot) -> Verdict {
         let verdict = diagnose(snapshot, &self.hints);
-        let Some(after) = self.settings.gpu_look.filter(|_| gpu_is_suspect(&verdict)) else { return verdict };
+        if !gpu_is_suspect(&verdict) {
+            return verdict;
+        }
         match self.episode.as_ref().and_then(|episode| episode.warps.as_ref()) {
             Some(seen) if !seen.is_empty() => {
                 seen.iter().for_each(|(pid, seen)| warps::add_to(snapshot, *pid, seen))
             }
             _ => {
-                let later = || {
-                    Gap::new(
-                        "GPU warps",
-                        format!(
-                            "a debugger reads them only after {} (--gpu-look)",
-                            words::duration(millis(after))
-                        ),
-                    )
-                };
-                let gap = worth_reading(snapshot)
-                    .first()
-                    .map(|process| warps::obstacle(process).unwrap_or_else(later));
+                let gap = worth_reading(snapshot).first().and_then(|process| self.why_no_warps(process));
                 snapshot.gaps.splice(0..0, gap);
             }
         }
         diagnose(snapshot, &self.hints)
+    }
+
+    fn why_no_warps(&self, process: &Process) -> Option<Gap> {
+        let only_after = |what, after, option| {
+            Gap::new("GPU warps", format!("{what} only after {} ({option})", words::duration(millis(after))))
+        };
+        let can_dump = dumps::obstacle(process, &self.attached).is_none();
+        Some(match (self.settings.gpu_look, self.settings.kill_after) {
+            _ if self.settings.trace => return None,
+            (Some(after), _) => warps::obstacle(process)
+                .unwrap_or_else(|| only_after("a debugger reads them", after, "--gpu-look")),
+            _ if !can_dump => {
+                Gap::new("GPU warps", "neither a debugger nor a dump works once a profiler has started CUPTI")
+            }
+            (None, Some(after)) => only_after("the job is dumped", after, "--kill-after"),
+            (None, None) => {
+                Gap::new("GPU warps", "that takes --kill-after (a dump) or --gpu-look (a debugger)")
+            }
+        })
     }
 
     pub(super) fn attach_if_due(&mut self) {
@@ -57,6 +67,7 @@ impl Watcher {
         episode.warps = Some(Vec::new());
         let mut processes = worth_reading(&episode.snapshot);
         processes.retain(|process| warps::obstacle(process).is_none());
+        self.attached.extend(processes.iter().map(|process| process.host.pid));
         self.live_look = (!processes.is_empty()).then(|| LiveLook::start(processes));
     }
 

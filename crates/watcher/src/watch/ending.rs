@@ -6,7 +6,7 @@ use gpuwhy_diagnose::diagnose;
 use gpuwhy_recording::snapshot::Ending;
 
 use super::Watcher;
-use crate::dumps::dump_waiters;
+use crate::dumps::{dump_waiters, make_pipe_private, remove_pipe};
 use crate::episode::Episode;
 use crate::look::Pace;
 use crate::warps::{LiveLook, gpu_is_suspect};
@@ -15,6 +15,24 @@ const KILL_GRACE: Duration = Duration::from_secs(2);
 const KILLED_STATUS: u8 = 124;
 
 impl Watcher {
+    /// Looks after the FIFOs through which `--kill-after` will ask for dumps.
+    pub(super) fn tend_pipes(&mut self) {
+        let recorder = self.observer.recorder.lock();
+        let live: Vec<u32> = recorder
+            .processes
+            .iter()
+            .filter(|process| process.ended.is_none())
+            .map(|process| process.pid)
+            .collect();
+        drop(recorder);
+        self.piped.extract_if(.., |pid| !live.contains(pid)).for_each(|pid| remove_pipe(&self.settings, pid));
+        let new: Vec<u32> = live
+            .into_iter()
+            .filter(|pid| !self.piped.contains(pid) && make_pipe_private(&self.settings, *pid))
+            .collect();
+        self.piped.extend(new);
+    }
+
     /// The job is about to get a signal that may end it.
     pub(super) fn save_evidence(&mut self) {
         // The job cannot act on the signal while a debugger holds it.
@@ -54,7 +72,7 @@ impl Watcher {
             self.reporter.save_incident(episode, None);
             if gpu_is_suspect(&episode.verdict) {
                 let had_warps = !episode.verdict.gpu_groups.is_empty();
-                episode.show_warps(dump_waiters, &self.hints);
+                episode.show_warps(|snapshot| dump_waiters(snapshot, &self.attached), &self.hints);
                 self.reporter.save_incident(episode, None);
                 if !had_warps && !episode.verdict.gpu_groups.is_empty() {
                     episode.told.clear();
@@ -72,12 +90,7 @@ impl Watcher {
         if ending != Ending::KillAfter {
             self.notice_faults();
         }
-        self.observer.tree.scan();
-        if let Some(pipes) =
-            self.settings.dump_pipes.as_ref().filter(|_| self.observer.tree.members.is_empty())
-        {
-            let _ = std::fs::remove_dir_all(pipes);
-        }
+        self.tend_pipes();
         let suspects = self.observer.suspects();
         // A process that never used the GPU shows no sign of resuming but a clean exit.
         let is_host_only = |episode: &Episode| {

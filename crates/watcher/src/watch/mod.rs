@@ -41,6 +41,10 @@ struct Watcher {
     episode: Option<Episode>,
     faults: Faults,
     live_look: Option<LiveLook>,
+    /// The processes that a debugger has read.
+    attached: Vec<u32>,
+    /// The GPU processes whose FIFOs have been made private.
+    piped: Vec<u32>,
 }
 
 /// Returns when the job has ended and the recording is complete.
@@ -51,7 +55,7 @@ pub fn watch(settings: Settings, hints: Hints, listener: Listener) {
     let recorder = SharedRecorder::start(
         listener,
         launcher,
-        settings.stall,
+        &settings,
         reporter.archive.clone(),
         reporter.voice.clone(),
     );
@@ -62,6 +66,8 @@ pub fn watch(settings: Settings, hints: Hints, listener: Listener) {
         episode: None,
         faults: Faults::new(&settings),
         live_look: None,
+        attached: Vec::new(),
+        piped: Vec::new(),
         settings,
         hints,
         control,
@@ -98,6 +104,7 @@ impl Watcher {
 
     fn tick(&mut self) {
         self.notice_faults();
+        self.tend_pipes();
         if self.episode.as_ref().is_some_and(was_continued) {
             self.restart_clocks();
         }
@@ -230,7 +237,7 @@ impl Watcher {
     }
 
     fn notice_faults(&mut self) {
-        match self.faults.notice(&self.observer) {
+        match self.faults.notice(&self.observer, &self.attached) {
             Some(News::Fault(snapshot)) => {
                 let verdict = diagnose(&snapshot, &self.hints);
                 self.reporter.fault(snapshot, &verdict);

@@ -1,0 +1,146 @@
+//! Makes NVTX ranges into phases. Each library that uses NVTX has a table of its own for us to fill in.
+
+use gpuwhy_ring::phase::MAX_PHASE_BYTES;
+
+use crate::{phases, sys};
+
+/// A domain is known by one of these, or by null if it is the default one.
+const RECORDED: usize = 1;
+const IGNORED: usize = 2;
+/// These libraries put a range around each of their calls. Those are not the job's phases.
+const LIBRARIES: [&[u8]; 6] = [b"NCCL", b"NVSHMEM", b"CCCL", b"cuBLAS", b"cuDNN", b"libcufile"];
+const NOT_TRACKED: i32 = -2;
+
+const ASCII: i32 = 1;
+const WIDE: i32 = 2;
+const REGISTERED: i32 = 3;
+
+/// `nvtxEventAttributes_t`.
+#[repr(C)]
+struct Attributes {
+    _version: u16,
+    size: u16,
+    _others: [u32; 7],
+    message_type: i32,
+    message: usize,
+}
+
+/// # Safety
+/// `message` is null or a string of that type.
+unsafe fn with_text<T>(message_type: i32, message: usize, then: impl FnOnce(&[u8]) -> T) -> T {
+    let mut utf8 = [0; MAX_PHASE_BYTES];
+    // SAFETY: as the caller promises. A registered string is a C string of ours.
+    unsafe {
+        match message_type {
+            ASCII | REGISTERED => then(sys::text(message).unwrap_or_default()),
+            WIDE if message != 0 => {
+                let wide = (0..MAX_PHASE_BYTES)
+                    .map(|index| *(message as *const u32).add(index))
+                    .take_while(|unit| *unit != 0);
+                let bytes = wide.filter_map(char::from_u32).flat_map(|c| {
+                    let mut bytes = [0; 4];
+                    c.encode_utf8(&mut bytes);
+                    bytes.into_iter().take(c.len_utf8())
+                });
+                let length = utf8.iter_mut().zip(bytes).map(|(to, from)| *to = from).count();
+                then(utf8.get(..length).unwrap_or_default())
+            }
+            _ => then(&[]),
+        }
+    }
+}
+
+unsafe fn with_message<T>(attributes: Option<&Attributes>, then: impl FnOnce(&[u8]) -> T) -> T {
+    let whole = attributes.filter(|attributes| usize::from(attributes.size) >= size_of::<Attributes>());
+    let (message_type, message) =
+        whole.map_or((0, 0), |attributes| (attributes.message_type, attributes.message));
+    // SAFETY: the job has said what the message is.
+    unsafe { with_text(message_type, message, then) }
+}
+
+macro_rules! handlers {
+    ($($name:ident $(<$kind:ident>)? ($($argument:ident: $type:ty),*) -> $result:ty = $body:expr;)*) => {$(
+        #[allow(unused_unsafe)]
+        unsafe extern "C" fn $name $(<const $kind: i32>)? ($($argument: $type),*) -> $result {
+            // SAFETY: NVTX passes on the job's arguments, which are what it documents.
+            unsafe { $body }
+        }
+    )*};
+}
+
+handlers! {
+    push<KIND>(text: usize) -> i32 = with_text(KIND, text, phases::push);
+    start<KIND>(text: usize) -> u64 = with_text(KIND, text, phases::start);
+    push_ex(attributes: Option<&Attributes>) -> i32 = with_message(attributes, phases::push);
+    start_ex(attributes: Option<&Attributes>) -> u64 = with_message(attributes, phases::start);
+    pop() -> i32 = phases::pop();
+    end(id: u64) -> () = phases::end(id);
+    domain_push(domain: usize, attributes: Option<&Attributes>) -> i32 = if domain == IGNORED { NOT_TRACKED } else { push_ex(attributes) };
+    domain_start(domain: usize, attributes: Option<&Attributes>) -> u64 = if domain == IGNORED { 0 } else { start_ex(attributes) };
+    domain_pop(domain: usize) -> i32 = if domain == IGNORED { NOT_TRACKED } else { phases::pop() };
+    domain_end(_domain: usize, id: u64) -> () = phases::end(id);
+    create_domain<KIND>(name: usize) -> usize = with_text(KIND, name, domain_named);
+    register<KIND>(domain: usize, text: usize) -> usize = if domain == IGNORED { 0 } else { with_text(KIND, text, keep) };
+}
+
+fn domain_named(name: &[u8]) -> usize {
+    match name {
+        // XLA takes a handle to mean that a profiler listens, and then describes every operation.
+        b"TSL" => 0,
+        _ if LIBRARIES.iter().any(|library| name.starts_with(library)) => IGNORED,
+        _ => RECORDED,
+    }
+}
+
+/// NVTX has no way to release a registered string.
+fn keep(text: &[u8]) -> usize {
+    // SAFETY: it reads no more than the slice.
+    unsafe { sys::strndup(text.as_ptr(), text.len().min(MAX_PHASE_BYTES)) }
+}
+
+type GetTable = unsafe extern "C" fn(module: u32, table: &mut *const *mut *const (), last: &mut u32) -> i32;
+
+/// `NvtxExportTableCallbacks`.
+#[repr(C)]
+struct Callbacks {
+    _size: usize,
+    get_table: GetTable,
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn InitializeInjectionNvtx2(
+    export_table: extern "C" fn(u32) -> Option<&'static Callbacks>,
+) -> i32 {
+    const CALLBACKS: u32 = 1;
+    const CORE: u32 = 1;
+    const DOMAINS: u32 = 5;
+    let handlers: [(u32, u32, *const ()); 16] = [
+        (CORE, 4, start_ex as _),
+        (CORE, 5, start::<ASCII> as _),
+        (CORE, 6, start::<WIDE> as _),
+        (CORE, 7, end as _),
+        (CORE, 8, push_ex as _),
+        (CORE, 9, push::<ASCII> as _),
+        (CORE, 10, push::<WIDE> as _),
+        (CORE, 11, pop as _),
+        (DOMAINS, 2, domain_start as _),
+        (DOMAINS, 3, domain_end as _),
+        (DOMAINS, 4, domain_push as _),
+        (DOMAINS, 5, domain_pop as _),
+        (DOMAINS, 10, register::<ASCII> as _),
+        (DOMAINS, 11, register::<WIDE> as _),
+        (DOMAINS, 12, create_domain::<ASCII> as _),
+        (DOMAINS, 13, create_domain::<WIDE> as _),
+    ];
+    let Some(callbacks) = export_table(CALLBACKS) else { return 0 };
+    for (module, id, handler) in handlers {
+        let (mut table, mut last) = (core::ptr::null(), 0);
+        // SAFETY: NVTX gives an array of places for function pointers, and the last id in it.
+        unsafe {
+            if (callbacks.get_table)(module, &mut table, &mut last) != 0 && !table.is_null() && id <= last {
+                (*table.add(id as usize)).as_mut().into_iter().for_each(|place| *place = handler);
+            }
+        }
+    }
+    1
+}

@@ -1,0 +1,42 @@
+//! CUPTI's functions. All are in every release from 11.8 on, and only the parent module can reach them.
+
+use std::ffi::{CStr, c_char};
+
+use crate::sys::Library;
+
+pub type Requested = extern "C" fn(buffer: &mut *mut u8, size: &mut usize, most_records: &mut usize);
+pub type Completed =
+    unsafe extern "C" fn(context: usize, stream: u32, buffer: *mut u8, size: usize, valid: usize);
+
+macro_rules! functions {
+    ($($field:ident = $symbol:literal($($parameter:ty),*),)*) => {
+        pub(super) struct Functions {
+            $(pub $field: extern "C" fn($($parameter),*) -> u32,)*
+        }
+
+        impl Functions {
+            /// The error is the name of a function that the library lacks.
+            pub fn find(library: Library) -> Result<Self, String> {
+                let missing = |symbol: &CStr| symbol.to_string_lossy().into_owned();
+                // SAFETY: these are the signatures in CUPTI's headers.
+                Ok(Self { $($field: unsafe { library.function($symbol) }.ok_or_else(|| missing($symbol))?,)* })
+            }
+        }
+    };
+}
+
+functions! {
+    version = c"cuptiGetVersion"(&mut u32),
+    result_string = c"cuptiGetResultString"(u32, &mut *const c_char),
+    callback_name = c"cuptiGetCallbackName"(u32, u32, &mut *const c_char),
+    set_thread_id_type = c"cuptiSetThreadIdType"(u32),
+    set_attribute = c"cuptiActivitySetAttribute"(u32, &mut usize, &mut u64),
+    register_clock = c"cuptiActivityRegisterTimestampCallback"(extern "C" fn() -> u64),
+    register_callbacks = c"cuptiActivityRegisterCallbacks"(Requested, Completed),
+    configure_unified_memory = c"cuptiActivityConfigureUnifiedMemoryCounter"(&mut [[u32; 4]; 2], u32),
+    enable = c"cuptiActivityEnable"(u32),
+    disable = c"cuptiActivityDisable"(u32),
+    flush_all = c"cuptiActivityFlushAll"(u32),
+    next_record = c"cuptiActivityGetNextRecord"(*mut u8, usize, &mut *mut u8),
+    dropped_records = c"cuptiActivityGetNumDroppedRecords"(usize, u32, &mut usize),
+}

@@ -1,0 +1,81 @@
+//! The tracer's two threads. A flush blocks for as long as a `cudaFree` waits behind a stuck kernel, so no
+//! thread of the job ever waits for a forced one without a deadline.
+
+use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::{Condvar, Mutex, PoisonError};
+use std::time::Duration;
+
+use crate::cupti::{Flush, Thread};
+use crate::tracer::Tracer;
+use crate::{lock, sys};
+
+/// Without it, CUPTI delivers only full buffers.
+const FLUSH_EVERY: Duration = Duration::from_millis(400);
+const POLL: Duration = Duration::from_millis(50);
+
+#[derive(Default)]
+struct State {
+    is_stopping: bool,
+    /// Threads that may still call CUPTI.
+    running: u32,
+}
+
+#[derive(Default)]
+pub struct Flusher {
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+impl Flusher {
+    pub fn start(&'static self, tracer: &'static Tracer) -> std::io::Result<()> {
+        let spawn = |name, work: fn(&Self, &Tracer, &mut Thread)| {
+            sys::spawn(name, move || {
+                crate::contained((), || work(self, tracer, &mut Thread::at_entry()));
+                lock(&self.state).running -= 1;
+                self.changed.notify_all();
+            })
+        };
+        let mut state = lock(&self.state);
+        for (name, work) in [
+            ("gpuwhy-force", Self::force_on_request as fn(&Self, &Tracer, &mut Thread)),
+            ("gpuwhy-flush", Self::flush_regularly),
+        ] {
+            spawn(name, work)?;
+            state.running += 1;
+        }
+        Ok(())
+    }
+
+    /// Whether to go on.
+    fn sleep(&self, duration: Duration) -> bool {
+        let waited = self.changed.wait_timeout_while(lock(&self.state), duration, |state| !state.is_stopping);
+        !waited.unwrap_or_else(PoisonError::into_inner).0.is_stopping
+    }
+
+    fn flush_regularly(&self, tracer: &Tracer, thread: &mut Thread) {
+        while self.sleep(POLL / 5) && !tracer.meet_devices(thread) {}
+        while self.sleep(FLUSH_EVERY) {
+            tracer.flush(thread, Flush::Plain);
+        }
+    }
+
+    fn force_on_request(&self, tracer: &Tracer, thread: &mut Thread) {
+        let region = tracer.region;
+        while self.sleep(POLL) {
+            let asked = region.flushes_asked.load(Relaxed);
+            if asked != region.flushes_done.load(Relaxed) && tracer.flush(thread, Flush::Forced) {
+                region.flushes_done.store(asked, Release);
+            }
+        }
+        tracer.flush(thread, Flush::Forced);
+    }
+
+    /// Takes a last forced flush and ends the threads. Gives whether that was done in time.
+    pub fn stop(&self, patience: Duration) -> bool {
+        let mut state = lock(&self.state);
+        state.is_stopping = true;
+        self.changed.notify_all();
+        let waited = self.changed.wait_timeout_while(state, patience, |state| state.running > 0);
+        waited.unwrap_or_else(PoisonError::into_inner).0.running == 0
+    }
+}

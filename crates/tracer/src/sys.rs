@@ -1,0 +1,204 @@
+//! What the tracer takes from glibc, the driver and the black box.
+
+use std::ffi::{CStr, CString, OsStr, c_char, c_int, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use gpuwhy_ring::trace::TraceRegion;
+
+unsafe extern "C" {
+    fn dlopen(path: *const c_char, flags: c_int) -> usize;
+    fn dlsym(handle: usize, name: *const c_char) -> usize;
+    fn dladdr(address: usize, info: *mut [*const c_char; 4]) -> c_int;
+    fn dlerror() -> *const c_char;
+    fn pthread_sigmask(how: c_int, set: *const [u64; 16], old: *mut [u64; 16]) -> c_int;
+    fn clock_gettime(clock: c_int, time: *mut [u64; 2]) -> c_int;
+    fn syscall(number: i64, ...) -> i64;
+    fn fwrite(bytes: *const u8, size: usize, count: usize, file: *mut c_void) -> usize;
+    fn fflush(file: *mut c_void) -> c_int;
+    static stdout: *mut c_void;
+    pub safe fn atexit(handler: extern "C" fn()) -> c_int;
+}
+
+/// A library that is never unloaded.
+#[derive(Clone, Copy)]
+pub struct Library(usize);
+
+impl Library {
+    /// The program and all that it has loaded globally, the black box among them.
+    pub const GLOBAL: Self = Self(0);
+
+    pub fn open(path: &Path) -> Result<Self, String> {
+        const RTLD_LAZY: c_int = 1;
+        let path = CString::new(path.as_os_str().as_bytes()).map_err(|error| error.to_string())?;
+        // SAFETY: takes a C string. `dlerror` gives one or null.
+        match unsafe { dlopen(path.as_ptr(), RTLD_LAZY) } {
+            // SAFETY: as above.
+            0 => Err(unsafe { text(dlerror()) }.map(CStr::to_string_lossy).unwrap_or_default().into_owned()),
+            handle => Ok(Self(handle)),
+        }
+    }
+
+    /// # Safety
+    /// `F` is the type of a pointer to the function of that name.
+    pub unsafe fn function<F: Copy>(self, name: &CStr) -> Option<F> {
+        // SAFETY: as the caller promises. The job must not find our error in its next `dlerror()`.
+        unsafe {
+            let address = dlsym(self.0, name.as_ptr());
+            dlerror();
+            (address != 0).then(|| std::mem::transmute_copy(&address))
+        }
+    }
+}
+
+/// # Safety
+/// `pointer` is null or a C string that lives for `'a`.
+pub unsafe fn text<'a>(pointer: *const c_char) -> Option<&'a CStr> {
+    // SAFETY: as the caller promises.
+    (!pointer.is_null()).then(|| unsafe { CStr::from_ptr(pointer) })
+}
+
+/// The file that this copy of the library was loaded from.
+pub fn own_path() -> Option<PathBuf> {
+    let mut info = [std::ptr::null(); 4];
+    // SAFETY: `info` has the size of a `Dl_info`, which begins with the path.
+    unsafe {
+        dladdr(own_path as *const () as usize, &raw mut info);
+        Some(OsStr::from_bytes(text(info[0])?.to_bytes()).into())
+    }
+}
+
+/// The job's signals must go to the job's threads.
+pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
+    const SIG_SETMASK: c_int = 2;
+    let mut former = [0; 16];
+    // SAFETY: both point to something of the size of a `sigset_t`.
+    unsafe { pthread_sigmask(SIG_SETMASK, &[u64::MAX; 16], &raw mut former) };
+    let spawned = std::thread::Builder::new().name(name.into()).spawn(work);
+    // SAFETY: as above.
+    unsafe { pthread_sigmask(SIG_SETMASK, &former, std::ptr::null_mut()) };
+    spawned.map(drop)
+}
+
+/// The clock of the black box and of torch.profiler. Unlike CUPTI's own, it never steps.
+pub fn ticks() -> u64 {
+    // SAFETY: every x86_64 processor has the instruction.
+    unsafe { std::arch::x86_64::_rdtsc() }
+}
+
+#[derive(Clone, Copy)]
+pub enum Clock {
+    Unix = 0,
+    Monotonic = 1,
+}
+
+pub fn nanoseconds(clock: Clock) -> u64 {
+    let mut time = [0; 2];
+    // SAFETY: `time` is a `timespec`.
+    unsafe { clock_gettime(clock as c_int, &raw mut time) };
+    time[0] * 1_000_000_000 + time[1]
+}
+
+pub fn thread_id() -> u32 {
+    const SYS_GETTID: i64 = 186;
+    // SAFETY: takes no argument.
+    unsafe { syscall(SYS_GETTID) as u32 }
+}
+
+/// Through C's buffer, so that it keeps its place among the program's own lines.
+pub fn print(text: &str) {
+    // SAFETY: `stdout` is the C library's.
+    unsafe {
+        fwrite(text.as_ptr(), 1, text.len(), stdout);
+        fflush(stdout);
+    }
+}
+
+/// Memory that the watcher reads, if this process has one that traces.
+pub fn shared_region() -> Option<&'static TraceRegion> {
+    // SAFETY: the black box returns null or that many zeroed bytes, for good. The region is all atomics.
+    unsafe {
+        let share: extern "C" fn(usize) -> *const TraceRegion =
+            Library::GLOBAL.function(c"gpuwhy_share_trace")?;
+        share(size_of::<TraceRegion>()).as_ref()
+    }
+}
+
+/// Only the pages that are written take memory.
+pub fn private_region() -> &'static TraceRegion {
+    // SAFETY: the region is all atomics.
+    Box::leak(unsafe { Box::<TraceRegion>::new_zeroed().assume_init() })
+}
+
+/// Has the black box call `hook` before another profiler uses CUPTI. Gives whether one already has.
+pub fn before_other_profiler(hook: extern "C" fn(Option<extern "C" fn() -> u64>) -> bool) -> bool {
+    // SAFETY: the black box's function takes such a hook.
+    let register =
+        unsafe { Library::GLOBAL.function::<extern "C" fn(usize) -> bool>(c"gpuwhy_before_other_profiler") };
+    register.is_some_and(|register| register(hook as usize))
+}
+
+/// The black box's phases. Copies of this library in users' hands rely on these two for good.
+#[derive(Clone, Copy)]
+pub struct RecordedPhases {
+    begin: extern "C" fn(*const c_char) -> u64,
+    pub end: extern "C" fn(u64),
+}
+
+impl RecordedPhases {
+    pub fn find() -> Option<Self> {
+        // SAFETY: those are their signatures.
+        unsafe {
+            Some(Self {
+                begin: Library::GLOBAL.function(c"gpuwhy_phase_begin")?,
+                end: Library::GLOBAL.function(c"gpuwhy_phase_end")?,
+            })
+        }
+    }
+
+    pub fn begin(self, name: &CStr) -> u64 {
+        (self.begin)(name.as_ptr())
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Driver(Library);
+
+impl Driver {
+    pub fn open() -> Result<Self, String> {
+        Library::open("libcuda.so.1".as_ref()).map(Self)
+    }
+
+    /// For the functions that take a place for an `int`, and up to two numbers.
+    fn ask(self, name: &CStr, [a, b]: [c_int; 2]) -> Option<c_int> {
+        let mut answer = 0;
+        // SAFETY: in this ABI a function ignores the arguments that it does not take.
+        let function: extern "C" fn(&mut c_int, c_int, c_int) -> c_int = unsafe { self.0.function(name) }?;
+        (function(&mut answer, a, b) == 0).then_some(answer)
+    }
+
+    pub fn initialise(self) -> bool {
+        // SAFETY: `cuInit` takes flags.
+        unsafe { self.0.function::<extern "C" fn(u32) -> c_int>(c"cuInit") }.is_some_and(|init| init(0) == 0)
+    }
+
+    /// The newest CUDA that it supports, as 13000 for 13.0. It answers before `cuInit` has returned.
+    pub fn version(self) -> u32 {
+        self.ask(c"cuDriverGetVersion", [0, 0]).unwrap_or(0) as u32
+    }
+
+    /// Each device's compute capability. `None` until `cuInit` has returned.
+    pub fn capabilities(self) -> Option<Vec<[c_int; 2]>> {
+        const MAJOR_AND_MINOR: [c_int; 2] = [75, 76];
+        let of = |device| {
+            MAJOR_AND_MINOR
+                .map(|attribute| self.ask(c"cuDeviceGetAttribute", [attribute, device]).unwrap_or(0))
+        };
+        Some(
+            (0..self.ask(c"cuDeviceGetCount", [0, 0])?)
+                .filter_map(|ordinal| self.ask(c"cuDeviceGet", [ordinal, 0]))
+                .map(of)
+                .collect(),
+        )
+    }
+}

@@ -1,0 +1,69 @@
+//! What the user is told of each traced process: at once if tracing does not work, and its losses at its end.
+
+use gpuwhy_diagnose::render::not_seen;
+use gpuwhy_recording::snapshot::{Gap, Process, RunState};
+
+use super::trace::losses;
+use crate::voice::Voice;
+
+/// A thousand ranks lose the same things for the same reasons.
+const MOST_TOLD: usize = 32;
+
+pub struct Notices {
+    voice: Voice,
+    verbose: bool,
+    /// The reasons that have been given.
+    told: Vec<String>,
+    has_seen_a_launch: bool,
+}
+
+impl Notices {
+    pub fn new(voice: Voice, verbose: bool) -> Self {
+        Self { voice, verbose, told: Vec::new(), has_seen_a_launch: false }
+    }
+
+    /// `is_last` if no later state of this process will come. Gives a gap that its own report cannot hold.
+    pub fn about(&mut self, process: &Process, is_last: bool) -> Option<Gap> {
+        let activity = process.activity.as_ref()?;
+        let has_launched = activity.totals.kernel_launches + activity.totals.graph_launches > 0;
+        self.has_seen_a_launch |= has_launched;
+        let Some(trace) = &activity.trace else {
+            let why = "the driver did not load the tracer: CUDA_INJECTION64_PATH was changed, as nsys and ncu do, or `ulimit -f` is under 21 MiB";
+            return has_launched
+                .then(|| Gap::new(format!("the GPU times of {}", process.host.program), why))
+                .inspect(|gap| self.tell(gap));
+        };
+        let counted = if is_last { Vec::new() } else { losses(trace) };
+        trace.gaps.iter().filter(|gap| !counted.contains(gap)).for_each(|gap| self.tell(gap));
+        if is_last && self.verbose {
+            self.voice.line(&format!(
+                "pid={} rank={} {}",
+                process.host.pid,
+                process.rank.unwrap_or(0),
+                trace.exit_report()
+            ));
+        }
+        let records = trace.kinds.iter().map(|kind| kind.records).sum::<u64>()
+            + trace.counters.get("graphs").unwrap_or(&0);
+        let is_empty =
+            process.host.state == RunState::Ended && has_launched && records == 0 && trace.state == "tracing";
+        let why = "CUPTI delivered no record before the process ended";
+        is_empty
+            .then(|| Gap::new(format!("the GPU times of {}", process.host.program), why))
+            .inspect(|gap| self.tell(gap))
+    }
+
+    pub fn finish(&self) {
+        if !self.has_seen_a_launch {
+            self.voice
+                .line("--trace recorded no kernel, because no process of the job was seen to launch one");
+        }
+    }
+
+    fn tell(&mut self, gap: &Gap) {
+        if self.told.len() < MOST_TOLD && !self.told.contains(&gap.why) {
+            self.told.push(gap.why.clone());
+            self.voice.line(&not_seen(gap));
+        }
+    }
+}

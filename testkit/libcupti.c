@@ -1,0 +1,166 @@
+/* A stand-in for libcupti, on top of the stand-in driver.
+ *
+ * As in the real one, a record takes its place at the launch, a plain flush withholds a buffer with an
+ * unfinished record, and a flush waits for a worker thread that needs the driver's lock. Correlation ids
+ * wrap at once. STANDIN_REFUSES lists kinds, as ",10,46,", that cannot be enabled. */
+#define _GNU_SOURCE
+#include "inside.h"
+
+#include <dlfcn.h>
+#include <semaphore.h>
+#include <stdatomic.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { MAX_LIMIT_REACHED = 12, NOT_COMPATIBLE = 14, DEADLOCK = 999 };
+enum { MEMCPY = 1, MEMSET = 2, SERIAL_KERNEL = 3, DRIVER = 4, CONCURRENT_KERNEL = 10, GRAPH_TRACE = 51 };
+enum { RECORD = 208, NODES = 3, DURATION = 3000 };
+#define FIELD(record, type, offset) (*(type *)((record) + (offset)))
+/* Where a record that is not finished notes the offset of its times. */
+#define UNFINISHED(record) FIELD(record, uint32_t, RECORD - 4)
+
+struct Buffer {
+    uint8_t *bytes;
+    size_t size, used;
+    struct Buffer *next;
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER, one_flush = PTHREAD_MUTEX_INITIALIZER;
+static struct Buffer *buffers, *current;
+static char enabled[64];
+static uint32_t correlation = -20;
+static uint64_t (*now)(void);
+static void (*requested)(uint8_t **, size_t *, size_t *), (*completed)(void *, uint32_t, uint8_t *, size_t, size_t);
+static sem_t asked, done;
+static int forced, result;
+
+/* For the test of the guard: how long the worker waits for the driver's lock, and how many flushes have begun. */
+int standin_patience_seconds = 1000000;
+atomic_int standin_flushes;
+
+static void stamp(uint8_t *record, int times) {
+    FIELD(record, uint64_t, times) = now();
+    FIELD(record, uint64_t, times + 8) = FIELD(record, uint64_t, times) + DURATION;
+}
+
+static uint8_t *add(int kind, int times, int is_held_up) {
+    if (!current || current->used + RECORD > current->size) {
+        struct Buffer **last = &buffers;
+        while (*last) last = &(*last)->next;
+        current = *last = calloc(1, sizeof *current);
+        requested(&current->bytes, &current->size, &(size_t){0});
+    }
+    uint8_t *record = memset(current->bytes + current->used, 0, RECORD);
+    current->used += RECORD;
+    FIELD(record, uint32_t, 0) = kind;
+    if (is_held_up) UNFINISHED(record) = times;
+    else stamp(record, times);
+    return record;
+}
+
+static void on_work(const struct Work *work) {
+    static const struct LaunchConfig node = {{1, 1, 1}, {1, 1, 1}};
+    uint32_t stream = 7 + (uintptr_t)work->stream / 0x100;
+    uint8_t *record;
+    pthread_mutex_lock(&lock);
+    correlation += correlation == (uint32_t)-1 ? 2 : 1;
+    int kernel_kind = enabled[CONCURRENT_KERNEL] ? CONCURRENT_KERNEL : SERIAL_KERNEL;
+    int kernels = work->kind == GRAPH ? (enabled[GRAPH_TRACE] ? 0 : NODES) : work->kind == KERNEL;
+    while (enabled[kernel_kind] && kernels--) {
+        record = add(kernel_kind, 16, work->is_held_up);
+        memcpy(record + 52, work->config ?: &node, 24);
+        FIELD(record, uint32_t, 48) = stream, FIELD(record, uint32_t, 92) = correlation;
+        FIELD(record, char *, 104) = strdup(work->name ?: "node");
+        FIELD(record, uint64_t, 144) = work->kind == GRAPH;
+    }
+    if (work->kind == GRAPH && enabled[GRAPH_TRACE]) {
+        record = add(GRAPH_TRACE, 8, work->is_held_up);
+        FIELD(record, uint32_t, 4) = correlation, FIELD(record, uint32_t, 36) = stream;
+    }
+    if ((work->kind == COPY && enabled[MEMCPY]) || (work->kind == SET && enabled[MEMSET])) {
+        record = add(work->kind == COPY ? MEMCPY : MEMSET, 16, work->is_held_up);
+        memcpy(record + 4, "\2\3\1", 3);
+        FIELD(record, uint64_t, 8) = work->bytes;
+        FIELD(record, uint32_t, 40) = stream, FIELD(record, uint32_t, 44) = correlation;
+    }
+    if (enabled[DRIVER]) {
+        record = add(DRIVER, 8, 0);
+        FIELD(record, uint32_t, 28) = gettid(), FIELD(record, uint32_t, 32) = correlation;
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+static int is_finished(struct Buffer *buffer) {
+    for (uint8_t *record = buffer->bytes; record < buffer->bytes + buffer->used; record += RECORD) {
+        if (UNFINISHED(record) && standin_is_hanging()) return 0;
+        if (UNFINISHED(record)) stamp(record, UNFINISHED(record)), UNFINISHED(record) = 0;
+    }
+    return 1;
+}
+
+static struct Buffer *take_one(void) {
+    pthread_mutex_lock(&lock);
+    struct Buffer **link = &buffers;
+    while (*link && !is_finished(*link) && !forced) link = &(*link)->next;
+    struct Buffer *buffer = *link;
+    if (buffer) *link = buffer->next;
+    if (buffer == current) current = NULL;
+    pthread_mutex_unlock(&lock);
+    return buffer;
+}
+
+static void *work(void *unused) {
+    for (;; sem_post(&done)) {
+        while (sem_wait(&asked)) {}
+        result = pthread_mutex_timedlock(&standin_driver_lock, &(struct timespec){time(NULL) + standin_patience_seconds}) ? DEADLOCK : 0;
+        if (result) continue;
+        pthread_mutex_unlock(&standin_driver_lock);
+        for (struct Buffer *buffer; (buffer = take_one()); free(buffer)) completed(NULL, 0, buffer->bytes, buffer->size, buffer->used);
+    }
+    return unused;
+}
+
+int cuptiActivityFlushAll(uint32_t flag) {
+    static pthread_t worker;
+    pthread_mutex_lock(&one_flush);
+    if (!worker) sem_init(&asked, 0, 0), sem_init(&done, 0, 0), pthread_create(&worker, NULL, work, NULL);
+    forced = flag & 1, standin_flushes++;
+    sem_post(&asked);
+    while (sem_wait(&done)) {}
+    int answer = result;
+    pthread_mutex_unlock(&one_flush);
+    return answer;
+}
+
+int cuptiActivityEnable(uint32_t kind) {
+    char entry[16];
+    snprintf(entry, sizeof entry, ",%u,", kind);
+    if (strstr(getenv("STANDIN_REFUSES") ?: "", entry)) return NOT_COMPATIBLE;
+    if ((kind == SERIAL_KERNEL && enabled[CONCURRENT_KERNEL]) || (kind == CONCURRENT_KERNEL && enabled[SERIAL_KERNEL])) return NOT_COMPATIBLE;
+    /* The real one starts by looking up the driver's functions. */
+    dlsym(RTLD_DEFAULT, "cuInit");
+    standin_on_work = on_work;
+    return enabled[kind] = 1, 0;
+}
+
+int cuptiActivityGetNextRecord(uint8_t *buffer, size_t valid, uint8_t **record) {
+    *record = *record ? *record + RECORD : buffer;
+    return *record < buffer + valid ? 0 : MAX_LIMIT_REACHED;
+}
+
+int cuptiActivityDisable(uint32_t kind) { return enabled[kind] = 0; }
+int cuptiActivityRegisterCallbacks(void *on_request, void *on_completion) { return requested = on_request, completed = on_completion, 0; }
+int cuptiActivityRegisterTimestampCallback(uint64_t (*clock)(void)) { return now = clock, 0; }
+int cuptiActivityGetNumDroppedRecords(void *context, uint32_t stream, size_t *dropped) { return *dropped = 0, 0; }
+int cuptiActivitySetAttribute(uint32_t attribute, size_t *size, void *value) { return 0; }
+int cuptiActivityConfigureUnifiedMemoryCounter(void *configs, uint32_t count) { return 0; }
+int cuptiSetThreadIdType(uint32_t type) { return 0; }
+int cuptiGetVersion(uint32_t *version) { return *version = 130001, 0; }
+int cuptiGetResultString(uint32_t code, const char **text) { return *text = "CUPTI_ERROR_NOT_COMPATIBLE", 0; }
+int cuptiGetCallbackName(uint32_t domain, uint32_t id, const char **name) { return *name = "cuStandIn", 0; }
+/* Its callback comes at the start of an unload. */
+int cuptiSubscribe(void **subscriber, void (*callback)(void), void *data) { return standin_on_unload = callback, 0; }
