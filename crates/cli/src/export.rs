@@ -10,9 +10,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use gpuwhy_diagnose::render::not_seen;
 use gpuwhy_diagnose::words::{count, number};
 use gpuwhy_profile::export::{Export, Written};
+use gpuwhy_profile::gap_sentences;
 use gpuwhy_recording::{Recording, STATUS_FILE};
 use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 
@@ -45,7 +45,7 @@ pub fn export(options: &Options) -> Result<()> {
     let mut export = Export::new(&recording);
     let ranks = export.ranks();
     if ranks.is_empty() {
-        export.finish().gaps.iter().for_each(|gap| say(&not_seen(gap)));
+        gap_sentences(&export.finish().gaps).iter().for_each(|gap| say(gap));
         bail!("there is nothing to export: {} holds no driver call", job.display());
     }
     let output = &options.output;
@@ -174,7 +174,7 @@ fn write(path: &Path, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io
 
 /// On stderr, because the export itself may have gone to stdout.
 fn conclude(written: &Written, files: &[(u32, PathBuf)], format: Format) {
-    written.gaps.iter().for_each(|gap| say(&not_seen(gap)));
+    gap_sentences(&written.gaps).iter().for_each(|gap| say(gap));
     let totals = &written.totals;
     if totals.work() == 0 {
         say(

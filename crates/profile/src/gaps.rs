@@ -1,34 +1,41 @@
 //! Says what a summary or an export lacks, by holding what is kept against what the job counted.
 
 use gpuwhy_diagnose::coalesce::coalesce;
+use gpuwhy_diagnose::render::not_seen;
 use gpuwhy_diagnose::words::{count, number};
-use gpuwhy_recording::Recording;
 use gpuwhy_recording::snapshot::{self, Gap, RunState};
+use gpuwhy_recording::{Manifest, Recording};
 
 use crate::survey::Survey;
 
 const KEEP: &str = "the oldest records were deleted to stay within --keep";
 const MORE_KEEP: &str = "run with a larger --keep";
+/// A call is counted as it begins and recorded as it returns, so each thread may owe one. A segment has far more.
+const UNRETURNED: u64 = 64;
 
-pub fn of_process(survey: &Survey, is_damaged: bool) -> Vec<Gap> {
+pub fn of_process(survey: &Survey, manifest: &Manifest, is_damaged: bool) -> Vec<Gap> {
     let (kept, who, trace) = (&survey.totals, survey.who(), survey.trace());
     let counted = counted(survey);
     let records = |kind: &str| {
         trace.and_then(|trace| trace.kinds.iter().find(|row| row.kind == kind)).map_or(0, |row| row.records)
     };
-    let untimed = trace.and_then(|trace| trace.counters.get("untimed")).copied().unwrap_or(0);
+    // The tracer has gaps of its own for what it counts.
+    let counter = |name: &str| trace.and_then(|trace| trace.counters.get(name)).copied().unwrap_or(0);
+    let lost = counter("untimed").saturating_add(counter("dropped"));
     // The counters of a running process are a little ahead of its records.
     let has_ended = survey.process.host.state == RunState::Ended;
     let lacks = |kept: u64, all: u64, excused: u64| {
         all.saturating_sub(kept).saturating_sub(excused) > if has_ended { 0 } else { all / 100 }
     };
     let calls = counted.calls.saturating_sub(counted.polls);
-    let unreturned = survey.process.activity.as_ref().map_or(0, |activity| activity.waits.len() as u64);
-    let lacks_calls = lacks(kept.calls, calls, counted.dropped.saturating_add(unreturned));
+    let lacks_calls = lacks(kept.calls, calls, counted.dropped.saturating_add(UNRETURNED));
     let gone = |kept: u64, all: u64, noun: &str| {
         let what = format!("{} of the {} of {who}", number(all - kept), count(all, noun));
         match () {
             _ if is_damaged => Gap::new(what, "a part of the recording is damaged"),
+            _ if lacks_calls && manifest.totals.dropped > 0 => {
+                Gap::new(what, "their records were dropped, or deleted to stay within --keep")
+            }
             _ if lacks_calls => Gap::new(what, KEEP).fix(MORE_KEEP),
             _ => Gap::new(what, "their records are not in the recording"),
         }
@@ -42,9 +49,9 @@ pub fn of_process(survey: &Survey, is_damaged: bool) -> Vec<Gap> {
         (kept.copies, records("MEMCPY"), "copy record"),
         (kept.sets, records("MEMSET"), "set"),
     ] {
-        gaps.extend(lacks(kept, all, untimed).then(|| gone(kept, all, noun)));
+        gaps.extend(lacks(kept, all, lost).then(|| gone(kept, all, noun)));
     }
-    gaps.extend((kept.untied > 0).then(|| {
+    gaps.extend((kept.untied > 0 && counter("untied") == 0).then(|| {
         Gap::new(
             format!("the launches and phases of {} of GPU work in {who}", count(kept.untied, "piece")),
             "no recorded call could be tied to that work",
@@ -72,4 +79,17 @@ pub fn of_job(recording: &Recording, calls: u64, of_processes: Vec<Gap>) -> Vec<
     let gaps = recording.gaps.iter().chain(manifests().flat_map(|manifest| &manifest.gaps)).cloned();
     let groups = coalesce(gaps.chain(of_processes).chain(gone), |gap| (gap.what.clone(), gap.why.clone()));
     groups.into_iter().filter_map(|(_, same)| same.into_iter().next()).collect()
+}
+
+/// A sentence for each gap. Where many have one reason, as a thousand ranks' can, the first stands for the rest.
+pub fn gap_sentences(gaps: &[Gap]) -> Vec<String> {
+    const MOST_ALIKE: usize = 4;
+    let sentences = |(_, alike): (_, Vec<&Gap>)| match alike[..] {
+        [first, ..] if alike.len() > MOST_ALIKE => {
+            let what = format!("{}, and {} more like it", first.what, number(alike.len() as u64 - 1));
+            vec![not_seen(&Gap { what, ..first.clone() })]
+        }
+        _ => alike.into_iter().map(not_seen).collect(),
+    };
+    coalesce(gaps, |gap| gap.why.clone()).into_iter().flat_map(sentences).collect()
 }

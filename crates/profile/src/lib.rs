@@ -14,5 +14,6 @@ mod survey;
 mod symbols;
 mod totals;
 
+pub use gaps::gap_sentences;
 pub use report::Report;
 pub use totals::Totals;

@@ -87,7 +87,7 @@ impl Survey {
         gaps.append(&mut damage);
         (survey.records > 0).then(|| {
             survey.order_phases(names);
-            gaps.extend(gaps::of_process(&survey, is_damaged));
+            gaps.extend(gaps::of_process(&survey, track.manifest, is_damaged));
             survey
         })
     }

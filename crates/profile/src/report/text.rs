@@ -9,12 +9,13 @@ use super::outline::outline;
 use super::table::{Table, WIDTH, wrap};
 use super::units::{bytes, percent, rate, ratio, time};
 use super::{Process, Report, Times};
+use crate::gap_sentences;
 
 /// The lines before the pointer to more.
 pub fn render(report: &Report, detail: Detail) -> Vec<String> {
     let page = Page { report, detail };
     let width = if detail == Detail::OneScreen { WIDTH } else { usize::MAX };
-    let kernels = if report.totals.work() > 0 { page.kernels() } else { page.launches() };
+    let kernels = if page.has_kernel_times() { page.kernels() } else { page.launches() };
     let tables =
         [page.busy(), kernels, page.copies(), page.phases(), page.calls()].map(|table| table.lines(width));
     let parts = [page.heading()].into_iter().chain(tables).chain([page.tracer(), page.gaps()]);
@@ -42,6 +43,10 @@ fn more(rows: u64) -> String {
 impl Page<'_> {
     fn most(&self, on_one_screen: usize) -> usize {
         if self.detail == Detail::OneScreen { on_one_screen } else { usize::MAX }
+    }
+
+    fn has_kernel_times(&self) -> bool {
+        self.report.totals.kernels + self.report.totals.graphs > 0
     }
 
     /// The rows that are shown, and the rest. One row takes no more room than the note about it would.
@@ -114,7 +119,7 @@ impl Page<'_> {
                 Times { count: totals.graphs, total_ns: totals.graph_ns, mean_ns, ..Times::default() };
             rows.insert(
                 rows.partition_point(|(_, kernel)| kernel.total_ns > times.total_ns),
-                ("CUDA graphs, traced whole", times),
+                ("CUDA graphs, traced whole; --graph-nodes looks inside", times),
             );
             title += &format!(", {} in {}", count(totals.graphs, "graph"), time(totals.graph_ns));
         }
@@ -157,7 +162,7 @@ impl Page<'_> {
     }
 
     fn phases(&self) -> Table {
-        let has_times = self.report.totals.work() > 0;
+        let has_times = self.has_kernel_times();
         let work = if has_times { "Kernels" } else { "Launches" };
         let mut table =
             Table::new("Phases", &["Count", "Host time", "Waiting", work, "Graphs", "GPU time", "Copied"]);
@@ -181,7 +186,7 @@ impl Page<'_> {
 
     fn calls(&self) -> Table {
         let mut table = Table::new("Driver calls", &["Count", "Host time", "Mean", "Longest", "Bytes"]);
-        let (shown, rest) = self.split(&self.report.calls, if self.report.totals.work() > 0 { 3 } else { 8 });
+        let (shown, rest) = self.split(&self.report.calls, if self.has_kernel_times() { 3 } else { 8 });
         for row in shown {
             let Times { count, total_ns, mean_ns, max_ns, .. } = row.times;
             let name = format!("{}{}", row.function, if row.kind == "poll" { ", runs of polls" } else { "" });
@@ -237,6 +242,10 @@ impl Page<'_> {
         let untraced = (!self.report.traced).then(|| {
             "`gpuwhy run --trace` adds GPU times: how busy each GPU was, and what each kernel, copy and phase took.".into()
         });
-        self.report.gaps.iter().map(not_seen).chain(untraced).flat_map(|text| wrap(&text, "  ")).collect()
+        let gaps = match self.detail {
+            Detail::OneScreen => gap_sentences(&self.report.gaps),
+            Detail::Everything => self.report.gaps.iter().map(not_seen).collect(),
+        };
+        gaps.into_iter().chain(untraced).flat_map(|text| wrap(&text, "  ")).collect()
     }
 }

@@ -1,0 +1,8 @@
+//! `gpuwhy report` and `gpuwhy export` as a user runs them, with the real readers of the exports as judges.
+
+mod files;
+mod kineto;
+mod perfetto;
+mod report;
+mod support;
+mod synthetic;
