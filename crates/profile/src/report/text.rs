@@ -228,7 +228,7 @@ impl Page<'_> {
         for (line, reason) in lines.iter_mut().zip(reasons).filter(|(_, reason)| !reason.is_empty()) {
             *line += &format!("  {}", as_text(reason));
         }
-        let (shown, rest) = self.split(&tracers, 8);
+        let (shown, rest) = self.split(&tracers, 4);
         lines.extend(
             shown
                 .iter()
