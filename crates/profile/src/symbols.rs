@@ -16,7 +16,7 @@ const PLUMBING: &[&str] = &[
     "at", "native", "c10", "detail", "cuda", "memory", "binary_internal", "templates",
     "Array", "array", "Scalar", "TensorIterator", "TensorIteratorBase", "OffsetCalculator",
     "TrivialOffsetCalculator", "LoadWithCast", "LoadWithoutCast", "StoreWithCast", "StoreWithoutCast",
-    "gpu_kernel_impl", "gpu_kernel_impl_nocast", "AUnaryFunctor", "BUnaryFunctor", "BinaryFunctor",
+    "gpu_kernel_impl", "gpu_kernel_impl_nocast", "BinaryFunctor", "Tensor", "TensorBase",
     "ReduceOp", "func_wrapper_t", "TensorListMetadata", "TensorListScalarListMetadata",
 ];
 /// They say little when they are the type of an index, so they give way to any other word.
@@ -54,6 +54,10 @@ pub fn label(symbol: &str) -> String {
     let is_type = |word: &&str| word.to_lowercase().contains("float") || ["double", "Half"].contains(word);
     if words.iter().any(is_type) {
         words.retain(|word| !INTEGERS.contains(word));
+    }
+    // Beside a narrower type, `float` is only what sums are kept in.
+    if words.iter().any(|word| is_type(word) && !["float", "double"].contains(word)) {
+        words.retain(|word| *word != "float");
     }
     words.sort_by_key(|word| is_type(word) || INTEGERS.contains(word));
     words.truncate(MOST_WORDS);

@@ -71,7 +71,12 @@ fn json_has_the_sums() {
         ])
     );
     let process = &report["processes"][1];
-    assert_eq!(process["devices"], json!([{"device": 0, "busy_ns": 1_120_000, "span_ns": 1_750_000}]));
+    assert_eq!(
+        columns(&process["devices"], &["device", "busy_ns", "span_ns"]),
+        json!([[0, 1_120_000, 1_750_000]])
+    );
+    let parts = &process["devices"][0]["parts_ns"];
+    assert_eq!([0, 1, 2, 3, 19].map(|part| &parts[part]), [40_000, 0, 32_500, 87_500, 87_500]);
     assert_eq!(process["trace"]["kinds"][3]["reason"], "the device refuses it");
     assert_eq!(report["gaps"], json!([]));
 }

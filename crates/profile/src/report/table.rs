@@ -3,8 +3,6 @@
 use gpuwhy_diagnose::render::as_text;
 
 pub const WIDTH: usize = 110;
-/// Enough for the number that tells two kernels of one name apart.
-const KEPT_END: usize = 6;
 
 pub struct Table {
     /// The first is the heading.
@@ -50,16 +48,13 @@ impl Table {
     }
 }
 
+/// Keeps the number that tells two kernels of one name apart.
 fn cut(text: &str, width: usize) -> String {
-    match text.chars().count() {
-        length if length <= width => text.to_owned(),
-        length => text
-            .chars()
-            .take(width - KEPT_END - 1)
-            .chain(['…'])
-            .chain(text.chars().skip(length - KEPT_END))
-            .collect(),
+    if text.chars().count() <= width {
+        return text.to_owned();
     }
+    let twin = text.rfind(" #").map(|at| &text[at..]).filter(|twin| twin.len() < 8).unwrap_or_default();
+    text.chars().take(width - twin.len() - 1).chain(['…']).chain(twin.chars()).collect()
 }
 
 /// Later lines are indented.

@@ -7,7 +7,7 @@ use gpuwhy_recording::snapshot::TraceKind;
 
 use super::outline::outline;
 use super::table::{Table, WIDTH, wrap};
-use super::units::{bytes, percent, rate, ratio, time};
+use super::units::{bar, bytes, percent, rate, ratio, time};
 use super::{Process, Report, Times};
 use crate::gap_sentences;
 
@@ -87,7 +87,8 @@ impl Page<'_> {
     }
 
     fn busy(&self) -> Table {
-        let mut table = Table::new("GPU busy", &["Share", "Busy", "First to last work"]);
+        let mut table =
+            Table::new("GPU busy", &["Share", "Busy", "First to last work", "Over that time", "Peak"]);
         let processes = self.report.processes.iter();
         let mut rows: Vec<_> = processes
             .flat_map(|process| process.devices.iter().map(move |device| (process, device)))
@@ -98,7 +99,9 @@ impl Page<'_> {
         }
         let (shown, rest) = self.split(&rows, 8);
         for (process, device) in shown {
-            let cells = [percent(share(device)), time(device.busy_ns), time(device.span_ns)];
+            let peak = percent(device.shares().into_iter().fold(0.0, f64::max));
+            let bars = device.shares().into_iter().map(bar).collect();
+            let cells = [percent(share(device)), time(device.busy_ns), time(device.span_ns), bars, peak];
             table.row(&format!("{}, GPU {}", self.who(process), device.device), cells);
         }
         let busiest = rest.last().map_or(0.0, |(_, device)| share(device));

@@ -9,6 +9,11 @@ pub fn percent(share: f64) -> String {
     format!("{:.1}%", share * 100.0)
 }
 
+/// Any share above 0 shows.
+pub fn bar(share: f64) -> char {
+    ['·', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'][((share * 8.0).ceil() as usize).min(8)]
+}
+
 pub fn time(ns: u64) -> String {
     scaled(ns as f64, &[("ns", 1e3), ("µs", 1e3), ("ms", 1e3), ("s", 60.0), ("min", 60.0), ("h", 1.0)])
 }
