@@ -84,10 +84,10 @@ fn demangled_words(mut text: &str) -> Vec<&str> {
     let in_word = |c: char| c.is_ascii_alphanumeric() || c == '_';
     let mut words = Vec::new();
     while let Some(start) = text.find(in_word) {
-        let is_cast = text[..start].ends_with('(');
         let (word, rest) =
             text[start..].split_at(text[start..].find(|c| !in_word(c)).unwrap_or(text.len() - start));
-        let is_cast = is_cast && rest.strip_prefix(')').is_some_and(|after| after.starts_with(in_word));
+        // As in `(unsigned long)3`.
+        let is_cast = rest.strip_prefix(')').is_some_and(|after| after.starts_with(in_word));
         let is_operands = word == "char" && rest.starts_with('*');
         if !word.starts_with(|c: char| c.is_ascii_digit())
             && !rest.starts_with("::")
@@ -127,6 +127,7 @@ mod tests {
     #[test]
     fn instances_of_a_template_are_named_by_their_functors() {
         assert_eq!(label(ADD), "vectorized_elementwise_kernel[CUDAFunctor_add, float]");
+        assert_eq!(label(&ADD.replace("IfE", "IiE")), "vectorized_elementwise_kernel[CUDAFunctor_add, int]");
         assert_eq!(label(&ADD[..ADD.len() - 12]), "vectorized_elementwise_kernel[CUDAFunctor_add]");
     }
 

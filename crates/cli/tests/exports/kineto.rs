@@ -14,7 +14,7 @@ fn holistic_trace_analysis_finds_each_ranks_times_and_launches() {
     let Some(checkers) = Checkers::find() else { return };
     let folder = record(&[Script::steps(30), Script::steps(20)]);
     export(folder.path(), "job", "kineto", "traces/");
-    let found = checkers.analyse(&folder.path().join("traces"));
+    let found = checkers.analyse(&folder.path().join("traces"), true);
     for (rank, steps) in [("0", 30), ("1", 20)] {
         let found = &found[rank];
         assert_eq!(

@@ -3,6 +3,7 @@
 mod files;
 mod kineto;
 mod perfetto;
+mod recorded;
 mod report;
 mod support;
 mod synthetic;

@@ -40,7 +40,8 @@ impl Checkers {
             let thread = std::thread::current();
             let how = "run scripts/setup-export-checkers, and set GPUWHY_TEST_EXPORTS to $PWD/.tools/exports";
             // The test harness would swallow `eprintln!`.
-            writeln!(std::io::stderr(), "SKIPPED {}: {how}", thread.name().unwrap_or_default()).unwrap();
+            let line = format!("SKIPPED {}: {how}\n", thread.name().unwrap_or_default());
+            std::io::stderr().write_all(line.as_bytes()).unwrap();
         }
         folder.map(|folder| Self(folder.into()))
     }
@@ -66,9 +67,10 @@ impl Checkers {
         answers.try_into().unwrap()
     }
 
-    /// What HolisticTraceAnalysis finds, by rank.
-    pub fn analyse(&self, folder: &Path) -> Value {
+    /// What HolisticTraceAnalysis finds, by rank. By default it rounds to whole microseconds.
+    pub fn analyse(&self, folder: &Path, rounds: bool) -> Value {
         let mut python = Command::new(self.0.join("python/bin/python"));
+        python.env("HTA_DISABLE_NS_ROUNDING", if rounds { "0" } else { "1" });
         let output = succeeded(python.arg(Self::script("analyse.py")).arg(folder).output().unwrap());
         serde_json::from_str(text(&output.stdout).lines().last().unwrap()).unwrap()
     }

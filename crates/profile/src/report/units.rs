@@ -6,7 +6,7 @@ pub fn ratio(part: u64, whole: u64) -> f64 {
 }
 
 pub fn percent(share: f64) -> String {
-    format!("{:.1}%", share * 100.0)
+    if share > 0.0 && share < 0.0005 { "<0.1%".into() } else { format!("{:.1}%", share * 100.0) }
 }
 
 /// Any share above 0 shows.
