@@ -92,7 +92,10 @@ def run_all(cases: list[Case], programs: Programs, arguments: argparse.Namespace
         finally:
             pool.shutdown(cancel_futures=True)
     print(board, end="")
-    return not any(score.misses for score in scores.values())
+    for case in cases:
+        if case.known_miss and scores[case.name].misses:
+            print(f"Known miss: {case.name}, because {case.known_miss}.")
+    return not any(scores[case.name].misses for case in cases if not case.known_miss)
 
 
 def main() -> int:

@@ -19,6 +19,12 @@ def main() -> None:
         samples = turns.take_turns(workers, LAUNCHES, bench.options.seconds)
     turns.print_table(samples, "µs", 1e6)
 
+    if {"nsys", "gpuwhy --trace"} <= samples.keys():
+        rounds = zip(samples["nothing"], samples["gpuwhy --trace"], samples["nsys"], strict=True)
+        shares = [(ours - alone) / (theirs - alone) for alone, ours, theirs in rounds]
+        share = "{:.2f} ({:.2f} to {:.2f})".format(*turns.median_with_interval(shares))
+        print(f"--trace adds {share} of what nsys adds.")
+
     totals = bench.totals("recording")
     # Each turn starts with one launch that is not timed, and the warm-up is a turn too.
     made = workers["gpuwhy"].units + len(samples["gpuwhy"]) + 1

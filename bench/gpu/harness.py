@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 HERE = Path(__file__).resolve().parent
 
@@ -33,12 +34,13 @@ class Bench:
         subprocess.run(command, check=True)
         return path
 
-    def under_gpuwhy(self, recording: str) -> list[str]:
-        return [self.gpuwhy, "run", "-o", str(self.folder / recording), "--"]
+    def under_gpuwhy(self, recording: str, *options: str) -> list[str]:
+        return [self.gpuwhy, "run", "-o", str(self.folder / recording), *options, "--"]
 
     def wrappers(self) -> dict[str, list[str]]:
         """What goes before a command for each method. The control shows the noise."""
         wrappers = {"nothing": [], "control": [], "gpuwhy": self.under_gpuwhy("recording")}
+        wrappers["gpuwhy --trace"] = self.under_gpuwhy("traced", "--trace")
         if nsys := shutil.which(self.options.nsys):
             report = str(self.folder / "nsys")
             wrappers["nsys"] = [nsys, "profile", "-t", "cuda", "-s", "none", "-o", report]
@@ -52,6 +54,10 @@ class Bench:
         if done.returncode not in (0, 3):
             raise subprocess.CalledProcessError(done.returncode, command)
         return dict(json.loads(done.stdout)["totals"])
+
+    def report(self, recording: str) -> dict[str, Any]:
+        command = [self.gpuwhy, "report", str(self.folder / recording), "--json"]
+        return dict(json.loads(subprocess.check_output(command)))
 
     def save(self, results: object) -> None:
         path = self.folder / "results.json"

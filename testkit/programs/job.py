@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import lzma
 import multiprocessing
 import os
 import queue
@@ -88,6 +89,28 @@ def collecting() -> None:
     cycle.append(cycle)
     del cycle
     gc.collect()
+
+
+def write_core() -> None:
+    """Plays the driver: dumps the core that the second argument names, and aborts."""
+    path = os.environ["CUDA_COREDUMP_FILE"].replace("%h", os.uname().nodename).replace("%t", "1")
+    with lzma.open(sys.argv[2]) as core, open(path.replace("%p", str(os.getpid())), "wb") as file:
+        file.write(core.read())
+    os.abort()
+
+
+def dump_on_fault() -> None:
+    step()
+    write_core()
+
+
+def dump_on_request() -> None:
+    pipe = os.environ["CUDA_COREDUMP_PIPE"].replace("%p", str(os.getpid()))
+    os.mkfifo(pipe)
+    print(pipe, flush=True)
+    threading.Thread(target=kernel).start()
+    os.read(os.open(pipe, os.O_RDWR), 1)
+    write_core()
 
 
 def ranks() -> None:

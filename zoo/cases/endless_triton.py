@@ -5,6 +5,7 @@ import torch
 from inbox import Inbox
 
 inbox = Inbox()
+torch.cuda.nvtx.range_push("exchange")
 inbox.receive()
 torch.cuda.synchronize()  # mark: wait
 hang.finish(inbox.received())

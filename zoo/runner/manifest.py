@@ -8,7 +8,7 @@ from typing import Any
 
 ZOO = Path(__file__).resolve().parent.parent
 SOURCES = ZOO / "cases"
-SUITES = ("host", "warps", "profilers")
+SUITES = ("host", "warps", "profilers", "trace")
 ACTIONS = (None, "stop", "type-continue", "interrupt-attach")
 STALL_SECONDS = 3
 
@@ -40,6 +40,7 @@ class Case:
     refuses_look: bool = False
     progresses: bool = False
     max_pause: float | None = None
+    known_miss: str | None = None
 
     @property
     def source(self) -> Path:
@@ -61,7 +62,7 @@ def load() -> list[Case]:
 
 
 def _parse(entry: dict[str, Any]) -> Case:
-    host = entry.get("suite") == "host"
+    host = entry.get("suite") in ("host", "trace")
     stops_gpu = not host and not entry.get("refuses_look")
     defaults: dict[str, Any] = {
         "gpu_look": "never" if host else "4s",

@@ -169,3 +169,12 @@ pub fn ticks() -> u64 {
     // SAFETY: every x86_64 processor has the instruction.
     unsafe { core::arch::x86_64::_rdtsc() }
 }
+
+/// Fetches the cache line in which `place` ends.
+#[inline(always)]
+pub fn prefetch_to_write<T>(place: &T) {
+    // SAFETY: it is only a hint.
+    unsafe {
+        asm!("prefetchw [{} + {}]", in(reg) place, const size_of::<T>() - 1, options(nostack, preserves_flags, readonly))
+    }
+}

@@ -7,7 +7,7 @@ use gpuwhy_ring::{
     flag, is_fault, pack_dimensions,
 };
 
-use crate::arch::{Args, Stack, forward, ticks};
+use crate::arch::{Args, Stack, forward, prefetch_to_write, ticks};
 use crate::process::{self, Region};
 use crate::{exports, names, sys, threads, thunks};
 
@@ -62,6 +62,8 @@ unsafe fn record(real: usize, form: Form, function: &Function, args: Args, stack
     let mut record = Record { function: form.row, tid: ring.owner(), stream, a, b, ..Record::default() };
     (record.name, record.start) = (name.unwrap_or(0), ticks());
     ring.enter(&record, stack.caller());
+    // The watcher's core was the last to read it. The fetch overlaps with the driver's work.
+    prefetch_to_write(ring.next_slot());
     if name.is_none() {
         // After `enter`, because the driver can block here too.
         record.name = names::learn(region, kernel);

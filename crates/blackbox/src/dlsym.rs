@@ -62,16 +62,14 @@ unsafe fn driver_symbol(
 ) -> Option<usize> {
     // SAFETY: `name` and the loader's paths are C strings, and the handles are the caller's or the loader's.
     unsafe {
-        let callers_path = loaded::code_at(caller);
-        let callers_file =
-            callers_path.and_then(|path| sys::text(path as usize)?.rsplit(|byte| *byte == b'/').next());
-        if callers_file.is_some_and(|file| file.starts_with(b"libcupti")) {
+        let callers_file = loaded::file_at(caller);
+        if callers_file.starts_with(b"libcupti") {
             process::raise(flag::CUPTI_STARTED);
             return None;
         }
         let symbol = sys::text(name as usize)?;
         #[cfg(feature = "tracing")]
-        crate::tracing::looked_up(symbol, callers_file.unwrap_or_default());
+        crate::tracing::looked_up(symbol, callers_file, || real(handle, name));
         let form = Form::of_symbol(symbol)?;
         let found = match handle {
             RTLD_DEFAULT | RTLD_NEXT => {
@@ -81,7 +79,7 @@ unsafe fn driver_symbol(
                     return None;
                 }
                 // Our export hides that no global library has it. The caller's own dependencies may.
-                let own = callers_path.filter(|_| handle == RTLD_DEFAULT);
+                let own = loaded::code_at(caller).filter(|_| handle == RTLD_DEFAULT);
                 match own.map_or(0, |path| sys::dlopen(path, sys::RTLD_LAZY_NOLOAD)) {
                     0 => loaded::ours(),
                     library => {

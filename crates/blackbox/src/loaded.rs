@@ -21,6 +21,16 @@ pub fn code_at(address: usize) -> Option<*const c_char> {
     find(|object| object.has_code_at(address).then_some(object.path))
 }
 
+/// The last part of that path, or nothing.
+///
+/// # Safety
+/// The object stays loaded for `'a`.
+pub unsafe fn file_at<'a>(address: usize) -> &'a [u8] {
+    // SAFETY: the loader's paths are C strings.
+    let path = code_at(address).and_then(|path| unsafe { sys::text(path as usize) });
+    path.and_then(|path| path.rsplit(|byte| *byte == b'/').next()).unwrap_or_default()
+}
+
 /// The first definition of a function, in load order, after the object at `address`, or in any for 0; else 0.
 pub fn function_after(address: usize, name: [&[u8]; 2]) -> usize {
     let mut passed = address == 0;

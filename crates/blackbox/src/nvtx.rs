@@ -2,13 +2,16 @@
 
 use gpuwhy_ring::phase::MAX_PHASE_BYTES;
 
-use crate::{phases, sys};
+use crate::{loaded, phases, sys};
 
 /// A domain is known by one of these, or by null if it is the default one.
 const RECORDED: usize = 1;
 const IGNORED: usize = 2;
-/// These libraries put a range around each of their calls. Those are not the job's phases.
-const LIBRARIES: [&[u8]; 6] = [b"NCCL", b"NVSHMEM", b"CCCL", b"cuBLAS", b"cuDNN", b"libcufile"];
+/// NVIDIA's libraries put ranges around their own steps, millions in a core dump. Those are not the job's phases.
+const FILES: [&[u8]; 7] =
+    [b"libcudadebugger", b"libcuda.so", b"libcublas", b"libcudnn", b"libcufile", b"libnccl", b"libnvshmem"];
+/// Their domains, for when they are compiled into the job.
+const LIBRARIES: [&[u8]; 3] = [b"NCCL", b"NVSHMEM", b"CCCL"];
 const NOT_TRACKED: i32 = -2;
 
 const ASCII: i32 = 1;
@@ -132,6 +135,11 @@ unsafe extern "C" fn InitializeInjectionNvtx2(
         (DOMAINS, 12, create_domain::<ASCII> as _),
         (DOMAINS, 13, create_domain::<WIDE> as _),
     ];
+    // SAFETY: NVTX's code lies in the library that is calling, so that stays loaded.
+    let caller = unsafe { loaded::file_at(export_table as usize) };
+    if FILES.iter().any(|file| caller.starts_with(file)) {
+        return 0;
+    }
     let Some(callbacks) = export_table(CALLBACKS) else { return 0 };
     for (module, id, handler) in handlers {
         let (mut table, mut last) = (core::ptr::null(), 0);

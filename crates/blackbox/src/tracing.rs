@@ -7,7 +7,7 @@ use core::sync::atomic::{AtomicBool, AtomicUsize};
 
 use crate::arch::{forward, syscall};
 use crate::exports::Next;
-use crate::{process, sys, watcher};
+use crate::{loaded, process, sys, watcher};
 
 const CUPTI_ERROR_NOT_INITIALIZED: i32 = 15;
 
@@ -39,21 +39,26 @@ extern "C" fn gpuwhy_before_other_profiler(hook: usize) -> bool {
     OTHER_PROFILER.load(SeqCst)
 }
 
-/// `clock` is the other profiler's timestamp callback, or 0. Gives whether the tracer has taken that over.
-fn make_way(clock: usize) -> bool {
+/// `function` is the CUPTI function that the other profiler is about to call, and `clock` its timestamp callback
+/// or 0. Gives whether the tracer has taken that over.
+fn make_way(function: usize, clock: usize) -> bool {
     OTHER_PROFILER.store(true, SeqCst);
     // SAFETY: the tracer has given a function of this type, and 0 is `None`.
-    let hook =
-        unsafe { core::mem::transmute::<usize, Option<extern "C" fn(usize) -> bool>>(HOOK.load(SeqCst)) };
-    hook.is_some_and(|hook| hook(clock))
+    let hook = unsafe {
+        core::mem::transmute::<usize, Option<extern "C" fn(usize, usize) -> bool>>(HOOK.load(SeqCst))
+    };
+    hook.is_some_and(|hook| hook(function, clock))
 }
 
 /// JAX and Proton look their functions up.
-pub fn looked_up(symbol: &[u8], callers_file: &[u8]) {
+pub fn looked_up(symbol: &[u8], callers_file: &[u8], find: impl FnOnce() -> usize) {
     if matches!(symbol, b"cuptiSubscribe" | b"cuptiActivityRegisterCallbacks")
         && !callers_file.starts_with(b"libgpuwhy")
     {
-        make_way(0);
+        // One that finds our own export comes by below.
+        Some(find())
+            .filter(|found| *found != 0 && !loaded::is_ours(*found))
+            .inspect(|found| _ = make_way(*found, 0));
     }
 }
 
@@ -65,7 +70,7 @@ macro_rules! interpose {
             static NEXT: Next = Next::new();
             match NEXT.get(|| [stringify!($name), ""]) {
                 0 => CUPTI_ERROR_NOT_INITIALIZED,
-                _ if make_way(if $is_clock { a } else { 0 }) && $is_clock => 0,
+                real if make_way(real, if $is_clock { a } else { 0 }) && $is_clock => 0,
                 // SAFETY: the job's own call, which has at most four arguments.
                 real => unsafe { forward(real, [a, b, c, d, 0, 0, 0, 0, 0, 0, 0]) },
             }

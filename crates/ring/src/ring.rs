@@ -117,6 +117,12 @@ impl<const N: usize> Ring<N> {
         bump(&self.sequence);
     }
 
+    /// The slot that the open call's record will go to.
+    #[inline(always)]
+    pub fn next_slot(&self) -> &Slot {
+        &self.records[self.head.load(Relaxed) as usize % N]
+    }
+
     /// Gives the open call its name. One word changes, so a reader sees the old record or the new.
     pub fn rename(&self, record: &Record) {
         self.open.store(record);

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::ffi::OsString;
 use std::fs::{self, DirBuilder};
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -32,7 +32,7 @@ pub fn arm_dumps(settings: &mut Settings) -> Result<Vec<(OsString, OsString)>, G
     DirBuilder::new().recursive(true).mode(0o700).create(&cores).map_err(cannot_make(&cores))?;
     if on_request {
         // CUDA fails to start where the FIFO's folder is missing, and the variables may be passed on to another
-        // node, container or user. So the folder is one that all of those have.
+        // node, container or user. So the folder is one that all of those have. The driver makes FIFOs private.
         let make = |folder: &Path| {
             tempfile::Builder::new().prefix("gpuwhy-dump-").rand_bytes(12).tempfile_in(folder)
         };
@@ -46,16 +46,6 @@ pub fn arm_dumps(settings: &mut Settings) -> Result<Vec<(OsString, OsString)>, G
         on_fault,
         on_request,
     ))
-}
-
-/// Whoever can write to a process's FIFO can end it, and the driver leaves that to the umask.
-pub fn make_pipe_private(settings: &Settings, pid: u32) -> bool {
-    let pipe = |pipes: &OsString| dump::pipe(pipes.as_ref(), &pid.to_string());
-    settings
-        .dump_pipes
-        .as_ref()
-        .map(pipe)
-        .is_none_or(|pipe| fs::set_permissions(pipe, PermissionsExt::from_mode(0o600)).is_ok())
 }
 
 /// A process that is killed leaves its FIFO behind.
@@ -78,20 +68,30 @@ pub struct Dumps {
 impl Dumps {
     pub fn new(settings: &Settings) -> Self {
         let folder = Path::new(&settings.output).join(CORES_FOLDER);
-        let earlier = if settings.dump_on_fault { dump::completed_cores(&folder) } else { Vec::new() };
+        let earlier = if settings.dump_on_fault { dump::cores(&folder) } else { Vec::new() };
         Self { folder, keep: settings.keep, earlier, kept: VecDeque::new() }
     }
 
-    /// The core that a fault has made this process write. Each is returned once.
-    pub fn take_new(&mut self, pid: u32, ranks: usize) -> Option<PathBuf> {
-        let is_ours = |core: &PathBuf| {
+    fn new_cores(&self, pid: u32) -> impl Iterator<Item = PathBuf> {
+        let start = format!("{}.{pid}.", host_name());
+        dump::cores(&self.folder).into_iter().filter(move |core| {
             let is_known = self.earlier.contains(core) || self.kept.iter().any(|(kept, _)| kept == core);
-            let is_from_here = core
-                .file_name()
-                .is_some_and(|name| name.to_string_lossy().starts_with(&format!("{}.{pid}.", host_name())));
-            is_from_here && !is_known
+            !is_known && core.file_name().is_some_and(|name| name.to_string_lossy().starts_with(&start))
+        })
+    }
+
+    pub fn is_being_written(&self, pid: u32) -> bool {
+        let is_fresh = |core: PathBuf| {
+            core.metadata()
+                .and_then(|file| file.modified())
+                .is_ok_and(|at| at.elapsed().unwrap_or_default() < DUMP_DEADLINE)
         };
-        let core = dump::completed_cores(&self.folder).into_iter().find(is_ours)?;
+        self.new_cores(pid).any(is_fresh)
+    }
+
+    /// The core that a fault has made this process write, whole or not. Each is returned once.
+    pub fn take_new(&mut self, pid: u32, ranks: usize) -> Option<PathBuf> {
+        let core = self.new_cores(pid).next()?;
         self.kept.push_back((core.clone(), core.metadata().map_or(0, |file| file.len())));
         // A test suite or a tuner may fault thousands of times. The first core is the one that was explained.
         while self.kept.len() > 2

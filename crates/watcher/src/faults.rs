@@ -38,6 +38,11 @@ impl Faults {
         self.last.is_some()
     }
 
+    /// A process waits in its driver call for as long as its fault's dump takes.
+    pub fn is_dumping(&self, pid: u32) -> bool {
+        self.dumps.as_ref().is_some_and(|dumps| dumps.is_being_written(pid))
+    }
+
     pub fn notice(&mut self, observer: &Observer, attached: &[u32]) -> Option<News> {
         let recorder = observer.recorder.lock();
         let now: Vec<_> = recorder
@@ -54,7 +59,7 @@ impl Faults {
         let has_error =
             changed().any(|(_, (id, faulted, _))| *faulted && !known.contains(&(*id, true, false)));
         let core_of = |(pid, _): &(u32, _)| Some((*pid, self.dumps.as_mut()?.take_new(*pid, now.len())?));
-        let core = changed().filter_map(core_of).reduce(|first, _| first);
+        let core = changed().filter(|(_, (_, _, ended))| *ended).filter_map(core_of).reduce(|first, _| first);
         if !has_error && core.is_none() {
             return None;
         }

@@ -5,12 +5,15 @@ use std::os::unix::fs::PermissionsExt;
 use crate::job::{Job, assert_has, run, text};
 use crate::testkit::{library, program};
 
-/// Runs a hang with a debugger that only notes that it was started.
+/// Runs a hang with a debugger that only notes which signals it was started with blocked.
 fn with_debugger(variables: &[(&str, &str)]) -> Job {
     let folder = tempfile::tempdir().unwrap();
     let debugger = folder.path().join("cuda-gdb");
-    std::fs::write(&debugger, format!("#!/bin/sh\necho started >> {}/attaches\n", folder.path().display()))
-        .unwrap();
+    std::fs::write(
+        &debugger,
+        format!("#!/bin/bash\nexec grep SigBlk /proc/self/status >> {}/attaches\n", folder.path().display()),
+    )
+    .unwrap();
     std::fs::set_permissions(&debugger, PermissionsExt::from_mode(0o755)).unwrap();
     let mut command = run("--gpu-look 2s", &[&program("hang"), "sync"]);
     Job::start_in(folder, command.env("GPUWHY_CUDA_GDB", debugger).envs(variables.iter().copied()))
@@ -29,7 +32,7 @@ fn the_debugger_is_tried_once_in_a_stall_and_its_failure_is_a_gap() {
     job.wait_for_text("stderr", "because cuda-gdb ended unexpectedly");
     wait_until_stalled_for(&mut job, 4.0);
     assert!(job.end().success());
-    assert_eq!(job.read("attaches"), "started\n");
+    assert_eq!(job.read("attaches"), "SigBlk:\t0000000000000000\n");
     assert_has(text(&job.explain("").stdout), &["await_reply", "cuda-gdb ended unexpectedly"]);
 }
 

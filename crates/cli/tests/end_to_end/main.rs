@@ -3,6 +3,8 @@
 mod collector;
 mod commands;
 mod conditions;
+mod cores;
+mod formats;
 mod guard;
 mod harmless;
 mod job;

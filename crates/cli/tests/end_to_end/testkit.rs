@@ -71,3 +71,8 @@ pub fn cupti() -> PathBuf {
         &["-shared", "-fPIC", "-Wl,-soname,libcupti.so.13", driver.to_str().unwrap(), &rpath],
     )
 }
+
+/// Something that was recorded on a real GPU.
+pub fn fixture(name: &str) -> String {
+    format!("{}/tests/fixtures/{name}", env!("CARGO_MANIFEST_DIR"))
+}

@@ -177,6 +177,15 @@ fn the_jobs_own_profiler_wins_whichever_comes_first() {
 }
 
 #[test]
+fn a_profiler_with_its_own_copy_of_cupti_wins_too() {
+    let copy = tempfile::NamedTempFile::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    std::fs::copy(cupti(), &copy).unwrap();
+    let (job, status) =
+        Job::complete(&mut traced("", &[&program("second_cupti"), copy.path().to_str().unwrap()]));
+    assert_eq!((status.code(), names(&job, SpanKind::Kernel)), (Some(0), vec!["before".to_owned()]));
+}
+
+#[test]
 fn tracing_that_does_not_happen_gets_one_line() {
     let steps = program("steps");
     let cases: [(&[&str], (&str, &str), &str); 4] = [

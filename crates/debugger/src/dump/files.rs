@@ -4,16 +4,11 @@ use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-/// The `*.core` files of a folder that have been written to their end, by name.
-pub fn completed_cores(folder: &Path) -> Vec<PathBuf> {
+/// The `*.core` files of a folder, whole or not, by name.
+pub fn cores(folder: &Path) -> Vec<PathBuf> {
     let mut cores = entries(folder);
-    cores.retain(|path| path.extension().is_some_and(|extension| extension == "core") && is_complete(path));
+    cores.retain(|path| path.extension().is_some_and(|extension| extension == "core"));
     cores
-}
-
-/// The process that wrote a core named as [`environment`](super::environment) asks.
-pub fn pid_of(core: &Path) -> Option<u32> {
-    core.file_name()?.to_str()?.strip_suffix(".core")?.rsplit('.').nth(1)?.parse().ok()
 }
 
 pub fn entries(folder: &Path) -> Vec<PathBuf> {

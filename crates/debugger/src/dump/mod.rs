@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use gpuwhy_recording::snapshot::Gap;
 
-pub use files::{completed_cores, pid_of};
+pub use files::{cores, is_complete};
 pub use trigger::trigger;
 
 use crate::mps;

@@ -5,9 +5,13 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use gpuwhy_debugger::dump::{completed_cores, environment, pid_of, trigger};
+use gpuwhy_debugger::dump::{cores, environment, is_complete, trigger};
 
 use crate::support::{Job, LONG, path};
+
+fn whole_cores(folder: &Path) -> usize {
+    cores(folder).iter().filter(|core| is_complete(core)).count()
+}
 
 fn dumper(folder: &Path, mode: &str) -> Job {
     let mut command = Command::new("python3");
@@ -33,9 +37,11 @@ fn a_request_gives_the_processs_own_new_core() {
     fs::copy(&others, &earlier).unwrap();
 
     let core = trigger(job.pid(), LONG).unwrap();
-    assert_eq!((pid_of(&core), pid_of(&others)), (Some(job.pid()), Some(other.pid())));
+    for (core, pid) in [(&core, job.pid()), (&others, other.pid())] {
+        assert!(core.to_string_lossy().contains(&format!("/{host}.{pid}.")), "{core:?}");
+    }
     assert_ne!(core, earlier);
-    assert_eq!(completed_cores(folder.path()).len(), 3);
+    assert_eq!(whole_cores(folder.path()), 3);
 }
 
 #[test]
@@ -46,7 +52,7 @@ fn each_way_to_get_no_core_is_named() {
     assert!(why(dumper(folder.path(), "deaf"), LONG).contains("not listening"));
     assert!(why(dumper(folder.path(), "nothing"), LONG).contains("ended without writing"));
     assert!(why(dumper(folder.path(), "half"), Duration::from_millis(300)).contains("did not finish"));
-    assert_eq!(completed_cores(folder.path()).len(), 0);
+    assert_eq!(whole_cores(folder.path()), 0);
 }
 
 #[test]
@@ -59,7 +65,7 @@ fn a_core_is_complete_only_with_its_last_byte() {
         (core[40], core[58], core[count_at]) = (64, 64, 3);
         for length in 0..=core.len() {
             fs::write(folder.path().join("a.core"), &core[..length]).unwrap();
-            assert_eq!(completed_cores(folder.path()).len(), usize::from(length == core.len()), "{length}");
+            assert_eq!(whole_cores(folder.path()), usize::from(length == core.len()), "{length}");
         }
     }
 }

@@ -1,7 +1,10 @@
 #!/usr/bin/env python3
-"""A stand-in for cuda-gdb, started through a link. The file `plan` beside the link has a line for each launch.
+"""A stand-in for cuda-gdb, started through a link.
 
-    replay FILE [COMMAND ACTION]   answer from a recording; at COMMAND, `crash`, `garble`, `empty` or `hold`
+The file `plan` beside the link has a line for each launch:
+
+    replay FILE [COMMAND ACTION]   answer from a recording; at COMMAND, `crash`, `garble`,
+                                   `empty` or `hold`
     gdb [hold]                     be plain gdb, and perhaps hold once it has attached
 
 To hold is to create `held` and wait for `go`. Launches and ends of input are noted in `log`.
@@ -33,13 +36,17 @@ def hold() -> None:
 def be_gdb(holds: bool) -> None:
     arguments = sys.argv[1:]
     if holds:
-        after = next(at for at, argument in enumerate(arguments) if argument.startswith("attach ")) + 1
+        after = (
+            next(at for at, argument in enumerate(arguments) if argument.startswith("attach ")) + 1
+        )
         arguments[after:after] = ["-ex", f"shell {sys.argv[0]} --hold"]
     os.execvp("gdb", ["gdb", *arguments])
 
 
 def replay(name: str, at: str | None = None, action: str | None = None) -> None:
-    text = re.sub(r" of /tmp/cuda-dbg/\S+", f" of {RECORDED}/roles.cubin", (RECORDED / name).read_text())
+    text = re.sub(
+        r" of /tmp/cuda-dbg/\S+", f" of {RECORDED}/roles.cubin", (RECORDED / name).read_text()
+    )
     greeting, *exchanges = text.split("\n> ")
     # A reply depends on the lane that the debugger was turned to.
     replies, focus = {}, ""
@@ -50,7 +57,11 @@ def replay(name: str, at: str | None = None, action: str | None = None) -> None:
     def run(command: str) -> None:
         nonlocal focus
         focus = command if FOCUS in command else focus
-        reply = greeting if command.startswith("attach ") else replies.get((focus, command), "Not recorded.")
+        reply = (
+            greeting
+            if command.startswith("attach ")
+            else replies.get((focus, command), "Not recorded.")
+        )
         if at and at in command:
             if action == "crash":
                 print("Fatal signal: Segmentation fault\n#0 main", flush=True)
@@ -70,7 +81,7 @@ def replay(name: str, at: str | None = None, action: str | None = None) -> None:
             os.write(1, f"{reply}\n".encode())
 
     focus = ""
-    for option, command in zip(sys.argv, sys.argv[1:]):
+    for option, command in zip(sys.argv, sys.argv[1:], strict=False):
         if option == "-ex":
             run(command)
     for line in sys.stdin:

@@ -124,6 +124,17 @@ impl Cupti {
         check((self.raw.flush_all)(flush as u32))
     }
 
+    /// Detaches CUPTI from the driver. It flushes too, and it races with threads that are calling the driver.
+    pub fn finalize(&self, thread: &mut Thread) -> Result<(), Error> {
+        self.flushes_under_guard.fetch_add(thread.is_under_guard().into(), Relaxed);
+        check((self.raw.finalize)())
+    }
+
+    /// Whether a function is this library's, rather than that of another copy of CUPTI.
+    pub fn has(&self, function: usize) -> bool {
+        sys::path_at(function) == sys::path_at(self.raw.version as usize)
+    }
+
     /// For the buffer callback, which a flush waits for, and which so must not take the guard. Passes on
     /// each record, and gives how many CUPTI has dropped since the last buffer.
     ///
@@ -179,9 +190,7 @@ impl Guard<'_> {
     pub fn set_buffer_callbacks(&self, requested: Requested, completed: Completed) -> Result<(), Error> {
         const PER_THREAD_ACTIVITY_BUFFER: u32 = 9;
         // Releases that do not know the attribute have no buffers for each thread.
-        if std::env::var_os("X_PER_THREAD").is_none() {
-            (self.0.set_attribute)(PER_THREAD_ACTIVITY_BUFFER, &mut 1, &mut 0);
-        }
+        (self.0.set_attribute)(PER_THREAD_ACTIVITY_BUFFER, &mut 1, &mut 0);
         check((self.0.register_callbacks)(requested, completed))
     }
 

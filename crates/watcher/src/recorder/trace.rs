@@ -157,7 +157,10 @@ impl TraceTap {
         trace.gaps.extend(has_bad_event_timing(report).then(|| Gap::new("reliable times", BAD_EVENT_TIMING)));
         trace.is_exact &=
             state == TracerState::Tracing && trace.kinds[row::KERNEL].status == KindStatus::Enabled.word();
-        trace.gaps.extend(losses(&trace));
+        // At a hang, the records that have just lost their times are the evidence.
+        if !trace.is_exact {
+            trace.gaps.extend(losses(&trace));
+        }
         Some(trace)
     }
 }

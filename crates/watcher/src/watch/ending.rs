@@ -6,7 +6,7 @@ use gpuwhy_diagnose::diagnose;
 use gpuwhy_recording::snapshot::Ending;
 
 use super::Watcher;
-use crate::dumps::{dump_waiters, make_pipe_private, remove_pipe};
+use crate::dumps::{dump_waiters, remove_pipe};
 use crate::episode::Episode;
 use crate::look::Pace;
 use crate::warps::{LiveLook, gpu_is_suspect};
@@ -15,7 +15,7 @@ const KILL_GRACE: Duration = Duration::from_secs(2);
 const KILLED_STATUS: u8 = 124;
 
 impl Watcher {
-    /// Looks after the FIFOs through which `--kill-after` will ask for dumps.
+    /// Clears away the FIFOs of processes that have ended.
     pub(super) fn tend_pipes(&mut self) {
         let recorder = self.observer.recorder.lock();
         let live: Vec<u32> = recorder
@@ -25,12 +25,8 @@ impl Watcher {
             .map(|process| process.pid)
             .collect();
         drop(recorder);
-        self.piped.extract_if(.., |pid| !live.contains(pid)).for_each(|pid| remove_pipe(&self.settings, pid));
-        let new: Vec<u32> = live
-            .into_iter()
-            .filter(|pid| !self.piped.contains(pid) && make_pipe_private(&self.settings, *pid))
-            .collect();
-        self.piped.extend(new);
+        self.piped.iter().filter(|pid| !live.contains(pid)).for_each(|pid| remove_pipe(&self.settings, *pid));
+        self.piped = live;
     }
 
     /// The job is about to get a signal that may end it.

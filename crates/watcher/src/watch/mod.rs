@@ -20,7 +20,7 @@ use crate::look::Pace;
 use crate::observer::Observer;
 use crate::recorder::{Listener, SharedRecorder};
 use crate::reporter::Reporter;
-use crate::schedule::{Schedule, Suspect};
+use crate::schedule::{Schedule, Suspect, Symptom};
 use crate::tree::Tree;
 use crate::warps::LiveLook;
 use crate::{Settings, millis};
@@ -43,7 +43,7 @@ struct Watcher {
     live_look: Option<LiveLook>,
     /// The processes that a debugger has read.
     attached: Vec<u32>,
-    /// The GPU processes whose FIFOs have been made private.
+    /// The GPU processes that may have a FIFO for `--kill-after`.
     piped: Vec<u32>,
 }
 
@@ -114,7 +114,11 @@ impl Watcher {
             return;
         }
         let stall = self.episode.as_ref().filter(|episode| episode.is_stall());
-        if self.schedule.take_turn(Instant::now(), &suspects, stall.map_or(&[], |stall| &stall.causes)) {
+        if self.schedule.take_turn(Instant::now(), &suspects, stall.map_or(&[], |stall| &stall.causes))
+            && !suspects
+                .iter()
+                .any(|suspect| suspect.symptom == Symptom::Wait && self.faults.is_dumping(suspect.pid))
+        {
             self.examine(Pace::USUAL);
         }
         self.speak();

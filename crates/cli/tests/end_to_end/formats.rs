@@ -1,0 +1,65 @@
+//! A recording of every released format opens whole.
+
+use std::collections::HashMap;
+
+use gpuwhy_recording::segment::Record;
+use gpuwhy_recording::{Recording, SpanKind};
+
+use crate::job::{GPUWHY, assert_has, command, text};
+use crate::testkit::fixture;
+
+#[test]
+fn format_1_gives_every_call_and_span() {
+    let recording = Recording::open(fixture("format-1").as_ref()).unwrap();
+    let (mut calls, mut spans, mut gaps) = (HashMap::new(), Vec::new(), recording.gaps.clone());
+    for track in recording.tracks() {
+        track.read(&mut gaps, |record| match record {
+            Record::Calls(more) => {
+                calls.extend(more.into_iter().map(|call| ((call.tid, call.start_ns), call)))
+            }
+            Record::Spans(more) => spans.extend(more),
+            Record::State(_) => {}
+        });
+    }
+    assert_eq!((gaps, calls.len() as u64), (vec![], recording.watchers[0].manifest.totals.calls));
+    let kinds = [
+        SpanKind::Kernel,
+        SpanKind::Copy,
+        SpanKind::Set,
+        SpanKind::Runtime,
+        SpanKind::Driver,
+        SpanKind::Phase,
+    ];
+    assert_eq!(
+        kinds.map(|kind| spans.iter().filter(|span| span.kind == kind).count()),
+        [1008, 148, 36, 18_107, 9946, 8]
+    );
+
+    // The work was tied without CUPTI's API records, so they show whether each tie is right.
+    let is_api = |span: &&gpuwhy_recording::Span| matches!(span.kind, SpanKind::Runtime | SpanKind::Driver);
+    let api: HashMap<u32, _> = spans.iter().filter(is_api).map(|span| (span.correlation, span)).collect();
+    for work in spans.iter().filter(|span| span.kind.is_work()) {
+        let (origin, api) = (work.origin.unwrap(), api[&work.correlation]);
+        let call = &calls[&(origin.tid, origin.ns)];
+        assert!(
+            api.origin.unwrap().tid == call.tid
+                && api.start_ns < call.end_ns()
+                && call.start_ns < api.end_ns(),
+            "{work:?}"
+        );
+    }
+}
+
+#[test]
+fn format_1_gives_its_incident() {
+    let explained = command(GPUWHY).arg("explain").arg(fixture("format-1-hang")).output().unwrap();
+    assert_eq!(explained.status.code(), Some(3));
+    let parts = [
+        "exited with status 0",
+        "It was over after",
+        "Kernel receive_value has not finished",
+        "phase exchange",
+        "endless_triton.py:10",
+    ];
+    assert_has(text(&explained.stdout), &parts);
+}
