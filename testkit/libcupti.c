@@ -152,7 +152,6 @@ int cuptiActivityGetNextRecord(uint8_t *buffer, size_t valid, uint8_t **record) 
     return *record < buffer + valid ? 0 : MAX_LIMIT_REACHED;
 }
 
-int cuptiFinalize(void) { return standin_on_work = NULL, 0; }
 int cuptiActivityDisable(uint32_t kind) { return enabled[kind] = 0; }
 int cuptiActivityRegisterCallbacks(void *on_request, void *on_completion) { return requested = on_request, completed = on_completion, 0; }
 int cuptiActivityRegisterTimestampCallback(uint64_t (*clock)(void)) { return now = clock, 0; }
@@ -164,7 +163,7 @@ int cuptiGetVersion(uint32_t *version) { return *version = 130001, 0; }
 int cuptiGetResultString(uint32_t code, const char **text) { return *text = "CUPTI_ERROR_NOT_COMPATIBLE", 0; }
 int cuptiGetCallbackName(uint32_t domain, uint32_t id, const char **name) { return *name = "cuStandIn", 0; }
 
-/* Its callback comes at the start of an unload. It fails while another copy of this library is attached. */
+/* Its callback comes at the start of an unload. It fails once another copy of this library has attached. */
 int cuptiSubscribe(void **subscriber, void (*callback)(void), void *data) {
     return standin_on_work && standin_on_work != on_work ? MULTIPLE_SUBSCRIBERS : (standin_on_unload = callback, 0);
 }

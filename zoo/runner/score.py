@@ -9,6 +9,7 @@ from .manifest import STALL_SECONDS, Case
 from .observation import Event, Observation, Verdict
 
 MAX_DELAY_SECONDS = 2.0
+KILLED = 124
 PAUSE_LINE = re.compile(r"zoo: longest pause ([\d.]+) s")
 
 
@@ -69,7 +70,7 @@ def judge(case: Case, seen: Observation) -> Score:
 def has_seen_enough(case: Case, seen: Observation) -> bool:
     """Whether the hang may end early. A miss, or proof that nothing attaches, takes all of it."""
     alarms = seen.alarms_since_start
-    if not alarms or case.refuses_look or case.core:
+    if not alarms or case.refuses_look or case.core or KILLED in case.exit:
         return False
     if case.waits or case.progresses:
         return bool(alarms[-1].verdict.get("gpu_groups"))

@@ -69,7 +69,13 @@ unsafe fn driver_symbol(
         }
         let symbol = sys::text(name as usize)?;
         #[cfg(feature = "tracing")]
-        crate::tracing::looked_up(symbol, callers_file, || real(handle, name));
+        if let Some(attached) = crate::tracing::looked_up(symbol, callers_file)
+            && ![RTLD_DEFAULT, RTLD_NEXT].contains(&handle)
+            && real(handle, name) != 0
+            && let found @ 1.. = real(attached, name)
+        {
+            return Some(found);
+        }
         let form = Form::of_symbol(symbol)?;
         let found = match handle {
             RTLD_DEFAULT | RTLD_NEXT => {

@@ -7,11 +7,12 @@ use core::sync::atomic::{AtomicBool, AtomicUsize};
 
 use crate::arch::{forward, syscall};
 use crate::exports::Next;
-use crate::{loaded, process, sys, watcher};
+use crate::{process, sys, watcher};
 
 const CUPTI_ERROR_NOT_INITIALIZED: i32 = 15;
 
 static HOOK: AtomicUsize = AtomicUsize::new(0);
+static CUPTI: AtomicUsize = AtomicUsize::new(0);
 static OTHER_PROFILER: AtomicBool = AtomicBool::new(false);
 
 /// Gives zeroed memory that the watcher reads too, or null.
@@ -39,27 +40,33 @@ extern "C" fn gpuwhy_before_other_profiler(hook: usize) -> bool {
     OTHER_PROFILER.load(SeqCst)
 }
 
-/// `function` is the CUPTI function that the other profiler is about to call, and `clock` its timestamp callback
-/// or 0. Gives whether the tracer has taken that over.
-fn make_way(function: usize, clock: usize) -> bool {
-    OTHER_PROFILER.store(true, SeqCst);
-    // SAFETY: the tracer has given a function of this type, and 0 is `None`.
-    let hook = unsafe {
-        core::mem::transmute::<usize, Option<extern "C" fn(usize, usize) -> bool>>(HOOK.load(SeqCst))
-    };
-    hook.is_some_and(|hook| hook(function, clock))
+/// Takes the handle of the copy of CUPTI that the tracer is about to attach to the driver.
+#[unsafe(no_mangle)]
+extern "C" fn gpuwhy_using_cupti(library: usize) {
+    CUPTI.store(library, SeqCst);
 }
 
-/// JAX and Proton look their functions up.
-pub fn looked_up(symbol: &[u8], callers_file: &[u8], find: impl FnOnce() -> usize) {
-    if matches!(symbol, b"cuptiSubscribe" | b"cuptiActivityRegisterCallbacks")
-        && !callers_file.starts_with(b"libgpuwhy")
-    {
-        // One that finds our own export comes by below.
-        Some(find())
-            .filter(|found| *found != 0 && !loaded::is_ours(*found))
-            .inspect(|found| _ = make_way(*found, 0));
+/// `clock` is the other profiler's timestamp callback, or 0. Gives whether the tracer has taken that over.
+fn make_way(clock: usize) -> bool {
+    OTHER_PROFILER.store(true, SeqCst);
+    // SAFETY: the tracer has given a function of this type, and 0 is `None`.
+    let hook =
+        unsafe { core::mem::transmute::<usize, Option<extern "C" fn(usize) -> bool>>(HOOK.load(SeqCst)) };
+    hook.is_some_and(|hook| hook(clock))
+}
+
+/// JAX and Proton look their functions up. Gives the library in which to look instead.
+///
+/// Proton brings its own copy of CUPTI. The driver serves only the first copy for good, even after
+/// `cuptiFinalize`, so the second would fail and the job with it.
+pub fn looked_up(symbol: &[u8], callers_file: &[u8]) -> Option<usize> {
+    if !symbol.starts_with(b"cupti") || callers_file.starts_with(b"libgpuwhy") {
+        return None;
     }
+    if matches!(symbol, b"cuptiSubscribe" | b"cuptiSubscribe_v2" | b"cuptiActivityRegisterCallbacks") {
+        make_way(0);
+    }
+    Some(CUPTI.load(SeqCst)).filter(|library| *library != 0)
 }
 
 /// torch.profiler is linked against them.
@@ -70,7 +77,7 @@ macro_rules! interpose {
             static NEXT: Next = Next::new();
             match NEXT.get(|| [stringify!($name), ""]) {
                 0 => CUPTI_ERROR_NOT_INITIALIZED,
-                real if make_way(real, if $is_clock { a } else { 0 }) && $is_clock => 0,
+                _ if make_way(if $is_clock { a } else { 0 }) && $is_clock => 0,
                 // SAFETY: the job's own call, which has at most four arguments.
                 real => unsafe { forward(real, [a, b, c, d, 0, 0, 0, 0, 0, 0, 0]) },
             }

@@ -58,12 +58,12 @@ pub unsafe fn text<'a>(pointer: *const c_char) -> Option<&'a CStr> {
     (!pointer.is_null()).then(|| unsafe { CStr::from_ptr(pointer) })
 }
 
-/// The file from which the code at an address was loaded.
-pub fn path_at(address: usize) -> Option<PathBuf> {
+/// The file that this copy of the library was loaded from.
+pub fn own_path() -> Option<PathBuf> {
     let mut info = [std::ptr::null(); 4];
     // SAFETY: `info` has the size of a `Dl_info`, which begins with the path.
     unsafe {
-        dladdr(address, &raw mut info);
+        dladdr(own_path as *const () as usize, &raw mut info);
         Some(OsStr::from_bytes(text(info[0])?.to_bytes()).into())
     }
 }
@@ -131,11 +131,20 @@ pub fn private_region() -> &'static TraceRegion {
 }
 
 /// Has the black box call `hook` before another profiler uses CUPTI. Gives whether one already has.
-pub fn before_other_profiler(hook: extern "C" fn(usize, Option<extern "C" fn() -> u64>) -> bool) -> bool {
+pub fn before_other_profiler(hook: extern "C" fn(Option<extern "C" fn() -> u64>) -> bool) -> bool {
     // SAFETY: the black box's function takes such a hook.
     let register =
         unsafe { Library::GLOBAL.function::<extern "C" fn(usize) -> bool>(c"gpuwhy_before_other_profiler") };
     register.is_some_and(|register| register(hook as usize))
+}
+
+/// Has the black box lead later profilers to this copy of CUPTI.
+pub fn announce_cupti(library: Library) {
+    // SAFETY: the black box's function takes a handle.
+    if let Some(announce) = unsafe { Library::GLOBAL.function::<extern "C" fn(usize)>(c"gpuwhy_using_cupti") }
+    {
+        announce(library.0);
+    }
 }
 
 /// The black box's phases. Copies of this library in users' hands rely on these two for good.
@@ -180,12 +189,6 @@ impl Driver {
     pub fn initialise(self) -> bool {
         // SAFETY: `cuInit` takes flags.
         unsafe { self.0.function::<extern "C" fn(u32) -> c_int>(c"cuInit") }.is_some_and(|init| init(0) == 0)
-    }
-
-    /// Waits for the calling thread's context, if it has one.
-    pub fn synchronize(self) {
-        // SAFETY: it takes nothing.
-        unsafe { self.0.function::<extern "C" fn() -> c_int>(c"cuCtxSynchronize") }.map(|wait| wait());
     }
 
     /// The newest CUDA that it supports, as 13000 for 13.0. It answers before `cuInit` has returned.

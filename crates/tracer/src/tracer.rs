@@ -121,11 +121,11 @@ extern "C" fn clock() -> u64 {
     }
 }
 
-/// The black box calls this before another profiler calls `function`, with its clock if that registers one.
+/// The black box calls this before another profiler uses CUPTI, with its clock if it is about to register one.
 /// Gives whether our callback now stands in for that clock, because a second registration spoils records.
-extern "C" fn give_way(function: usize, theirs: Option<extern "C" fn() -> u64>) -> bool {
+extern "C" fn give_way(theirs: Option<extern "C" fn() -> u64>) -> bool {
     contained(false, || {
-        let mut thread = Thread::at_entry();
+        let thread = Thread::at_entry();
         // CUPTI may call its own functions, on our behalf.
         let Some(tracer) = running().filter(|_| !thread.is_under_guard()) else { return false };
         let state = &tracer.region.report.state;
@@ -135,16 +135,7 @@ extern "C" fn give_way(function: usize, theirs: Option<extern "C" fn() -> u64>) 
         {
             tracer.choose(&thread, |_| {});
             // Every buffer must be back before the other's callbacks replace ours.
-            let untimed = &tracer.region.report.counters[Counter::Untimed as usize];
-            let untimed_before = untimed.load(Relaxed);
-            let has_stopped = tracer.flusher.stop(YIELD_PATIENCE);
-            // Proton brings its own copy, which fails, and the job with it, unless ours lets go of the driver.
-            if has_stopped && !tracer.cupti.has(function) {
-                if untimed.load(Relaxed) > untimed_before {
-                    tracer.driver.synchronize();
-                }
-                tracer.cupti.finalize(&mut thread).ok();
-            }
+            tracer.flusher.stop(YIELD_PATIENCE);
             HAS_YIELDED.store(true, Release);
         }
         if theirs.is_some() {

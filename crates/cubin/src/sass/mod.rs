@@ -10,10 +10,10 @@ use instruction::{Instruction, Op};
 pub use instruction::{Family, SIZE};
 pub use operands::Lane;
 
-/// A warp issues up to this many instructions after a barrier before it blocks.
-const OVERRUN: usize = 1;
-/// The same, for a warp that the hardware says is blocked.
-const KNOWN_OVERRUN: usize = 8;
+/// A warp issues instructions after a barrier until one of them makes it block.
+const OVERRUN: usize = 8;
+/// Further into a wait loop, a warp is taken to be in the loop, unless the hardware says that it is blocked.
+const OVERRUN_INTO_LOOP: usize = 1;
 /// How far the branch on an mbarrier's test may be from the test.
 const TEST_REACH: usize = 24;
 /// How far an mbarrier's loop may have been moved.
@@ -128,13 +128,13 @@ impl<'a> Code<'a> {
             let found = [at, at.wrapping_sub(1)].into_iter().find(|&at| self.op(at) == Some(op));
             found.map(|at| Found::new(at, wait))
         };
-        let barrier = self
-            .barrier_before(at, if known_blocked { KNOWN_OVERRUN } else { OVERRUN })
-            .or_else(|| here_or_before(Op::ClusterWait, Wait::ClusterBarrier))
-            .or_else(|| here_or_before(Op::EarlierKernelWait, Wait::EarlierKernel));
         let poll = loops::wait_around(self, at)
             .or_else(|| self.first_mbarrier_test(at))
             .or_else(|| here_or_before(Op::MbarrierTest, Wait::Mbarrier));
+        let barrier = self
+            .barrier_before(at, if known_blocked || poll.is_none() { OVERRUN } else { OVERRUN_INTO_LOOP })
+            .or_else(|| here_or_before(Op::ClusterWait, Wait::ClusterBarrier))
+            .or_else(|| here_or_before(Op::EarlierKernelWait, Wait::EarlierKernel));
         Candidates { barrier, poll, warp_sync: here_or_before(Op::WarpSync, Wait::WarpSync) }
     }
 

@@ -63,9 +63,11 @@ impl Case {
 
     fn at_barrier(&self, warp: u8) -> Spot {
         let barrier = self.marked("barrier", "BAR").pc;
-        // A blocked warp may have issued one more instruction, but no access to memory.
-        let between = self.kernel().instructions.iter().find(|next| next.pc == barrier + 16).unwrap();
-        let overruns = if between.text.starts_with("LD") { 1 } else { 2 };
+        // On an H100, a blocked warp was seen to have issued several more, but no access to memory.
+        let after = self.kernel().instructions.iter().filter(|next| next.pc > barrier).take(3);
+        let is_plain =
+            |text: &str| ["IADD", "LEA", "IMAD", "MOV", "SHF", "LOP"].iter().any(|op| text.starts_with(op));
+        let overruns = 1 + after.take_while(|next| is_plain(&next.text)).count() as u64;
         (1..=overruns).map(|after| warp_at(warp, barrier + 16 * after)).collect()
     }
 

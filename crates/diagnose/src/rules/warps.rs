@@ -26,7 +26,11 @@ pub fn refine(scene: Scene, Finding { verdict: host, cast }: Finding) -> Finding
         _ => {
             let mut evidence = host.evidence;
             evidence.insert(evidence.len().min(1 + usize::from(host.busy)), format!("{}.", warps.summary));
-            let next_steps = [host.next_steps, warps.next_steps].concat();
+            let next_steps = if host.kind == Kind::GpuWait {
+                warps.next_steps
+            } else {
+                [host.next_steps, warps.next_steps].concat()
+            };
             Verdict { evidence, next_steps, gpu_groups: warps.gpu_groups, gaps: warps.gaps, ..host }
         }
     };

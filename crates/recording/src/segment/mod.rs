@@ -82,6 +82,7 @@ impl Encoder {
 pub struct Decoder<R> {
     input: R,
     tables: table::Reader,
+    unpacker: zstd::bulk::Decompressor<'static>,
     torn: bool,
 }
 
@@ -89,7 +90,7 @@ impl<R: Read> Decoder<R> {
     pub fn new(mut input: R) -> Self {
         let mut header = [0; 12];
         let torn = input.read_exact(&mut header).is_err() || header[..] != Encoder::header();
-        Self { input, tables: table::Reader::default(), torn }
+        Self { input, tables: table::Reader::default(), unpacker: Default::default(), torn }
     }
 
     /// Whether the records stopped at something other than the clean end of the segment.
@@ -108,7 +109,7 @@ impl<R: Read> Decoder<R> {
         let packed = self.read(length.min(MAX_RECORD_BYTES)).filter(|packed| packed.len() == length)?;
         let size = zstd::zstd_safe::get_frame_content_size(&packed).ok()??;
         let bytes =
-            zstd::bulk::decompress(&packed, usize::try_from(size).ok()?.min(MAX_RECORD_BYTES)).ok()?;
+            self.unpacker.decompress(&packed, usize::try_from(size).ok()?.min(MAX_RECORD_BYTES)).ok()?;
         match postcard::from_bytes(&bytes).ok()? {
             Stored::State(json) => serde_json::from_slice(&json).ok().map(Record::State),
             Stored::Calls(table) => self.tables.calls(table).map(Record::Calls),

@@ -41,7 +41,7 @@ fn injected() -> Option<Library> {
     *INJECTED.get_or_init(|| {
         let path = PathBuf::from(std::env::var_os("CUDA_INJECTION64_PATH")?);
         let is_another_copy = path.file_name()?.as_bytes().starts_with(b"libgpuwhy-tracer")
-            && sys::path_at(injected as *const () as usize).as_ref() != Some(&path);
+            && sys::own_path().as_ref() != Some(&path);
         is_another_copy.then(|| Library::open(&path).ok())?
     })
 }

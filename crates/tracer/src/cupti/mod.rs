@@ -106,8 +106,10 @@ pub struct Cupti {
 
 impl Cupti {
     pub fn load(path: &Path, flushes_under_guard: &'static AtomicU64) -> Result<Self, String> {
-        let raw = raw::Functions::find(Library::open(path)?)
-            .map_err(|name| format!("{} has no {name}", path.display()))?;
+        let library = Library::open(path)?;
+        let raw =
+            raw::Functions::find(library).map_err(|name| format!("{} has no {name}", path.display()))?;
+        sys::announce_cupti(library);
         Ok(Self { raw, flushes_under_guard })
     }
 
@@ -122,17 +124,6 @@ impl Cupti {
     pub fn flush(&self, thread: &mut Thread, flush: Flush) -> Result<(), Error> {
         self.flushes_under_guard.fetch_add(thread.is_under_guard().into(), Relaxed);
         check((self.raw.flush_all)(flush as u32))
-    }
-
-    /// Detaches CUPTI from the driver. It flushes too, and it races with threads that are calling the driver.
-    pub fn finalize(&self, thread: &mut Thread) -> Result<(), Error> {
-        self.flushes_under_guard.fetch_add(thread.is_under_guard().into(), Relaxed);
-        check((self.raw.finalize)())
-    }
-
-    /// Whether a function is this library's, rather than that of another copy of CUPTI.
-    pub fn has(&self, function: usize) -> bool {
-        sys::path_at(function) == sys::path_at(self.raw.version as usize)
     }
 
     /// For the buffer callback, which a flush waits for, and which so must not take the guard. Passes on

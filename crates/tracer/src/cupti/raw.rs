@@ -37,7 +37,6 @@ functions! {
     enable = c"cuptiActivityEnable"(u32),
     disable = c"cuptiActivityDisable"(u32),
     flush_all = c"cuptiActivityFlushAll"(u32),
-    finalize = c"cuptiFinalize"(),
     next_record = c"cuptiActivityGetNextRecord"(*mut u8, usize, &mut *mut u8),
     dropped_records = c"cuptiActivityGetNumDroppedRecords"(usize, u32, &mut usize),
 }

@@ -27,11 +27,12 @@ impl Notices {
         let activity = process.activity.as_ref()?;
         let has_launched = activity.totals.kernel_launches + activity.totals.graph_launches > 0;
         self.has_seen_a_launch |= has_launched;
+        let program = Some(process.host.program.as_str()).filter(|program| !program.is_empty());
+        let untraced = |why| Gap::new(format!("the GPU times of {}", program.unwrap_or("a process")), why);
         let Some(trace) = &activity.trace else {
-            let why = "the driver did not load the tracer: CUDA_INJECTION64_PATH was changed, as nsys and ncu do, or `ulimit -f` is under 21 MiB";
-            return has_launched
-                .then(|| Gap::new(format!("the GPU times of {}", process.host.program), why))
-                .inspect(|gap| self.tell(gap));
+            let why = "the driver did not load the tracer: CUDA_INJECTION64_PATH was changed, as nsys and \
+                       ncu do, or `ulimit -f` is under 21 MiB";
+            return has_launched.then(|| untraced(why)).inspect(|gap| self.tell(gap));
         };
         let counted = if is_last { Vec::new() } else { losses(trace) };
         trace.gaps.iter().filter(|gap| !counted.contains(gap)).for_each(|gap| self.tell(gap));
@@ -48,9 +49,7 @@ impl Notices {
         let is_empty =
             process.host.state == RunState::Ended && has_launched && records == 0 && trace.state == "tracing";
         let why = "CUPTI delivered no record before the process ended";
-        is_empty
-            .then(|| Gap::new(format!("the GPU times of {}", process.host.program), why))
-            .inspect(|gap| self.tell(gap))
+        is_empty.then(|| untraced(why)).inspect(|gap| self.tell(gap))
     }
 
     pub fn finish(&self) {
