@@ -25,7 +25,8 @@ CASES = [
 def build(folder: Path) -> None:
     compiler = ["cc", "-O2", "-pthread", f"-I{ROOT}/testkit"]
     driver = ["-shared", "-fPIC", "-Wl,-soname,libcuda.so.1,-Bsymbolic"]
-    linked = ["libcuda.so.1", f"-Wl,-rpath,{folder}"]
+    # An RPATH wins over a real driver in LD_LIBRARY_PATH.
+    linked = ["libcuda.so.1", f"-Wl,--disable-new-dtags,-rpath,{folder}"]
     for source, output, flags in [
         ("testkit/libcuda.c", "libcuda.so.1", driver),
         ("bench/overhead.c", "overhead", linked),

@@ -19,6 +19,7 @@ class Bench:
         parser.add_argument("--gpuwhy", default="gpuwhy", help="the executable to measure")
         parser.add_argument("--nvcc", default="nvcc")
         parser.add_argument("--nsys", default="nsys", help="the peer; left out if it is missing")
+        parser.add_argument("--copies", type=int, default=4, help="processes for each method")
         parser.add_argument("--out", type=Path, default="gpuwhy-out/bench")
         self.options = parser.parse_args()
         gpuwhy = shutil.which(self.options.gpuwhy)
@@ -37,16 +38,23 @@ class Bench:
     def under_gpuwhy(self, recording: str, *options: str) -> list[str]:
         return [self.gpuwhy, "run", "-o", str(self.folder / recording), *options, "--"]
 
-    def wrappers(self) -> dict[str, list[str]]:
-        """What goes before a command for each method. The control shows the noise."""
-        wrappers = {"nothing": [], "control": [], "gpuwhy": self.under_gpuwhy("recording")}
-        wrappers["gpuwhy --trace"] = self.under_gpuwhy("traced", "--trace")
-        if nsys := shutil.which(self.options.nsys):
-            report = str(self.folder / "nsys")
-            wrappers["nsys"] = [nsys, "profile", "-t", "cuda", "-s", "none", "-o", report]
-        else:
+    def commands(self, program: list[str]) -> dict[tuple[str, int], list[str]]:
+        """The program under each method. Processes differ in speed, so each has several copies."""
+        nsys = shutil.which(self.options.nsys)
+        if not nsys:
             print(f"{self.options.nsys} not found, so nsys is left out", file=sys.stderr)
-        return wrappers
+        commands: dict[tuple[str, int], list[str]] = {}
+        for copy in range(self.options.copies):
+            wrappers = {
+                "nothing": [],
+                "gpuwhy": self.under_gpuwhy(f"recording-{copy}"),
+                "gpuwhy --trace": self.under_gpuwhy(f"traced-{copy}", "--trace"),
+            }
+            if nsys:
+                report = str(self.folder / f"nsys-{copy}")
+                wrappers["nsys"] = [nsys, "profile", "-t", "cuda", "-s", "none", "-o", report]
+            commands |= {(name, copy): [*words, *program] for name, words in wrappers.items()}
+        return commands
 
     def totals(self, recording: str) -> dict[str, int]:
         command = [self.gpuwhy, "explain", str(self.folder / recording), "--json"]

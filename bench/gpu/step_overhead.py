@@ -52,20 +52,23 @@ def main() -> None:
     parser.add_argument("--ns-per-call", type=float, help="the cost against the stand-in driver")
     bench = Bench("step-overhead", parser)
     script = [sys.executable, str(HERE / "step_worker.py")]
-    commands = {name: [*wrapper, *script, "plain"] for name, wrapper in bench.wrappers().items()}
-    commands["torch.profiler"] = [*script, "profiled"]
+    commands = bench.commands([*script, "plain"])
+    for copy in range(bench.options.copies):
+        commands["torch.profiler", copy] = [*script, "profiled"]
 
     with turns.warm_workers(commands, bench.folder, WARM_UP_STEPS) as workers:
         samples = turns.take_turns(workers, STEPS_PER_TURN, bench.options.seconds)
         turns.print_table(samples, "ms", 1e3)
         step = statistics.median(samples["nothing"])
-        watcher = measure_watcher(workers["gpuwhy"], int(bench.options.watcher_seconds / step) + 1)
+        watcher = measure_watcher(
+            workers["gpuwhy", 0], int(bench.options.watcher_seconds / step) + 1
+        )
     print(
         f"The watcher takes {watcher['percent_of_a_core']:.2f}% of a core"
         f" and at most {watcher['peak_mib']:.1f} MiB."
     )
 
-    totals, steps = bench.totals("recording"), workers["gpuwhy"].units
+    totals, steps = bench.totals("recording-0"), workers["gpuwhy", 0].units
     calls, polls, launches = (totals[key] / steps for key in ("calls", "polls", "kernel_launches"))
     print(
         f"A step makes {calls:.0f} recorded calls, {launches:.0f} of them launches, and"

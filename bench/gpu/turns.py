@@ -9,11 +9,15 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 REPLY_SECONDS = 90
-RESAMPLES = 2000
+# Student's t for 95%, by the number of processes in each of two methods.
+T_VALUES = {2: 4.30, 3: 2.78, 4: 2.45, 5: 2.31, 6: 2.23}
+
+# A method, and which of its processes.
+Key = tuple[str, int]
 
 
 class WorkerError(Exception):
@@ -72,55 +76,65 @@ class Worker:
 
 @contextlib.contextmanager
 def warm_workers(
-    commands: dict[str, list[str]], folder: Path, units: int
-) -> Iterator[dict[str, Worker]]:
+    commands: dict[Key, list[str]], folder: Path, units: int
+) -> Iterator[dict[Key, Worker]]:
     """Start and warm up all workers at once. A peer that does not start is left out."""
     with contextlib.ExitStack() as stack:
         workers = {}
         for name, command in commands.items():
-            workers[name] = Worker(name, command, folder)
+            workers[name] = Worker("-".join(map(str, name)), command, folder)
             stack.callback(workers[name].stop)
             workers[name].ask(units)
         for name in commands:
             try:
                 workers[name].reply()
             except WorkerError as error:
-                if name in ("nothing", "gpuwhy"):
+                if name[0] in ("nothing", "gpuwhy"):
                     raise
                 print(f"{name} is left out: {error}", file=sys.stderr)
                 del workers[name]
         yield workers
 
 
-def take_turns(workers: dict[str, Worker], units: int, seconds: float) -> dict[str, list[float]]:
-    samples: dict[str, list[float]] = {name: [] for name in workers}
+def take_turns(workers: dict[Key, Worker], units: int, seconds: float) -> dict[str, list[float]]:
+    """For each method, the median of each of its processes."""
+    samples: dict[Key, list[float]] = {name: [] for name in workers}
     order = random.Random(0)
     deadline = time.monotonic() + seconds
     while True:
         for name in order.sample(list(workers), len(workers)):
             samples[name].append(workers[name].run(units))
         if time.monotonic() > deadline:
-            return samples
+            break
+    medians: dict[str, list[float]] = {}
+    for (method, _), values in samples.items():
+        medians.setdefault(method, []).append(statistics.median(values))
+    print(f"{min(map(len, samples.values()))} rounds.\n")
+    return medians
 
 
-def median_with_interval(values: list[float]) -> tuple[float, float, float]:
-    """The median and its 95% bootstrap interval."""
-    resample = random.Random(0).choices
-    medians = [statistics.median(resample(values, k=len(values))) for _ in range(RESAMPLES)]
-    cuts = statistics.quantiles(medians, n=40)
-    return statistics.median(values), cuts[0], cuts[-1]
+def with_interval(
+    medians: dict[str, list[float]], figure: Callable[[dict[str, float]], float]
+) -> str:
+    """A figure from the methods' means, with its 95% interval by a jackknife over processes."""
+    means = {name: statistics.mean(values) for name, values in medians.items()}
+    copies, variance = min(map(len, medians.values())), 0.0
+    if copies < 2:
+        return f"{figure(means):.3f}"
+    for name, values in medians.items():
+        others = [(sum(values) - value) / (len(values) - 1) for value in values]
+        left_out = [figure(means | {name: mean}) for mean in others]
+        variance += (len(values) - 1) * statistics.pvariance(left_out)
+    return f"{figure(means):.3f} ± {T_VALUES[min(copies, 6)] * variance**0.5:.3f}"
 
 
-def print_table(samples: dict[str, list[float]], unit: str, per_second: float) -> None:
-    """Compare each method with `nothing` round by round."""
-    base = samples["nothing"]
-    print(f"| Method | Median, {unit} | Added, {unit} (95% interval) | Ratio (95% interval) |")
-    print("|---|---|---|---|")
-    for name, values in samples.items():
-        pairs = list(zip(values, base, strict=True))
-        added = median_with_interval([(value - alone) * per_second for value, alone in pairs])
-        ratio = median_with_interval([value / alone for value, alone in pairs])
-        cells = ["{:.3f} ({:.3f} to {:.3f})".format(*figures) for figures in (added, ratio)]
-        median = statistics.median(values) * per_second
-        print(f"| {name} | {median:.3f} | {' | '.join(['', ''] if name == 'nothing' else cells)} |")
-    print(f"\n{len(base)} rounds. The control is a second process with nothing attached.")
+def print_table(medians: dict[str, list[float]], unit: str, per_second: float) -> None:
+    def row(name: str) -> list[str]:
+        each = ", ".join(f"{value * per_second:.2f}" for value in sorted(medians[name]))
+        added = with_interval(medians, lambda mean: (mean[name] - mean["nothing"]) * per_second)
+        ratio = with_interval(medians, lambda mean: mean[name] / mean["nothing"])
+        return [name, each, *(["", ""] if name == "nothing" else [added, ratio])]
+
+    print(f"| Method | Each process, {unit} | Added, {unit} | Ratio |\n|---|---|---|---|")
+    for name in medians:
+        print(f"| {' | '.join(row(name))} |")

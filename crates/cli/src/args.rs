@@ -10,7 +10,7 @@ use clap::{Arg, Args, CommandFactory, FromArgMatches, Parser};
 use crate::hints::HintFile;
 use crate::values::{self, OrNever};
 
-/// Tells you why a GPU job hangs or crashes.
+/// Tells you why a GPU job hangs, crashes or is slow.
 #[derive(Parser)]
 #[command(
     name = "gpuwhy",

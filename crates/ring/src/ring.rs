@@ -5,7 +5,6 @@ use core::sync::atomic::{AtomicU64, fence};
 
 use crate::{FUNCTION_COUNT, NOT_READY, Record, Slot};
 
-/// At one call in 2 µs, faster than a real driver, this is 33 ms of records.
 pub const RING_RECORDS: usize = 16384;
 const POLLS: usize = 4;
 

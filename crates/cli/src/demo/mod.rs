@@ -13,7 +13,7 @@ use crate::driver::Driver;
 use crate::explain::{Case, show};
 use crate::print_lines;
 
-const RECORDED: &[u8] = include_bytes!("../../../../zoo/fixtures/endless-triton.json.gz");
+const RECORDED: &[u8] = include_bytes!("../../../../zoo/fixtures/flag-spin.json.gz");
 const NEXT: &str = "Next, your own job: gpuwhy run -- python train.py";
 
 pub fn demo() -> Result<()> {
@@ -33,7 +33,7 @@ fn replay() -> Result<()> {
 }
 
 fn live(gpu: &str) -> Result<()> {
-    let (look, seconds) = if gpuwhy_debugger::find().is_ok() { ("2s", 12) } else { ("60s", 4) };
+    let (look, seconds) = if gpuwhy_debugger::find().is_ok() { ("2s", 8) } else { ("never", 4) };
     print_lines([format!(
         "Launching a kernel on the {gpu} that waits for a flag, which comes {seconds} s late."
     )])?;

@@ -29,7 +29,8 @@ pub struct Ledger {
     captured: Recent<Stream, Vec<Name>>,
     /// The kernels of graphs and of executable graphs.
     graphs: Recent<u64, Arc<[Name]>>,
-    launched: Recent<Name, ()>,
+    /// By the address of its name, which a process shares among all launches of one kernel.
+    launched: Recent<usize, Name>,
     /// The thread whose latest call looked up a kernel without loading it.
     looked_up: Option<u32>,
     /// The latest launch that left the driver a kernel to load, and that nothing in its stream held up.
@@ -109,8 +110,8 @@ impl Ledger {
             self.capture(origin, call.kernel.as_ref());
             return None;
         }
-        if let Some(kernel) = call.kernel.as_ref().filter(|kernel| self.launched.get(kernel).is_none()) {
-            self.launched.insert(kernel.clone(), ());
+        if let Some(kernel) = call.kernel.as_ref().filter(|kernel| self.is_new(kernel)) {
+            self.launched.insert(kernel.as_ptr() as usize, kernel.clone());
             if self.looked_up == Some(call.tid)
                 && call.stream != LEGACY_STREAM
                 && !self.queues.is_pending(point)
@@ -127,6 +128,10 @@ impl Ledger {
         }
         self.queues.push(point, self.context(call), item);
         Some(point)
+    }
+
+    fn is_new(&self, kernel: &Name) -> bool {
+        self.launched.get(&(kernel.as_ptr() as usize)).is_none()
     }
 
     fn capture(&mut self, origin: Stream, kernel: Option<&Name>) {
@@ -186,9 +191,7 @@ impl Ledger {
             Op::ModuleLoad | Op::ModuleUnload | Op::Lookup => WaitKind::Module,
             Op::Callback => WaitKind::Callback,
             // An open launch has no name only while the driver is still being asked for it.
-            op if op.is_kernel_launch()
-                && call.kernel.as_ref().is_none_or(|kernel| self.launched.get(kernel).is_none()) =>
-            {
+            op if op.is_kernel_launch() && call.kernel.as_ref().is_none_or(|kernel| self.is_new(kernel)) => {
                 WaitKind::FirstLaunch
             }
             _ if call.stream != 0 => WaitKind::Enqueue,

@@ -24,6 +24,8 @@ pub struct Table {
 pub struct Writer {
     names: HashMap<Name, u64>,
     shapes: HashMap<Shape, u32>,
+    /// The names of the rows at hand, by their addresses. Hashing a kernel's whole name is slow.
+    at_hand: HashMap<usize, u64>,
 }
 
 fn differences(values: impl Iterator<Item = u64>) -> Vec<i64> {
@@ -38,10 +40,11 @@ impl Writer {
     /// One more than its index, or 0.
     fn name(&mut self, table: &mut Table, name: Option<&Name>) -> u64 {
         let Some(name) = name else { return 0 };
-        self.names.get(name).copied().unwrap_or_else(|| {
-            table.names.push(name.clone());
-            self.names.insert(name.clone(), self.names.len() as u64 + 1);
-            self.names.len() as u64
+        *self.at_hand.entry(name.as_ptr() as usize).or_insert_with(|| {
+            let next = self.names.len() as u64 + 1;
+            let number = *self.names.entry(name.clone()).or_insert(next);
+            table.names.extend((number == next).then(|| name.clone()));
+            number
         })
     }
 
@@ -54,6 +57,7 @@ impl Writer {
     }
 
     pub fn calls(&mut self, calls: &[Call]) -> Table {
+        self.at_hand.clear();
         let mut table =
             Table { rising: vec![differences(calls.iter().map(|call| call.start_ns))], ..Table::default() };
         for call in calls {
@@ -75,6 +79,7 @@ impl Writer {
     }
 
     pub fn spans(&mut self, spans: &[Span]) -> Table {
+        self.at_hand.clear();
         let columns: [fn(&Span) -> u64; 3] = [
             |span| span.start_ns,
             |span| span.origin.map_or(span.start_ns, |origin| origin.ns),

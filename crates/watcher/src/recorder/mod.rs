@@ -17,6 +17,7 @@ use std::time::{Duration, Instant};
 use gpuwhy_diagnose::words;
 use gpuwhy_inspect::proc;
 use gpuwhy_recording::snapshot::{Gap, HostProcess, Process, RunState, Totals};
+use gpuwhy_ring::RING_RECORDS;
 
 use crate::archive::{Archive, Entry};
 use crate::ranks::Launched;
@@ -30,8 +31,10 @@ use notices::Notices;
 use tap::Tap;
 use trace::TraceTap;
 
-/// A ring holds 33 ms of calls at the fastest that a real driver goes.
-const DRAIN_EVERY: Duration = Duration::from_millis(20);
+/// A ring holds 60 ms of launches at the fastest that a real driver was seen to go.
+const DRAIN_EVERY: Duration = Duration::from_millis(40);
+/// While a drain finds more records than this, drains come twice as often.
+const HEAVY_DRAIN: usize = RING_RECORDS / 8;
 /// The most that is lost if the watcher is killed, apart from what the disk has not yet taken.
 const SAVE_EVERY: Duration = Duration::from_millis(500);
 const SAVE_AT_ROWS: usize = 8192;
@@ -100,8 +103,8 @@ impl SharedRecorder {
         std::thread::spawn(move || {
             loop {
                 let began = Instant::now();
-                recorder.lock().step();
-                std::thread::sleep(DRAIN_EVERY.saturating_sub(began.elapsed()).max(DRAIN_EVERY / 10));
+                let period = if recorder.lock().step() > HEAVY_DRAIN { DRAIN_EVERY / 2 } else { DRAIN_EVERY };
+                std::thread::sleep(period.saturating_sub(began.elapsed()).max(period / 10));
             }
         });
         shared
@@ -113,8 +116,8 @@ impl SharedRecorder {
 }
 
 impl Recorder {
-    fn step(&mut self) {
-        self.advance(self.checked_at.elapsed() >= SAVE_EVERY);
+    fn step(&mut self) -> usize {
+        self.advance(self.checked_at.elapsed() >= SAVE_EVERY)
     }
 
     /// Drains and saves everything now.
@@ -122,7 +125,9 @@ impl Recorder {
         self.advance(true);
     }
 
-    fn advance(&mut self, thoroughly: bool) {
+    /// Gives the most records that it found in one process.
+    fn advance(&mut self, thoroughly: bool) -> usize {
+        let mut most = 0;
         let launcher = self.launcher;
         for arrival in self.listener.arrivals(|pid| proc::descendants(launcher).contains(&pid)) {
             self.admit(arrival);
@@ -135,8 +140,10 @@ impl Recorder {
             }
             // Checked first, so that the drain after it misses nothing.
             let has_ended = thoroughly && !process.is_alive();
+            let before = process.tap.unsaved();
             process.tap.drain(&self.clock, self.stall / 2, has_ended);
-            if thoroughly || process.tap.calls.len() + process.tap.spans.len() >= SAVE_AT_ROWS {
+            most = most.max(process.tap.unsaved() - before);
+            if thoroughly || process.tap.unsaved() >= SAVE_AT_ROWS {
                 self.save(index, has_ended);
             }
         }
@@ -147,6 +154,7 @@ impl Recorder {
             };
             self.processes.extract_if(.., is_old).for_each(|process| self.retired += process.tap.totals());
         }
+        most
     }
 
     fn admit(&mut self, Arrival { pid, memory, is_trace }: Arrival) {
@@ -198,11 +206,7 @@ impl Recorder {
         let longest = process.tap.waits.first().map(|wait| wait.since.elapsed());
         let is_stale = longest.is_some_and(|longest| process.saved.0.elapsed() > longest / 4);
         let mut untraced = None;
-        if has_ended
-            || is_stale
-            || process.tap.calls.len() + process.tap.spans.len() > 0
-            || process.saved.1 != process.tap.waits.len()
-        {
+        if has_ended || is_stale || process.tap.unsaved() > 0 || process.saved.1 != process.tap.waits.len() {
             let mut state = process.describe(&self.clock, self.floor);
             process.saved = (Instant::now(), process.tap.waits.len());
             if has_ended {

@@ -69,6 +69,10 @@ impl Tap {
         )
     }
 
+    pub fn unsaved(&self) -> usize {
+        self.calls.len() + self.spans.len()
+    }
+
     pub fn has_fault(&self) -> bool {
         self.memory.header().first_fault.get().is_some()
     }
