@@ -1,4 +1,4 @@
-/* The measured side of overhead.py. The first argument says what to measure; one number is printed. */
+/* The measured side of overhead.py. The first argument says what to measure. */
 #include "job.h"
 
 #include <spawn.h>
@@ -41,6 +41,16 @@ static double resident_bytes(void) {
     return kib * 1024;
 }
 
+/* As the launch-bound PyTorch step does: 21,000 calls a second, of kernels with long names. */
+static void launch_steadily(void) {
+    Handle kernels[37];
+    char name[256];
+    for (int i = 0; i < 37; i++) snprintf(name, sizeof name, "%0200d", i), kernels[i] = kernel(name);
+    double start = seconds(CLOCK_MONOTONIC);
+    for (long made = 0; made < 8 * 21000; usleep(2000))
+        while (made < (seconds(CLOCK_MONOTONIC) - start) * 21000) launch(kernels[made++ % 37], FINISHES, STREAM);
+}
+
 static double run_children(char **words) {
     enum { CHILDREN = 50 };
     double start = seconds(CLOCK_MONOTONIC);
@@ -54,6 +64,7 @@ static double run_children(char **words) {
 int main(int argc, char **argv) {
     if (!strcmp(argv[1], "child")) return strcmp(argv[2], "gpu") ? 0 : launch(kernel("empty"), FINISHES, STREAM);
     if (!strcmp(argv[1], "start")) return printf("%g\n", run_children((char *[]){argv[0], "child", argv[2], NULL})) < 0;
+    if (!strcmp(argv[1], "steady")) return launch_steadily(), 0;
     launches = 1000000;
     double each = launch_from(atoi(argv[2]));
     printf("%.9g\n", strcmp(argv[1], "memory") ? each : resident_bytes());

@@ -58,6 +58,24 @@ def time_termination(gpuwhy: str, folder: Path) -> float:
     return took
 
 
+def share_of_a_core(gpuwhy: str, folder: Path) -> float:
+    """What all of gpuwhy's own processes take beside a steady job, in the middle of its run."""
+
+    def nanoseconds(launcher: int) -> int:
+        children = Path(f"/proc/{launcher}/task/{launcher}/children").read_text().split()
+        processes = [Path("/proc", pid) for pid in [str(launcher), *children]]
+        own = [process for process in processes if (process / "exe").samefile(gpuwhy)]
+        threads = [thread for process in own for thread in (process / "task").iterdir()]
+        return sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads)
+
+    words = [gpuwhy, "run", "-o", "steady", "--", "./overhead", "steady"]
+    with subprocess.Popen(words, cwd=folder) as job:
+        time.sleep(1)
+        before = nanoseconds(job.pid)
+        time.sleep(6)
+        return (nanoseconds(job.pid) - before) / 6e9
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gpuwhy", type=os.path.abspath, default="target/release/gpuwhy")
@@ -80,6 +98,8 @@ def main() -> None:
             print(f"| {label} | {alone:.3g} {unit} | {under:.3g} {unit} | {spread} |")
         slowest = max(time_termination(options.gpuwhy, folder) for _ in range(3))
         print(f"\nSIGTERM during a stall: saved and ended within {slowest:.2f} s.")
+        share = share_of_a_core(options.gpuwhy, folder)
+        print(f"Beside 21,000 calls a second: {share:.2%} of a core.")
         print(f"{os.cpu_count()} cores; {options.rounds} interleaved rounds.")
 
 

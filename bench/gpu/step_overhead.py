@@ -63,10 +63,10 @@ def main() -> None:
         watcher = measure_watcher(
             workers["gpuwhy", 0], int(bench.options.watcher_seconds / step) + 1
         )
-    print(
-        f"The watcher takes {watcher['percent_of_a_core']:.2f}% of a core"
-        f" and at most {watcher['peak_mib']:.1f} MiB."
-    )
+        print(
+            f"The watcher takes {watcher['percent_of_a_core']:.2f}% of a core"
+            f" and at most {watcher['peak_mib']:.1f} MiB."
+        )
 
     totals, steps = bench.totals("recording-0"), workers["gpuwhy", 0].units
     calls, polls, launches = (totals[key] / steps for key in ("calls", "polls", "kernel_launches"))
