@@ -10,7 +10,8 @@ type Declared = BTreeMap<(String, u32, String), Vec<String>>;
 
 fn declared() -> Option<Declared> {
     let Some(folder) = std::env::var_os("GPUWHY_TEST_HEADERS") else {
-        writeln!(std::io::stderr(), "SKIPPED: GPUWHY_TEST_HEADERS does not name CUDA's include folder")
+        std::io::stderr()
+            .write_all(b"SKIPPED: GPUWHY_TEST_HEADERS does not name CUDA's include folder\n")
             .unwrap();
         return None;
     };

@@ -40,11 +40,9 @@ fn assertions(include: &Path) -> String {
 #[test]
 fn one_decoder_fits_every_release() {
     let Some(folders) = std::env::var_os("GPUWHY_TEST_CUPTI") else {
-        return writeln!(
-            std::io::stderr(),
-            "SKIPPED: GPUWHY_TEST_CUPTI does not list the include folders of CUPTI releases"
-        )
-        .unwrap();
+        return std::io::stderr()
+            .write_all(b"SKIPPED: GPUWHY_TEST_CUPTI does not list the include folders of CUPTI releases\n")
+            .unwrap();
     };
     let folders: Vec<_> = std::env::split_paths(&folders).collect();
     assert!(folders.len() >= 3);

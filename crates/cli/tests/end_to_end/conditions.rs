@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::job::{Job, assert_has, run, run_inside, unshare};
+use crate::job::{Job, assert_has, run, run_inside, skip, unshare};
 use crate::testkit::{compile, old_driver, program};
 
 #[track_caller]
@@ -46,7 +46,7 @@ fn a_hang_is_explained_without_a_folder() {
 #[test]
 fn a_missing_driver() {
     if std::path::Path::new("/dev/nvidiactl").exists() {
-        return eprintln!("SKIPPED: this machine has a driver");
+        return skip("this machine has a driver");
     }
     one_line(
         run("", &["sh", "-c", "echo fine; exit 4"]).env_remove("LD_LIBRARY_PATH"),

@@ -210,7 +210,12 @@ pub fn unshare(namespaces: &'static str) -> Option<Vec<&'static str>> {
     };
     let found = attempts.into_iter().find(works);
     if found.is_none() {
-        writeln!(std::io::stderr(), "SKIPPED: `unshare {namespaces}` is not allowed here").unwrap();
+        skip(&format!("`unshare {namespaces}` is not allowed here"));
     }
     found
+}
+
+/// The test harness would swallow `eprintln!`.
+pub fn skip(why: &str) {
+    std::io::stderr().write_all(format!("SKIPPED: {why}\n").as_bytes()).unwrap();
 }

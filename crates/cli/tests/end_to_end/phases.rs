@@ -1,15 +1,11 @@
 //! NVTX ranges become phases, with or without the tracer.
 
-use std::io::Write;
-
-use crate::job::{Job, run};
+use crate::job::{Job, run, skip};
 use crate::testkit::program_with;
 
 fn ranges() -> Option<String> {
     let headers = std::env::var("GPUWHY_TEST_HEADERS");
-    let headers = headers.inspect_err(|_| {
-        writeln!(std::io::stderr(), "SKIPPED: GPUWHY_TEST_HEADERS does not name NVTX's headers").unwrap()
-    });
+    let headers = headers.inspect_err(|_| skip("GPUWHY_TEST_HEADERS does not name NVTX's headers"));
     Some(program_with("ranges", "ranges", &["-isystem", &headers.ok()?]))
 }
 

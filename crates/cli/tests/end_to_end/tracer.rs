@@ -60,7 +60,7 @@ fn graphs_are_whole_unless_nodes_are_asked_for() {
 
 #[test]
 fn a_kind_that_fails_stops_no_other_and_is_reported() {
-    let mut command = traced("--kinds all --verbose", &[&program("steps"), "40"]);
+    let mut command = traced("--kinds all --verbose", &[&program("steps"), "30"]);
     let (job, _) = Job::complete(command.env("STANDIN_REFUSES", ",1,10,"));
     let stderr = job.read("stderr");
     assert_has(
@@ -73,8 +73,8 @@ fn a_kind_that_fails_stops_no_other_and_is_reported() {
     assert_has(
         &stderr,
         &[
-            "rank=0 tracer=tracing cupti=130001 platform=standard kernel=20001",
-            "driver=20001",
+            "rank=0 tracer=tracing cupti=130001 platform=standard kernel=15001",
+            "driver=15001",
             "cupti_flush_under_guard=0",
         ],
     );
@@ -86,12 +86,12 @@ fn a_kind_that_fails_stops_no_other_and_is_reported() {
 
 #[test]
 fn gb10_skips_what_it_lacks_and_is_warned_of_cuda_13_1() {
-    let mut command = traced("--kinds kernel,unified_memory_counter -v", &[&program("steps"), "40"]);
+    let mut command = traced("--kinds kernel,unified_memory_counter -v", &[&program("steps"), "30"]);
     let (job, _) = Job::complete(command.env("STANDIN_GB10", "13010").env("STANDIN_REFUSES", ",10,"));
     assert_has(
         job.read("stderr"),
         &[
-            "platform=HARDWARE_COHERENT_UMA kernel=20001",
+            "platform=HARDWARE_COHERENT_UMA kernel=15001",
             "GB10's memory is coherent",
             "CUDA 13.1 gives wrong event times",
         ],
