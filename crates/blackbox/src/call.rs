@@ -121,10 +121,10 @@ fn arg(args: &Args, index: u8) -> u64 {
 /// A null pointer is the driver's to refuse, so it reads as zeros.
 #[inline(always)]
 unsafe fn field<T: Default>(pointer: u64, offset: usize) -> T {
-    // SAFETY: the driver reads or writes the same memory.
     if pointer == 0 {
         T::default()
     } else {
+        // SAFETY: the driver reads or writes the same memory.
         unsafe { ((pointer as usize + offset) as *const T).read_unaligned() }
     }
 }
