@@ -1,9 +1,9 @@
 //! Looks at a process's warps, or dumps them, and prints JSON.
 //!
-//!     look --never-profiled PID [SECONDS]   attach; this kills a process in which CUPTI has started
-//!     look --arm FOLDER                     print the variables that arm dumps
-//!     look --dump PID                       dump an armed process, which ends it
-//!     look --core FILE                      read a dump, to compare
+//!     warps --never-profiled PID [SECONDS]   attach; this kills a process in which CUPTI has started
+//!     warps --arm FOLDER                     print the variables that arm dumps
+//!     warps --dump PID                       dump an armed process, which ends it
+//!     warps --core FILE                      read a dump, to compare
 
 use std::error::Error;
 use std::sync::atomic::AtomicBool;
@@ -16,7 +16,7 @@ use serde_json::json;
 
 fn main() -> Result<(), Box<dyn Error>> {
     let arguments: Vec<String> = env::args().skip(1).collect();
-    let [mode, subject, rest @ ..] = &arguments[..] else { return Err("see the head of look.rs".into()) };
+    let [mode, subject, rest @ ..] = &arguments[..] else { return Err("see the head of warps.rs".into()) };
     let deadline = Duration::try_from_secs_f64(rest.first().map_or(Ok(30.0), |text| text.parse())?)?;
     let mut sources = |path: &str| fs::read_to_string(path).ok();
     let found = match mode.as_str() {
