@@ -42,6 +42,21 @@ def lock_order() -> None:
     take(first, second)
 
 
+def lock_and_gil() -> None:
+    mutex, taken = ctypes.create_string_buffer(64), threading.Event()
+
+    def hold_mutex() -> None:
+        ctypes.CDLL(None).pthread_mutex_lock(mutex)
+        taken.set()
+        while True:
+            time.sleep(0.01)
+
+    threading.Thread(target=hold_mutex, daemon=True).start()
+    taken.wait()
+    # PyDLL keeps the GIL.
+    ctypes.PyDLL(None).pthread_mutex_lock(mutex)
+
+
 def forked_lock() -> None:
     step()
     lock = threading.Lock()
@@ -113,19 +128,43 @@ def dump_on_request() -> None:
     write_core()
 
 
+def start_ranks() -> int | None:
+    """As torchrun does. In the launcher itself, it gives no rank."""
+    if "RANK" in os.environ:
+        return int(os.environ["RANK"])
+    ranked = [os.environ | {"RANK": str(n), "LOCAL_RANK": str(n)} for n in range(4)]
+    for rank in [subprocess.Popen([sys.executable, *sys.argv], env=env) for env in ranked]:
+        rank.wait()
+    return None
+
+
 def ranks() -> None:
-    """As torchrun does. Rank 2 never launches its kernel."""
-    if "RANK" not in os.environ:
-        ranked = [os.environ | {"RANK": str(n), "LOCAL_RANK": str(n)} for n in range(4)]
-        for rank in [subprocess.Popen([sys.executable, *sys.argv], env=env) for env in ranked]:
-            rank.wait()
-    elif os.environ["RANK"] == "2":
-        step()
+    """Rank 2 never launches its kernel."""
+    if (rank := start_ranks()) is None:
+        return
+    step()
+    if rank == 2:
         sys.stdin.readline()
     else:
-        step()
         time.sleep(0.2)
         step(b"ncclDevKernel_AllReduce", HANGS)
+
+
+def meet() -> None:
+    """Only a user's hint makes this a wait."""
+    sys.stdin.readline()
+
+
+def absent_rank() -> None:
+    if (rank := start_ranks()) is not None:
+        step()
+        sys.stdin.readline() if rank == 2 else meet()
+
+
+def serving_rank() -> None:
+    if (rank := start_ranks()) is not None:
+        step()
+        idle() if rank == 0 else meet()
 
 
 globals()[sys.argv[1]]()

@@ -101,3 +101,35 @@ fn ranks_are_grouped_and_the_absent_one_comes_first() {
     assert_eq!(verdict["host_groups"][1]["ranks"], json!([0, 1, 3]));
     assert!(job.end().success());
 }
+
+#[test]
+fn a_cycle_through_the_gil_is_a_deadlock() {
+    let verdict = Job::start(&mut python("", "lock_and_gil")).event("stall");
+    assert_has(verdict, &["deadlocked", "for the GIL, which the main thread holds", "Release the GIL"]);
+}
+
+#[test]
+fn ranks_that_wait_on_the_host_blame_the_one_that_is_elsewhere() {
+    let mut job = with_hint("meet", "absent_rank");
+    let has_all = |verdict: &serde_json::Value| {
+        verdict["summary"].as_str().unwrap().contains("ranks 0-1,3 wait in absent_rank")
+    };
+    let verdict = job.wait_for("every rank to wait", |job| Some(job.status("host-wait")).filter(has_all));
+    assert_has(&verdict["summary"], &["Rank 2 (", "is in absent_rank"]);
+    assert_eq!(verdict["culprits"], json!([2]));
+}
+
+#[test]
+fn ranks_that_wait_for_one_in_its_request_loop_are_idle() {
+    let mut job = with_hint("meet", "serving_rank");
+    let when_all_are_silent = |job: &mut Job| {
+        let processes = job.explain_json("--snapshot")["processes"].as_array()?.clone();
+        let is_silent = |process: &&serde_json::Value| {
+            !process["activity"].is_null() && process["silent_ms"].as_u64() > Some(1000)
+        };
+        (processes.iter().filter(is_silent).count() == 4)
+            .then(|| job.explain_json("--json --hints hints.toml"))
+    };
+    job.status("idle");
+    assert_eq!(job.wait_for("every rank to be silent", when_all_are_silent)["kind"], "idle");
+}

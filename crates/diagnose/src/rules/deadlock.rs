@@ -1,6 +1,6 @@
 //! `host-wait`: threads wait for locks that can never be released.
 
-use gpuwhy_recording::snapshot::{LockKind, LockWait, Process};
+use gpuwhy_recording::snapshot::{Gil, LockKind, LockWait, Process};
 
 use super::Finding;
 use crate::coalesce::distinct;
@@ -41,15 +41,21 @@ fn owner(actor: Actor) -> Option<Actor> {
     actor_of(actor.process, lock(actor)?.owner?)
 }
 
+/// The thread that this one waits for, through a lock or through the GIL.
+fn awaited(actor: Actor) -> Option<Actor> {
+    let gil_holder = || actors_of(actor.process).find(|other| other.thread.gil == Some(Gil::Holds));
+    owner(actor).or_else(|| gil_holder().filter(|_| actor.thread.gil == Some(Gil::Waits)))
+}
+
 fn cycle(scene: Scene, process: &Process) -> Option<Finding> {
     let from = |start: Actor| {
         let chain =
-            std::iter::successors(Some(start), |actor| owner(*actor)).take(process.host.threads.len() + 1);
+            std::iter::successors(Some(start), |actor| awaited(*actor)).take(process.host.threads.len() + 1);
         chain.skip(1).position(|actor| actor.id() == start.id())
     };
     let (start, more) = actors_of(process).find_map(|actor| Some((actor, from(actor)?)))?;
     let members: Vec<Actor> =
-        std::iter::successors(Some(start), |actor| owner(*actor)).take(more + 1).collect();
+        std::iter::successors(Some(start), |actor| awaited(*actor)).take(more + 1).collect();
     // A plain Python lock may be released by any thread, so taking one twice can be a way to wait.
     if more == 0 && lock(start)?.kind == LockKind::Python && !nobody_can_release(process) {
         return None;
@@ -64,12 +70,16 @@ fn cycle(scene: Scene, process: &Process) -> Option<Finding> {
     };
     let mut finding = Finding::new(Kind::HostWait, Confidence::Certain, summary);
     for (actor, next) in members.iter().zip(members.iter().cycle().skip(1)) {
-        let what = match lock(*actor)?.kind {
-            LockKind::Join => format!("for {} to end", next.name()),
-            _ => format!("for a lock that {} holds", next.name()),
+        let what = match lock(*actor).map(|lock| lock.kind) {
+            Some(LockKind::Join) => format!("for {} to end", next.name()),
+            Some(_) => format!("for a lock that {} holds", next.name()),
+            None => format!("for the GIL, which {} holds", next.name()),
         };
         finding.evidence(format!("{} waits{} {what}.", actor.name(), scene.whereabouts(actor.thread)));
         finding.cast(Some(*actor), Role::Culprit);
+    }
+    if members.iter().any(|actor| lock(*actor).is_none()) {
+        finding.advise("Release the GIL before taking that lock, as pybind11's gil_scoped_release does.");
     }
     if more == 0 && process.host.forked {
         finding.advise(FORK_ADVICE);

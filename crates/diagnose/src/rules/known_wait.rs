@@ -3,6 +3,7 @@
 use gpuwhy_recording::snapshot::{Gil, Process, RunState};
 
 use super::Finding;
+use crate::coalesce::distinct;
 use crate::hints::{Hint, HintRole};
 use crate::scene::{Actor, Scene, actors_of, main_actor};
 use crate::verdict::{Confidence, Kind, Role};
@@ -28,24 +29,27 @@ pub fn find(scene: Scene) -> Option<Finding> {
         return None;
     }
 
-    let summary = format!(
-        "{} waits{} for {}",
-        scene.name(process),
-        scene.whereabouts(actor.thread),
-        hint.waits_for.as_ref()?
-    );
+    let (place, what) = (scene.whereabouts(actor.thread), hint.waits_for.as_ref()?);
+    let summary = match absent {
+        Some(absent) => {
+            let ranks = distinct(waiters.iter().filter_map(|(actor, _)| actor.process.rank));
+            let verb = if ranks.len() == 1 { "waits" } else { "wait" };
+            let there = main_actor(absent)
+                .map(|actor| scene.whereabouts(actor.thread))
+                .filter(|there| !there.is_empty());
+            let there = there.unwrap_or_else(|| " elsewhere".into());
+            format!(
+                "{} is{there}, while {} {verb}{place} for {what}",
+                scene.name(absent),
+                words::ranks(&ranks)
+            )
+        }
+        None => format!("{} waits{place} for {what}", scene.name(process)),
+    };
     let mut finding = Finding::new(Kind::HostWait, Confidence::Likely, summary);
     finding.lasted(process.silent_ms);
     finding.blame(absent.unwrap_or(process));
-    if let Some(absent) = absent {
-        let place = main_actor(absent).map_or_else(String::new, |actor| scene.whereabouts(actor.thread));
-        finding.evidence(format!(
-            "{} is not in this wait{}.",
-            scene.name(absent),
-            place.replacen(' ', ": it is ", 1)
-        ));
-        finding.cast(main_actor(absent), Role::Culprit);
-    }
+    finding.cast(absent.and_then(main_actor), Role::Culprit);
     match scene.work_in_progress(absent.unwrap_or(process)) {
         Some((worker, doing)) => {
             finding.is_busy(&doing);
