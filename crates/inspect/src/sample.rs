@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use gpuwhy_recording::snapshot::{Gap, LockWait};
 
 use crate::memory::Memory;
-use crate::native::{self, AddressSpace, BLACK_BOX, Location, Modules, Start};
+use crate::native::{self, AddressSpace, Location, Modules, Start, is_black_box};
 use crate::proc::{self, Blocked, Counters, ThreadIds};
 use crate::python::{Interpreters, PythonThread};
 use crate::{Registers, Target, access, pthread};
@@ -41,7 +41,7 @@ impl Sample {
         let Some(reader) = counters.threads.first().map(|thread| thread.tid) else { return sample };
         let space = AddressSpace::read(reader, modules);
         sample.black_box_loaded =
-            space.as_ref().map(|space| space.find(|m| m.file_name() == BLACK_BOX).is_some());
+            space.as_ref().map(|space| space.find(|m| is_black_box(m.file_name())).is_some());
         match (Memory::open(reader), space) {
             (Ok(memory), Some(space)) => {
                 let ids = ThreadIds::read(target.pid, &counters.threads);

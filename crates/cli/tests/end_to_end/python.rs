@@ -133,3 +133,13 @@ fn ranks_that_wait_for_one_in_its_request_loop_are_idle() {
     job.status("idle");
     assert_eq!(job.wait_for("every rank to be silent", when_all_are_silent)["kind"], "idle");
 }
+
+#[test]
+fn the_black_box_is_recognised_and_left_out_of_stacks() {
+    let mut job = Job::start(&mut python("", "kernel"));
+    job.event("stall");
+    let host = job.explain_json("--snapshot")["processes"][0]["host"].clone();
+    assert_eq!(host["black_box_loaded"], true);
+    let threads = host["threads"].to_string();
+    assert!(threads.contains("libcuda") && !threads.contains("libgpuwhy"), "{threads}");
+}

@@ -8,6 +8,6 @@ mod symbols;
 mod unwind;
 
 pub use module::Modules;
-pub use space::{AddressSpace, BLACK_BOX, Location};
+pub use space::{AddressSpace, Location, is_black_box};
 pub use symbols::Symbols;
 pub use unwind::{Start, unwind};

@@ -6,8 +6,10 @@ use std::sync::Arc;
 use super::module::{Module, Modules};
 use crate::proc::Mapping;
 
-/// The file name of the recorder that lives in the job.
-pub const BLACK_BOX: &str = "libgpuwhy.so";
+/// Whether a file is the recorder that lives in the job, in either build. Its name ends in a hash.
+pub fn is_black_box(file_name: &str) -> bool {
+    ["libgpuwhy-blackbox-", "libgpuwhy-tracing-"].iter().any(|start| file_name.starts_with(start))
+}
 
 pub struct AddressSpace<'a> {
     pid: u32,

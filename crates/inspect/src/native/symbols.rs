@@ -11,7 +11,7 @@ use object::read::elf::Sym;
 use object::{NativeEndian, elf};
 
 use super::module::{Module, Symbol, extent};
-use super::space::{BLACK_BOX, Loaded, Location};
+use super::space::{Loaded, Location, is_black_box};
 use crate::parallel;
 
 /// Larger debug information takes more time and memory than a look has.
@@ -28,7 +28,7 @@ fn key(Loaded { module, bias }: &Loaded, address: u64) -> (usize, u64) {
 }
 
 fn is_shown(location: &&Location) -> bool {
-    location.module_name.as_deref() != Some(BLACK_BOX)
+    !location.module_name.as_deref().is_some_and(is_black_box)
 }
 
 impl Symbols {

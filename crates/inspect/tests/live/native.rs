@@ -50,7 +50,7 @@ fn a_deleted_program_keeps_its_names() {
 #[test]
 fn a_running_thread_is_unwound_from_its_seed() {
     let folder = tempfile::TempDir::new().unwrap();
-    let library = compile(&folder, "wrapper.c", "libgpuwhy.so", &["-shared", "-fPIC", "-O2"]);
+    let library = compile(&folder, "wrapper.c", "libgpuwhy-blackbox-0.so", &["-shared", "-fPIC", "-O2"]);
     let (job, _folder) = Job::c("spinner.c", &[library.to_str().unwrap()], &[]);
     let words: Vec<u64> = job.ready.split(' ').map(|word| word.parse().unwrap()).collect();
     let seeds = vec![(job.pid(), Registers { pc: words[0], sp: words[1], fp: words[2] })];
