@@ -19,7 +19,7 @@ mod unpack;
 
 pub use builder::{DeviceId, KernelId, LookBuilder};
 pub use dump::read_core;
-pub use names::readable_name;
+pub use names::{demangle, readable_name};
 pub use raw::{BlockState, Launch, NoState, RawFault, RawLanes, Sources};
 pub use unpack::{HEAD_BYTES, Unpacked, is_core, unpack};
 

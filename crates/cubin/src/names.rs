@@ -24,7 +24,10 @@ pub fn readable_name(symbol: &str) -> String {
         Some(at) if symbol.starts_with("__nv_static_") => &symbol[at + 1..],
         _ => symbol,
     };
-    let name = demangle(symbol).unwrap_or_else(|| symbol.to_owned());
+    let options = DemangleOptions::new().no_params().no_return_type().hide_expression_literal_types();
+    let name =
+        demangle(symbol, &options, MOST_DEMANGLED).or_else(|| leading_path(symbol.strip_prefix("_Z")?));
+    let name = name.unwrap_or_else(|| symbol.to_owned());
     let name = name.replace("(anonymous namespace)::", "");
     let name = match name.split_once("::") {
         Some((private, rest)) if private.starts_with("_INTERNAL_") => rest,
@@ -34,22 +37,20 @@ pub fn readable_name(symbol: &str) -> String {
     short.unwrap_or_else(|| to_depth(name, 0).chars().take(LONGEST).collect())
 }
 
-fn demangle(symbol: &str) -> Option<String> {
-    struct Bounded(String);
+/// Gives nothing for a symbol that is not C++, or whose name would have more than `most` bytes.
+pub fn demangle(symbol: &str, options: &DemangleOptions, most: usize) -> Option<String> {
+    struct Bounded(String, usize);
     impl fmt::Write for Bounded {
         fn write_str(&mut self, text: &str) -> fmt::Result {
             self.0.push_str(text);
-            if self.0.len() > MOST_DEMANGLED { Err(fmt::Error) } else { Ok(()) }
+            if self.0.len() > self.1 { Err(fmt::Error) } else { Ok(()) }
         }
     }
     // Without this test, a kernel named `f` would be demangled as the type `float`.
-    let mangled = symbol.strip_prefix("_Z")?;
-    let mut name = Bounded(String::new());
-    let options = DemangleOptions::new().no_params().no_return_type().hide_expression_literal_types();
-    match Symbol::new(symbol).map(|symbol| symbol.structured_demangle(&mut name, &options)) {
-        Ok(Ok(())) => Some(name.0),
-        _ => leading_path(mangled),
-    }
+    symbol.strip_prefix("_Z")?;
+    let mut name = Bounded(String::new(), most);
+    Symbol::new(symbol).ok()?.structured_demangle(&mut name, options).ok()?;
+    Some(name.0)
 }
 
 /// The namespaces and name at the start of a symbol that is too intricate to demangle.

@@ -5,7 +5,6 @@ use std::collections::HashMap;
 use gpuwhy_recording::snapshot::{Frame, Gil};
 
 use crate::coalesce::{coalesce, distinct};
-use crate::hints::Side;
 use crate::scene::{Actor, Scene, stack_of};
 use crate::verdict::{HostGroup, Role};
 
@@ -39,7 +38,6 @@ fn group(
         note("collects garbage", |actor| actor.thread.collecting),
         first.syscall.as_ref().and_then(|call| Some(format!("on {}", call.file.as_ref()?))),
     ];
-    let is_own = |frame: &Frame| frame.function.is_some() && scene.hints.library(Side::Host, frame).is_none();
     HostGroup {
         ranks: distinct(actors.iter().filter_map(|actor| actor.process.rank)),
         threads: actors.len(),
@@ -47,7 +45,7 @@ fn group(
         own_frames: frames
             .iter()
             .enumerate()
-            .filter(|(_, frame)| is_own(frame))
+            .filter(|(_, frame)| scene.is_own(frame))
             .map(|(index, _)| index)
             .collect(),
         frames,

@@ -61,7 +61,7 @@ fn wrap(text: &str) -> Vec<String> {
     lines
 }
 
-fn cut(text: &str, width: usize) -> String {
+pub(crate) fn cut(text: &str, width: usize) -> String {
     match text.chars().count() {
         length if length <= width => text.to_owned(),
         _ => text.chars().take(width.saturating_sub(1)).chain(['…']).collect(),

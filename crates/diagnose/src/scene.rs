@@ -65,18 +65,18 @@ impl<'a> Scene<'a> {
         self.hint(thread).is_some_and(|hint| hint.role == role)
     }
 
-    /// The frames that are not known to be a library's, innermost first.
-    pub fn own_frames(self, frames: &[Frame]) -> impl Iterator<Item = &Frame> {
-        frames
-            .iter()
-            .filter(move |frame| frame.function.is_some() && self.hints.library(Side::Host, frame).is_none())
+    /// Whether a frame has a name, and is not known to be a library's.
+    pub fn is_own(self, frame: &Frame) -> bool {
+        frame.function.is_some() && self.hints.library(Side::Host, frame).is_none()
     }
 
     /// " in step (train.py:57)", or nothing if the stack could not be read.
     pub fn whereabouts(self, thread: &Thread) -> String {
         let stack = stack_of(thread);
-        let frame =
-            self.own_frames(stack).next().or_else(|| stack.iter().find(|frame| frame.function.is_some()));
+        let frame = stack
+            .iter()
+            .find(|frame| self.is_own(frame))
+            .or_else(|| stack.iter().find(|frame| frame.function.is_some()));
         match frame.map(|frame| (frame.function.as_deref().unwrap_or("?"), words::place(frame))) {
             Some(("<module>", Some(place))) => format!(" at {place}"),
             Some((function, Some(place))) => format!(" in {function} ({place})"),

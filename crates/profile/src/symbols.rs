@@ -1,9 +1,7 @@
 //! Names a kernel for a table, where a hundred instances of one template must be told apart.
 
-use std::fmt;
-
-use cpp_demangle::{DemangleOptions, Symbol};
-use gpuwhy_cubin::readable_name;
+use cpp_demangle::DemangleOptions;
+use gpuwhy_cubin::{demangle, readable_name};
 
 /// Substitutions let a short symbol stand for an enormous name.
 const MOST_DEMANGLED: usize = 16 << 10;
@@ -24,7 +22,7 @@ const INTEGERS: &[&str] = &["bool", "char", "short", "int", "long"];
 
 /// The whole C++ declaration, as torch.profiler shows it. Any other name is returned as it is.
 pub fn signature(symbol: &str) -> String {
-    demangle(symbol, &DemangleOptions::new()).unwrap_or_else(|| symbol.to_owned())
+    demangle(symbol, &DemangleOptions::new(), MOST_DEMANGLED).unwrap_or_else(|| symbol.to_owned())
 }
 
 /// A short name. Template arguments that are too long to show are summed up by their telling words, as in
@@ -35,7 +33,7 @@ pub fn label(symbol: &str) -> String {
         return readable.replace("at::native::", "");
     };
     let function = path.rsplit("::").next().unwrap_or(path);
-    let whole = demangle(symbol, &DemangleOptions::new().no_params().no_return_type());
+    let whole = demangle(symbol, &DemangleOptions::new().no_params().no_return_type(), MOST_DEMANGLED);
     let all = match whole.as_deref().and_then(|whole| whole.split_once('<')) {
         Some((_, arguments)) => demangled_words(arguments),
         None => mangled_words(symbol).into_iter().skip_while(|word| *word != function).collect(),
@@ -62,21 +60,6 @@ pub fn label(symbol: &str) -> String {
     words.sort_by_key(|word| is_type(word) || INTEGERS.contains(word));
     words.truncate(MOST_WORDS);
     if words.is_empty() { format!("{function}<…>") } else { format!("{function}[{}]", words.join(", ")) }
-}
-
-fn demangle(symbol: &str, options: &DemangleOptions) -> Option<String> {
-    struct Bounded(String);
-    impl fmt::Write for Bounded {
-        fn write_str(&mut self, text: &str) -> fmt::Result {
-            self.0.push_str(text);
-            if self.0.len() > MOST_DEMANGLED { Err(fmt::Error) } else { Ok(()) }
-        }
-    }
-    let mut name = Bounded(String::new());
-    // Without this test, a kernel named `f` would be demangled as the type `float`.
-    symbol.strip_prefix("_Z")?;
-    Symbol::new(symbol).ok()?.structured_demangle(&mut name, options).ok()?;
-    Some(name.0)
 }
 
 /// The identifiers, without namespaces and without the `char*` of PyTorch's operand arrays.

@@ -84,9 +84,4 @@ impl Totals {
     pub fn work(&self) -> u64 {
         self.kernels + self.graphs + self.copies + self.sets
     }
-
-    /// The sum of their durations, which counts concurrent work twice.
-    pub fn work_ns(&self) -> u64 {
-        [self.graph_ns, self.copy_ns, self.set_ns].into_iter().fold(self.kernel_ns, u64::saturating_add)
-    }
 }

@@ -5,6 +5,7 @@ use gpuwhy_recording::snapshot::Frame;
 use super::group::GpuGroup;
 use super::phrases::{kernel, launch_size};
 use crate::coalesce::distinct;
+use crate::render::cut;
 use crate::verdict::Role;
 use crate::words::{count, place, ranks};
 
@@ -147,15 +148,7 @@ fn lay_out(rows: &[Row], reserved: usize) -> Vec<String> {
             if room >= SHORTEST_SOURCE.min(source.len()) { line + source } else { line }
         }
     };
-    rows.iter().map(|row| keep_start(line(row).trim_end(), WIDTH)).collect()
-}
-
-fn keep_start(text: &str, most: usize) -> String {
-    if text.chars().count() <= most {
-        text.to_owned()
-    } else {
-        text.chars().take(most - 1).chain(['…']).collect()
-    }
+    rows.iter().map(|row| cut(line(row).trim_end(), WIDTH)).collect()
 }
 
 /// Template arguments go first.
