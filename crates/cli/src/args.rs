@@ -20,8 +20,10 @@ use crate::values::{self, OrNever};
 )]
 pub enum Command {
     /// Run a job under the recorder and the watcher
-    Run(Run),
-    /// Explain a recording, or GPU core dumps
+    Run(Box<Run>),
+    /// Explain a job that is already running, under gpuwhy or not
+    Attach(crate::attach::Options),
+    /// Explain a recording, GPU core dumps, or saved backtraces
     #[command(
         after_help = "Exits with 0 if nothing is wrong, 3 for a hang or a fault, 1 on an error, 2 on wrong usage."
     )]
@@ -30,6 +32,8 @@ pub enum Command {
     Report(crate::report::Options),
     /// Write a recording's timeline for Perfetto or HolisticTraceAnalysis
     Export(crate::export::Options),
+    /// Record this node's telemetry, without a job
+    Sample(crate::sample::Options),
     /// Say what works on this machine, what does not, and how to fix it
     Check {
         /// Print JSON
@@ -45,6 +49,10 @@ pub enum Command {
     Demo,
     #[command(hide = true)]
     Watch { settings: i32, listener: i32 },
+    #[command(flatten)]
+    AttachHelper(crate::attach::Helper),
+    #[command(flatten)]
+    SampleHelper(crate::sample::Helper),
     #[command(hide = true)]
     Look,
     #[command(hide = true)]
@@ -73,15 +81,8 @@ pub struct Run {
     /// Make a GPU fault write a core dump and abort the job
     #[arg(long, env = "GPUWHY_DUMP_ON_FAULT", value_parser = BoolishValueParser::new())]
     pub dump_on_fault: bool,
-    /// Also record when each kernel, copy and graph ran on the GPU, through CUPTI
-    #[arg(long, env = "GPUWHY_TRACE", value_parser = BoolishValueParser::new())]
-    trace: bool,
-    /// CUPTI's kinds of activity to trace, with commas between, or `all` [default: kernel,memcpy,memset]
-    #[arg(long, value_name = "LIST", env = "GPUWHY_KINDS", value_parser = values::kinds)]
-    kinds: Option<u32>,
-    /// Trace graphs node by node rather than whole
-    #[arg(long, env = "GPUWHY_GRAPH_NODES", value_parser = BoolishValueParser::new())]
-    graph_nodes: bool,
+    #[command(flatten)]
+    pub tracing: crate::run::tracing::Options,
     /// Print each traced process's counters when it ends
     #[arg(short, long, env = "GPUWHY_VERBOSE", value_parser = BoolishValueParser::new())]
     pub verbose: bool,
@@ -89,19 +90,12 @@ pub struct Run {
     #[arg(long, value_name = "SIZE", env = "GPUWHY_KEEP", default_value = "256MiB", value_parser = values::keep)]
     pub keep: u64,
     #[command(flatten)]
+    pub telemetry: crate::sample::RunOptions,
+    #[command(flatten)]
     pub hints: HintOption,
     /// The job
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     pub command: Vec<OsString>,
-}
-
-impl Run {
-    /// The kinds, and whether graphs are traced by their nodes. Choosing either means `--trace`.
-    pub fn tracing(&self) -> Option<(u32, bool)> {
-        const KERNELS_COPIES_AND_SETS: u32 = 0b111;
-        let is_on = self.trace || self.kinds.is_some() || self.graph_nodes;
-        is_on.then(|| (self.kinds.unwrap_or(KERNELS_COPIES_AND_SETS), self.graph_nodes))
-    }
 }
 
 #[derive(Args, Default)]
@@ -143,7 +137,7 @@ pub fn parse() -> Command {
     };
     let matches = Command::command().mut_subcommands(|command| command.mut_args(unless_empty)).get_matches();
     match Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()) {
-        Command::Run(run) if run.dump_on_fault && run.tracing().is_some() => {
+        Command::Run(run) if run.dump_on_fault && run.tracing.is_on() => {
             let why = "--dump-on-fault cannot be combined with --trace, because CUPTI turns core dumps off\n";
             clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, why).exit()
         }

@@ -38,10 +38,15 @@ enum Format {
     Perfetto,
     /// torch.profiler's JSON, one file for each rank, for HolisticTraceAnalysis
     Kineto,
+    /// PC samples by kernel, source line and stall reason, for `go tool pprof`
+    Pprof,
 }
 
 pub fn export(options: &Options) -> Result<()> {
     let (job, recording) = latest(&options.folder)?;
+    if options.format == Format::Pprof {
+        return crate::pprof::export(&job, &recording, &options.output);
+    }
     let mut export = Export::new(&recording);
     let ranks = export.ranks();
     if ranks.is_empty() {
@@ -79,7 +84,7 @@ pub fn export(options: &Options) -> Result<()> {
     for (rank, path) in &files {
         let written = write(path, |out| match options.format {
             Format::Perfetto => export.perfetto(out),
-            Format::Kineto => export.kineto(*rank, out),
+            _ => export.kineto(*rank, out),
         });
         written.with_context(|| format!("cannot write {}", path.display()))?;
     }
@@ -113,7 +118,7 @@ fn resolved(path: &Path) -> PathBuf {
     })
 }
 
-fn is_in_recording(path: &Path, job: &Path, recording: &Recording) -> bool {
+pub fn is_in_recording(path: &Path, job: &Path, recording: &Recording) -> bool {
     let watchers = recording.watchers.iter().map(|watcher| &watcher.path).chain(&recording.earlier);
     // `job` is itself a watcher's folder when the user has named one.
     let jobs = [job.to_owned(), job.join("..")].into_iter().filter(|job| job.join(STATUS_FILE).exists());
@@ -128,7 +133,7 @@ fn is_stream(path: &Path) -> bool {
 }
 
 /// The file gets its name only when it is whole.
-fn write(path: &Path, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+pub fn write(path: &Path, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
     let is_packed = path.extension().is_some_and(|extension| extension == "gz");
     let fill_buffered = |out: &mut dyn Write| {
         let mut out = BufWriter::with_capacity(1 << 18, out);
@@ -208,7 +213,7 @@ fn conclude(written: &Written, files: &[(u32, PathBuf)], format: Format) {
                 "open them in a folder without other traces: hta.trace_analysis.TraceAnalysis(trace_dir={folder})"
             )
         }
-        Format::Kineto => {
+        _ => {
             let name = python(first.file_name().map_or(first, Path::new));
             format!("open it with hta.trace_analysis.TraceAnalysis({{{rank}: {name}}}, trace_dir={folder})")
         }

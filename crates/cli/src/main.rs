@@ -2,6 +2,7 @@
 #![deny(unsafe_code)]
 
 mod args;
+mod attach;
 mod check;
 mod demo;
 #[allow(unsafe_code)]
@@ -10,8 +11,10 @@ mod explain;
 mod export;
 mod hints;
 mod library;
+mod pprof;
 mod report;
 mod run;
+mod sample;
 mod sdk;
 mod values;
 
@@ -37,7 +40,9 @@ fn main() -> ExitCode {
 fn dispatch(command: Command) -> Result<ExitCode> {
     let done = |()| ExitCode::SUCCESS;
     match command {
-        Command::Run(options) => run::run(options),
+        Command::Run(options) => run::run(*options),
+        Command::Attach(options) => attach::attach(&options),
+        Command::Sample(options) => sample::sample(&options),
         Command::Explain(options) => explain::explain(&options),
         Command::Report(options) => report::report(&options).map(done),
         Command::Export(options) => export::export(&options).map(done),
@@ -45,6 +50,8 @@ fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Sdk { folder } => sdk::write(&folder).map(done),
         Command::Demo => demo::demo().map(done),
         Command::Watch { settings, listener } => run::watch(settings, listener).map(done),
+        Command::AttachHelper(command) => attach::help(command),
+        Command::SampleHelper(command) => sample::help(command),
         Command::Look => Ok(gpuwhy_watcher::serve_look().map(done)?),
         Command::Warps => Ok(gpuwhy_watcher::serve_warps().map(done)?),
         Command::Hang { seconds } => demo::hang(seconds).map(done),

@@ -9,7 +9,10 @@ use gpuwhy_watcher::shell_word;
 
 use crate::{library, print_lines};
 
-const FILES: [(&str, &str, &[u8]); 4] = [
+/// A folder, a name and the contents.
+pub type File = (&'static str, &'static str, &'static [u8]);
+
+const COLLECTOR: &[File] = &[
     ("include", "cupti_collector.h", include_bytes!("../../tracer/include/cupti_collector.h")),
     ("lib", "libcupti_collector.so", library::TRACER.bytes),
     ("examples", "phases.c", include_bytes!("../../tracer/examples/phases.c")),
@@ -17,7 +20,8 @@ const FILES: [(&str, &str, &[u8]); 4] = [
 ];
 
 pub fn write(sdk: &Path) -> Result<()> {
-    for (folder, name, bytes) in FILES {
+    let files = [COLLECTOR, crate::sample::SDK_FILES, crate::attach::SDK_FILES].concat();
+    for (folder, name, bytes) in &files {
         let folder = sdk.join(folder);
         // A running program may have the old library mapped, so it is replaced and not overwritten.
         let replace = || {
@@ -32,7 +36,7 @@ pub fn write(sdk: &Path) -> Result<()> {
     }
     let [include, lib] = ["include", "lib"]
         .map(|folder| shell_word(&std::path::absolute(sdk).unwrap_or(sdk.into()).join(folder)));
-    let written = FILES.iter().map(|(folder, name, _)| sdk.join(folder).join(name).display().to_string());
+    let written = files.iter().map(|(folder, name, _)| sdk.join(folder).join(name).display().to_string());
     Ok(print_lines(written.chain([
         String::new(),
         format!("Build with: -I{include} -L{lib} -lcupti_collector -Wl,-rpath,{lib}"),

@@ -13,6 +13,7 @@ mod rules;
 mod scene;
 mod suspects;
 pub mod verdict;
+pub mod waves;
 pub mod words;
 
 use gpuwhy_recording::snapshot::{Process, Snapshot};

@@ -56,11 +56,15 @@ pub enum Kind {
     Healthy,
     Idle,
     Paused,
+    RankAbsent,
+    RankExited,
+    CollectiveMismatch,
     GpuWait,
     GridNotResident,
     GpuFault,
     DriverWait,
     HostWait,
+    NodeFault,
     Unknown,
 }
 

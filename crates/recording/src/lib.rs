@@ -6,13 +6,15 @@
 mod call;
 mod documents;
 mod error;
+pub mod meeting;
 mod reader;
 pub mod segment;
 pub mod snapshot;
 mod span;
 mod store;
+pub mod telemetry;
 
-pub use call::{Call, Name};
+pub use call::*;
 pub use documents::{Incident, Manifest, STATUS_FILE};
 pub use error::Error;
 pub use reader::{Recording, Track};

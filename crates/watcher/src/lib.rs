@@ -13,6 +13,7 @@ mod episode;
 mod faults;
 mod hook;
 mod look;
+pub mod node;
 mod observer;
 mod ranks;
 mod recorder;
@@ -53,6 +54,7 @@ pub struct Settings {
     pub keep: u64,
     pub trace: bool,
     pub verbose: bool,
+    pub node: node::Settings,
 }
 
 fn unix_ms() -> u64 {

@@ -6,6 +6,7 @@ use gpuwhy_inspect::{Registers, Target, proc};
 use gpuwhy_recording::snapshot::{Gap, HostProcess, Process, RunState, Snapshot};
 
 use crate::look::{Pace, look};
+use crate::node::Link;
 use crate::ranks::{self, Launched};
 use crate::recorder::SharedRecorder;
 use crate::schedule::{Suspect, Symptom};
@@ -15,14 +16,15 @@ use crate::{host_name, millis, unix_ms};
 pub struct Observer {
     pub recorder: SharedRecorder,
     pub tree: Tree,
+    pub node: Link,
     stall: Duration,
     /// When the job last had a live GPU process, or else started.
     had_gpu_at: Instant,
 }
 
 impl Observer {
-    pub fn new(recorder: SharedRecorder, tree: Tree, stall: Duration) -> Self {
-        Self { recorder, tree, stall, had_gpu_at: Instant::now() }
+    pub fn new(recorder: SharedRecorder, tree: Tree, node: Link, stall: Duration) -> Self {
+        Self { recorder, tree, node, stall, had_gpu_at: Instant::now() }
     }
 
     /// Everything that has lasted `--stall`.
@@ -71,6 +73,7 @@ impl Observer {
             processes,
             gaps: recorder.gaps(),
             ending: None,
+            nodes: self.node.describe(),
         }
     }
 

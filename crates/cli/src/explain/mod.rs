@@ -39,8 +39,7 @@ struct Json<'a> {
 pub fn explain(options: &Explain) -> Result<ExitCode> {
     let case = match (&options.paths[..], options.paths.iter().find(|path| path.is_dir())) {
         ([folder], Some(_)) if options.calls => return calls::list(folder).map(|()| ExitCode::SUCCESS),
-        ([folder], Some(_)) => recording::open(folder, options)?,
-        (_, Some(folder)) => bail!("{} is a folder: explain one recording at a time", folder.display()),
+        (folders, Some(_)) => recording::open(folders, options)?,
         (files, None) => {
             let case = cores::open(files)?;
             if options.calls || options.incident.is_some() {

@@ -37,7 +37,8 @@ pub fn latest(folder: &Path) -> Result<(PathBuf, Recording), Error> {
     }
 }
 
-pub fn open(folder: &Path, options: &Explain) -> Result<Case> {
+pub fn open(folders: &[PathBuf], options: &Explain) -> Result<Case> {
+    let [folder] = folders else { anyhow::bail!("explain one recording at a time") };
     let (folder, recording) = latest(folder)?;
     let mut gaps = recording.gaps.clone();
     let mut incidents = recording.incidents(&mut gaps);

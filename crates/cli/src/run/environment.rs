@@ -1,15 +1,12 @@
-//! The variables that put the black box and the tracer into the job, beside the user's own.
+//! The variables that put the black box into the job, beside the user's own.
 
 use std::env;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 
-use anyhow::{Result, ensure};
-use gpuwhy_ring::trace::TRACE_VARIABLE;
-
 use super::Variables;
-use crate::library::{TRACER, is_ours, unpack};
+use crate::library::is_ours;
 
 pub fn preloading(library: &Path) -> Variables {
     let variable = |name| env::var_os(name).unwrap_or_default();
@@ -25,22 +22,8 @@ pub fn preloading(library: &Path) -> Variables {
 }
 
 /// Whether a variable that can name only one tool names no other.
-fn is_free(name: &str) -> bool {
+pub fn is_free(name: &str) -> bool {
     env::var_os(name).is_none_or(|path| path.is_empty() || is_ours(path.as_bytes()))
-}
-
-/// The variables that load the tracer. `kinds` has a bit for each row of the table of kinds.
-pub fn tracing(kinds: u32, graph_nodes: bool) -> Result<Variables> {
-    const INJECTION: &str = "CUDA_INJECTION64_PATH";
-    ensure!(
-        is_free(INJECTION),
-        "{INJECTION} is set, as nsys and ncu do, and CUPTI serves one tool at a time"
-    );
-    let choice = format!("{kinds}{}", if graph_nodes { ":nodes" } else { "" });
-    Ok(vec![
-        (INJECTION.into(), unpack(&TRACER)?.into()),
-        (OsStr::from_bytes(TRACE_VARIABLE.to_bytes()).into(), choice.into()),
-    ])
 }
 
 /// The user's libraries stay first. An outer gpuwhy's goes, because each process is recorded once.

@@ -3,6 +3,7 @@
 mod environment;
 mod folder;
 mod program;
+pub mod tracing;
 
 use std::ffi::OsString;
 use std::io::BufReader;
@@ -28,9 +29,7 @@ pub fn run(options: Run) -> ! {
         // The launcher says why it cannot be run.
         gpuwhy_launcher::run(job, None)
     };
-    let tracer = options.tracing().map(|(kinds, nodes)| environment::tracing(kinds, nodes));
-    let tracer =
-        tracer.and_then(|found| found.inspect_err(|error| say(&format!("--trace is off: {error}"))).ok());
+    let tracer = options.tracing.variables();
     let mut settings = Settings {
         trace: tracer.is_some(),
         verbose: options.verbose,
@@ -43,6 +42,7 @@ pub fn run(options: Run) -> ! {
         kill_after: options.kill_after.0,
         hook: options.hook,
         keep: options.keep,
+        node: options.telemetry.settings(),
     };
     // Armed dumps would only make the driver say that CUPTI turns them off.
     match if settings.trace { Ok(Vec::new()) } else { arm_dumps(&mut settings) } {
@@ -85,6 +85,8 @@ fn recorder(program: &Path, tracer: Option<Variables>) -> Variables {
             "{} {obstacle}, so its driver calls cannot be recorded. It is still watched.",
             program.display()
         ));
+    } else if let Some(notice) = crate::attach::notice_on_amd() {
+        say(&notice);
     } else if !driver::seems_installed() {
         say("no NVIDIA driver (libcuda.so.1) was found. Until the job loads one, only host code is watched.");
     }

@@ -1,5 +1,6 @@
 //! The real launcher, black box and watcher, against the stand-in driver in `testkit/`.
 
+mod attach;
 mod collector;
 mod commands;
 mod conditions;
@@ -9,9 +10,15 @@ mod guard;
 mod harmless;
 mod job;
 mod ladder;
+mod launchers;
+mod nccl;
+mod node;
+mod pc;
 mod phases;
 mod python;
+mod ranks;
 mod recorded;
+mod sites;
 mod stalls;
 mod testkit;
 mod tracer;

@@ -1,11 +1,13 @@
 //! The diagnoses, one to a file. The first rule that recognises the scene gives the verdict.
 
+mod attached;
 mod callback;
 mod deadlock;
 mod driver_call;
 mod fault;
 mod known_wait;
 mod lazy_load;
+mod node;
 mod paused;
 mod quiet;
 mod warps;
@@ -27,7 +29,7 @@ const RULES: [fn(Scene) -> Option<Finding>; 7] = [
 
 pub fn find(scene: Scene) -> Finding {
     let from_host = RULES.iter().find_map(|rule| rule(scene)).unwrap_or_else(|| quiet::describe(scene));
-    warps::refine(scene, from_host)
+    node::refine(scene, attached::refine(scene, warps::refine(scene, from_host)))
 }
 
 /// A verdict so far, and the threads that have a part in it.

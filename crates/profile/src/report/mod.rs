@@ -1,5 +1,6 @@
 //! Where a job's time went. The fields are the keys of `gpuwhy report --json`.
 
+pub mod hot;
 mod outline;
 mod sums;
 mod table;
@@ -32,6 +33,8 @@ pub struct Report {
     pub totals: Totals,
     /// The longest first; then, as without a trace, the most launched.
     pub kernels: Vec<Kernel>,
+    /// What `--pc` sampled.
+    pub pc_sampling: Option<hot::Hot>,
     /// Copies and sets by their direction, the longest first.
     pub copies: Vec<Copies>,
     /// The longest first.
@@ -154,6 +157,7 @@ impl Report {
             traced: totals.work() > 0 || processes.iter().any(|process| process.trace.is_some()),
             totals,
             kernels: sums.kernels(&names, &totals),
+            pc_sampling: hot::Hot::of(recording),
             copies: sums.copies(&names, &totals),
             calls: sums.calls(&names),
             phases: Phases(tree.rows),

@@ -18,7 +18,8 @@ pub fn render(report: &Report, detail: Detail) -> Vec<String> {
     let kernels = if page.has_kernel_times() { page.kernels() } else { page.launches() };
     let tables =
         [page.busy(), kernels, page.copies(), page.phases(), page.calls()].map(|table| table.lines(width));
-    let parts = [page.heading()].into_iter().chain(tables).chain([page.tracer(), page.gaps()]);
+    let hot = report.pc_sampling.as_ref().map(|hot| hot.lines(detail)).unwrap_or_default();
+    let parts = [page.heading()].into_iter().chain(tables).chain([hot, page.tracer(), page.gaps()]);
     parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join(&String::new())
 }
 

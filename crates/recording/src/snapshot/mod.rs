@@ -3,13 +3,17 @@
 //! Snapshots are saved as JSON, and old ones must keep opening: a new field needs a default.
 
 mod activity;
+mod attached;
 mod gpu;
 mod host;
+mod node;
 mod trace;
 
 pub use activity::*;
+pub use attached::*;
 pub use gpu::*;
 pub use host::*;
+pub use node::*;
 pub use trace::*;
 
 use serde::{Deserialize, Serialize};
@@ -25,6 +29,9 @@ pub struct Snapshot {
     pub gaps: Vec<Gap>,
     /// How the job ended, if it has.
     pub ending: Option<Ending>,
+    /// What each node's sampler knew.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub nodes: Vec<Node>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -41,6 +48,12 @@ pub struct Process {
     pub gpu: Option<GpuLook>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub core: Option<CoreDump>,
+    /// Its host's name, if that is not the snapshot's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
+    /// What `attach` or a saved backtrace showed besides.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub attached: Option<Attached>,
 }
 
 /// A GPU core dump that a process wrote as it ended.

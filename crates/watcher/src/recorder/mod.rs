@@ -26,7 +26,7 @@ use crate::{Settings, millis};
 use clock::Clock;
 use listener::Arrival;
 pub use listener::Listener;
-use memory::{Memory, TraceMemory};
+use memory::Memory;
 use notices::Notices;
 use tap::Tap;
 use trace::TraceTap;
@@ -160,8 +160,14 @@ impl Recorder {
     fn admit(&mut self, Arrival { pid, memory, is_trace }: Arrival) {
         let known = self.processes.iter().position(|process| process.pid == pid && process.ended.is_none());
         if is_trace {
-            let trace = memory.and_then(|file| TraceMemory::map(&file)).ok().map(TraceTap::new);
-            return known.map_or((), |index| self.processes[index].tap.trace = trace);
+            let Some(process) = known.map(|index| &mut self.processes[index]) else { return };
+            let owner = trace::Owner {
+                process: process.id,
+                pid,
+                rank: process.launched.map_or(0, |launched| launched.rank),
+            };
+            process.tap.trace = memory.and_then(|file| TraceTap::open(&file, owner, &self.archive)).ok();
+            return;
         }
         let memory = match memory.and_then(|file| Memory::map(&file)) {
             Ok(memory) => memory,

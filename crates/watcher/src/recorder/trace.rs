@@ -18,6 +18,15 @@ use super::ties::Ties;
 /// A copy can be over, and its record delivered, before its call has returned.
 const SETTLE: Duration = Duration::from_millis(10);
 
+/// The process that a tracer lives in.
+#[derive(Clone, Copy)]
+#[allow(dead_code)]
+pub struct Owner {
+    pub process: u64,
+    pub pid: u32,
+    pub rank: u32,
+}
+
 pub struct TraceTap {
     memory: TraceMemory,
     tail: u64,
@@ -34,9 +43,10 @@ pub struct TraceTap {
 }
 
 impl TraceTap {
-    pub fn new(memory: TraceMemory) -> Self {
+    pub fn open(file: &std::os::fd::OwnedFd, _: Owner, _: &crate::archive::Archive) -> std::io::Result<Self> {
+        let memory = TraceMemory::map(file)?;
         let held = (Instant::now(), Vec::new());
-        Self {
+        Ok(Self {
             memory,
             tail: 0,
             names: NameCache::default(),
@@ -46,7 +56,7 @@ impl TraceTap {
             asked_at: None,
             dropped: 0,
             untied: 0,
-        }
+        })
     }
 
     /// Once for each wait, because it costs the times of all unfinished work.

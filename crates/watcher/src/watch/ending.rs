@@ -87,6 +87,7 @@ impl Watcher {
             self.notice_faults();
         }
         self.tend_pipes();
+        self.leave_node();
         let suspects = self.observer.suspects();
         // A process that never used the GPU shows no sign of resuming but a clean exit.
         let is_host_only = |episode: &Episode| {

@@ -2,6 +2,7 @@
 
 mod debugger;
 mod ending;
+mod node;
 
 use std::os::unix::process::ExitStatusExt;
 use std::time::{Duration, Instant};
@@ -59,8 +60,9 @@ pub fn watch(settings: Settings, hints: Hints, listener: Listener) {
         reporter.archive.clone(),
         reporter.voice.clone(),
     );
+    let node = crate::node::Link::start(&settings, reporter.voice.clone());
     let mut watcher = Watcher {
-        observer: Observer::new(recorder, Tree::new(launcher), settings.stall),
+        observer: Observer::new(recorder, Tree::new(launcher), node, settings.stall),
         schedule: Schedule::new(settings.stall),
         repeats: Repeats::default(),
         episode: None,
@@ -105,6 +107,7 @@ impl Watcher {
     fn tick(&mut self) {
         self.notice_faults();
         self.tend_pipes();
+        self.tend_node();
         if self.episode.as_ref().is_some_and(was_continued) {
             self.restart_clocks();
         }

@@ -1,0 +1,8 @@
+//! Joins what a look from outside shows to the verdict so far.
+
+use super::Finding;
+use crate::scene::Scene;
+
+pub fn refine(_: Scene, finding: Finding) -> Finding {
+    finding
+}

@@ -1,0 +1,1 @@
+//! The files through which the watchers of one job meet.
