@@ -7,12 +7,17 @@ use crate::verdict::Role;
 
 /// Lanes of one kernel with the same stack and the same wait.
 #[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(remote = "Self")]
 pub struct GpuGroup {
     pub ranks: Vec<u32>,
     pub kernel: Option<String>,
     /// Warps with at least one lane here.
+    #[serde(skip)]
     pub warps: u64,
+    #[serde(skip)]
     pub threads: u64,
+    /// Its share of the PC samples. Samples count no warps, threads or blocks, which are then `null` in JSON.
+    pub share: Option<f64>,
     pub wait: WaitKind,
     pub frames: Vec<Frame>,
     /// What the hint table says is waited for.
@@ -23,6 +28,7 @@ pub struct GpuGroup {
     pub grid: Option<[u32; 3]>,
     pub block: Option<[u32; 3]>,
     /// Blocks with at least one lane here.
+    #[serde(skip)]
     pub blocks: u64,
     /// Linear block indices, such as "0-6,8-263". Each set is the union over the group.
     pub block_ranges: String,
@@ -37,6 +43,22 @@ pub struct GpuGroup {
     pub library_call: Option<LibraryCall>,
     /// What else is known, such as "barrier 3, for 96 threads".
     pub notes: Vec<String>,
+}
+
+impl Serialize for GpuGroup {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        #[derive(Serialize)]
+        struct Json<'a> {
+            #[serde(flatten, with = "GpuGroup")]
+            group: &'a GpuGroup,
+            warps: Option<u64>,
+            threads: Option<u64>,
+            blocks: Option<u64>,
+        }
+        let [warps, threads, blocks] =
+            [self.warps, self.threads, self.blocks].map(|count| self.share.is_none().then_some(count));
+        Json { group: self, warps, threads, blocks }.serialize(serializer)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]

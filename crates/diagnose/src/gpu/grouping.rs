@@ -140,7 +140,7 @@ fn stray_faults<'a>(looks: &[(u32, &'a GpuLook)], hints: &'a Hints) -> Vec<Group
         .collect()
 }
 
-fn group<'a>(
+pub fn group<'a>(
     frames: &[&Frame],
     offset: Option<u64>,
     wait: GpuWait,
@@ -176,6 +176,7 @@ fn group<'a>(
             .iter()
             .map(|m| u64::from(m.lanes.warps) * u64::from(m.lanes.mask.count_ones()))
             .sum(),
+        share: None,
         wait: WaitKind::of(&wait),
         frames: frames.iter().copied().cloned().collect(),
         hint: hint.and_then(|hint| hint.waits_for.clone()),

@@ -7,6 +7,7 @@ mod grouping;
 mod phrases;
 mod render;
 mod residency;
+mod samples;
 mod waits;
 
 use gpuwhy_recording::snapshot::{Gap, GpuLook};
@@ -18,10 +19,14 @@ use crate::verdict::Verdict;
 
 /// The verdict that the warps alone support, from one look for each rank. `None` if there are no warps.
 pub fn analyse(looks: &[(u32, &GpuLook)], hints: &Hints) -> Option<Verdict> {
-    let groups = grouping::groups(looks, hints);
+    let groups = Some(grouping::groups(looks, hints)).filter(|groups| !groups.is_empty());
+    let groups = groups.unwrap_or_else(|| samples::groups(looks, hints));
     let first = groups.first()?;
-    let mut verdict =
-        if first.shown.wait == WaitKind::Fault { faults::verdict(&groups) } else { waits::verdict(&groups) };
+    let mut verdict = match first.shown.wait {
+        WaitKind::Fault => faults::verdict(&groups),
+        _ if first.shown.share.is_some() => samples::verdict(&groups),
+        _ => waits::verdict(&groups),
+    };
     let mut gaps: Vec<Gap> = looks.iter().flat_map(|(_, look)| look.gaps.iter().cloned()).collect();
     // Nobody can act on the lines of a library that they did not build.
     if first.shown.library_call.as_ref().is_none_or(|call| call.caller.is_some())

@@ -85,6 +85,19 @@ pub fn location(group: &GpuGroup) -> String {
     }
 }
 
+/// "8,448 threads"; or for samples "97%" and "0.012%"
+pub fn amount<'a>(groups: impl IntoIterator<Item = &'a GpuGroup> + Clone) -> String {
+    match groups.clone().into_iter().map(|group| group.share).sum::<Option<f64>>() {
+        Some(share) => {
+            // Two digits tell a share from 0, and one digit tells it from 100.
+            let (percent, digits) = (100.0 * share, |of: f64| (-of.log10().floor()).clamp(-1.0, 4.0));
+            let rest = if percent < 100.0 - 1e-6 { digits(100.0 - percent) } else { 0.0 };
+            format!("{percent:.0$}%", (digits(percent) + 1.0).max(rest) as usize)
+        }
+        None => count(groups.into_iter().map(|group| group.threads).sum(), "thread"),
+    }
+}
+
 /// "kernel exchange"
 pub fn kernel(group: &GpuGroup) -> String {
     group.kernel.as_ref().map_or_else(|| "a kernel".to_owned(), |name| format!("kernel {name}"))
@@ -116,6 +129,7 @@ pub fn clause(group: &Group<'_>) -> String {
         && (shown.lane_ranges.is_none() || shown.threads == shown.blocks)
         && group.members.iter().all(alike);
     let (subject, singular) = match (shown.blocks, &shown.lane_ranges) {
+        _ if shown.share.is_some() => (format!("{} of the sampled warps", amount([shown])), false),
         _ if one_each => {
             (format!("{} of each of {}", within(&group.members).0, count(shown.blocks, "block")), true)
         }

@@ -3,7 +3,7 @@
 use gpuwhy_recording::snapshot::Frame;
 
 use super::group::GpuGroup;
-use super::phrases::{kernel, launch_size};
+use super::phrases::{amount, kernel, launch_size};
 use crate::coalesce::distinct;
 use crate::render::cut;
 use crate::verdict::Role;
@@ -59,7 +59,7 @@ pub fn render(groups: &[GpuGroup], max_lines: usize) -> Vec<String> {
             rows.extend(group_rows(group, detail, several_ranks));
         }
         if shown < groups.len() {
-            let threads = count(groups[shown..].iter().map(|group| group.threads).sum(), "thread");
+            let threads = amount(&groups[shown..]);
             rows.push(Row::Heading(format!(
                 "and {threads} in {}",
                 count((groups.len() - shown) as u64, "more group")
@@ -90,7 +90,7 @@ fn group_rows(group: &GpuGroup, detail: Detail, several_ranks: bool) -> Vec<Row>
     }
     shown.sort_unstable();
     let unknown = Frame::default();
-    let mut lead = Some([count(group.threads, "thread"), group.wait.word().to_owned()]);
+    let mut lead = Some([amount([group]), group.wait.word().to_owned()]);
     let mut rows = Vec::new();
     for at in shown {
         let frame = group.frames.get(at).unwrap_or(&unknown);

@@ -170,7 +170,7 @@ fn absent_blocks(residency: &Residency) -> String {
     }
 }
 
-fn advice(first: &Group<'_>, progress: GpuProgress) -> &'static str {
+pub fn advice(first: &Group<'_>, progress: GpuProgress) -> &'static str {
     match &first.wait {
         _ if progress == GpuProgress::Advancing => {
             "Give it longer, or check the size of the grid and of its input."

@@ -19,6 +19,9 @@ pub struct GpuLook {
     pub frames: Vec<Frame>,
     /// The sites of faults whose warps had ended before the GPU stopped.
     pub stray_faults: Vec<u32>,
+    /// Where PC samples fell while a wait lasted. A look has either these or `kernels`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub samples: Vec<GpuSamples>,
     /// Some warps could not be read, so nothing follows from a warp's or a block's absence.
     pub partial: bool,
     pub gaps: Vec<Gap>,
@@ -52,6 +55,17 @@ pub struct GpuKernel {
     /// The resident blocks.
     pub blocks: Vec<GpuBlock>,
     pub progress: GpuProgress,
+}
+
+/// The PC samples at one site. They tell neither which warps are there nor how many.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct GpuSamples {
+    /// `None` in a device function that is not inlined, because a sample has no callers.
+    pub kernel: Option<String>,
+    /// An index into `GpuLook::sites`.
+    pub site: u32,
+    pub count: u64,
 }
 
 /// How a kernel differs from an earlier look at it.
