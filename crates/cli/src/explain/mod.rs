@@ -68,3 +68,7 @@ pub fn show(case: &Case, options: &Explain) -> Result<ExitCode> {
         verdict.busy && case.facts.as_ref().is_some_and(|facts| facts.resumed_after_seconds.is_some());
     Ok(if verdict.kind.is_trouble() && !was_only_slow { FOUND_TROUBLE.into() } else { ExitCode::SUCCESS })
 }
+
+/// The options of `explain` that concern saved backtraces.
+#[derive(clap::Args, Default)]
+pub struct ReportOptions {}

@@ -1,0 +1,1 @@
+//! Reads what debuggers, py-spy and rocSHMEM's scripts print.
