@@ -29,3 +29,11 @@ impl Call {
         self.start_ns.saturating_add(self.duration_ns)
     }
 }
+
+impl Default for Call {
+    fn default() -> Self {
+        let function = Name::default();
+        let (op, kernel) = (Op::Setup, None);
+        Self { start_ns: 0, duration_ns: 0, tid: 0, op, function, result: 0, kernel, stream: 0, a: 0, b: 0 }
+    }
+}

@@ -213,6 +213,7 @@ impl Ledger {
             polls,
             deferred_load: self.deferred_load(call, &behind).filter(|_| kind == WaitKind::Gpu),
             behind,
+            site: None,
         }
     }
 

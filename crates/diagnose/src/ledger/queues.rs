@@ -130,10 +130,10 @@ impl Queues {
         let distinct =
             coalesce(work, |(_, work)| (work.kind, work.kernel.clone())).into_iter().take(DISTINCT_WORK);
         let work = distinct.map(|(_, same)| Work { count: same.len() as u64, ..same[0].1.clone() }).collect();
-        Backlog { work, length }
+        Backlog { work, length, collectives: Vec::new() }
     }
 }
 
 pub fn unsized_work(kind: WorkKind, kernel: Option<Name>, stream: u64) -> Work {
-    Work { kind, kernel, grid: None, block: None, stream, count: 1 }
+    Work { kind, kernel, grid: None, block: None, stream, count: 1, site: None }
 }

@@ -99,7 +99,11 @@ fn behind_work(scene: Scene, process: &Process, wait: &Wait, culprit: &str, susp
                 "Allocate and free before the kernel starts or after it ends, or use cudaMallocAsync and cudaFreeAsync.",
             )
         }
-        WaitKind::Enqueue | WaitKind::Other => {
+        WaitKind::Enqueue
+        | WaitKind::Collective
+        | WaitKind::Creating
+        | WaitKind::Destroying
+        | WaitKind::Other => {
             let why = format!(
                 "{thread} has been in it for {lasted}{place}, although that call is not meant to wait."
             );

@@ -73,6 +73,11 @@ impl Tap {
         self.calls.len() + self.spans.len()
     }
 
+    /// When the oldest collective that is not known to have finished was seen.
+    pub fn unfinished_since(&self) -> Option<Instant> {
+        None
+    }
+
     pub fn has_fault(&self) -> bool {
         self.memory.header().first_fault.get().is_some()
     }
@@ -176,6 +181,8 @@ impl Tap {
                 .trace
                 .as_ref()
                 .and_then(|trace| trace.report(self.waits.first().map(|wait| wait.since))),
+            communicators: Vec::new(),
+            builds: Vec::new(),
         }
     }
 

@@ -1,5 +1,11 @@
 //! What one process's driver calls say about it.
 
+mod nccl;
+mod site;
+
+pub use nccl::*;
+pub use site::*;
+
 use serde::{Deserialize, Serialize};
 
 use super::{OpenPhase, Trace};
@@ -22,9 +28,27 @@ pub struct Activity {
     pub phases: Vec<OpenPhase>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trace: Option<Trace>,
+    /// The oldest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub communicators: Vec<Communicator>,
+    /// The driver, NCCL and the other libraries that all ranks should have alike, by name.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub builds: Vec<Build>,
 }
 
-/// A driver call that has not returned, or a poll that keeps failing.
+/// One loaded library. Two are the same build if both `version` and `build_id` are equal.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Build {
+    /// Its file's name up to `.so`, such as `libcuda`, `libnccl` or `libtorch_cuda`.
+    pub library: String,
+    /// Such as `580.95.05` or `2.28.9`.
+    pub version: Option<String>,
+    /// The linker's, in hexadecimal; or else the file's size.
+    pub build_id: Option<String>,
+}
+
+/// A call of the driver or NCCL that has not returned, or a poll that keeps failing.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Wait {
     pub tid: u32,
@@ -38,6 +62,8 @@ pub struct Wait {
     pub behind: Backlog,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub deferred_load: Option<DeferredLoad>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub site: Option<Site>,
 }
 
 /// A kernel's first launch has returned, but the driver loads it only once running kernels have ended.
@@ -61,6 +87,12 @@ pub enum WaitKind {
     Module,
     /// The job's own host callback is running.
     Callback,
+    /// NCCL enqueues collectives or ends a group, and waits for peers to connect at the first use.
+    Collective,
+    /// NCCL creates or splits a communicator, which takes all its ranks.
+    Creating,
+    /// NCCL finalizes, destroys or aborts a communicator.
+    Destroying,
     Other,
 }
 
@@ -72,6 +104,9 @@ pub struct Backlog {
     pub work: Vec<Work>,
     /// Everything enqueued, copies included.
     pub length: u64,
+    /// The oldest first: each communicator's oldest collective, and its oldest send to and receive from each peer.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub collectives: Vec<Awaited>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -83,6 +118,9 @@ pub struct Work {
     pub block: Option<[u32; 3]>,
     pub stream: u64,
     pub count: u64,
+    /// Of the oldest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub site: Option<Site>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
