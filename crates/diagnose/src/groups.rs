@@ -5,19 +5,16 @@ use std::collections::HashMap;
 use gpuwhy_recording::snapshot::{Frame, Gil};
 
 use crate::coalesce::{coalesce, distinct};
-use crate::scene::{Actor, Scene, stack_of};
+use crate::scene::{Actor, ActorId, Scene, stack_of};
 use crate::verdict::{HostGroup, Role};
 
 /// Culprits first, then victims, then the rest. Within a role, small groups come first: the odd one matters.
-pub fn host_groups(scene: Scene, cast: &[((u32, u32), Role)]) -> Vec<HostGroup> {
+pub fn host_groups<'a>(scene: Scene<'a>, cast: &[(ActorId, Role)]) -> Vec<HostGroup> {
     let roles: HashMap<_, _> = cast.iter().rev().copied().collect();
-    let key = |actor: &Actor<'_>| {
-        let call = actor
-            .wait()
-            .map(|wait| wait.call.to_string())
-            .or_else(|| Some(actor.thread.syscall.as_ref()?.name.clone()));
+    let key = |actor: &Actor<'a>| {
+        let syscall = || Some(actor.thread.syscall.as_ref()?.name.as_str());
         let role = roles.get(&actor.id()).copied().unwrap_or(Role::Bystander);
-        (role, call, stack_of(actor.thread).to_vec())
+        (role, actor.wait().map(|wait| &*wait.call).or_else(syscall), stack_of(actor.thread))
     };
     let mut groups: Vec<HostGroup> =
         coalesce(scene.actors(), key).into_iter().map(|(key, actors)| group(scene, key, &actors)).collect();
@@ -25,11 +22,7 @@ pub fn host_groups(scene: Scene, cast: &[((u32, u32), Role)]) -> Vec<HostGroup> 
     groups
 }
 
-fn group(
-    scene: Scene,
-    (role, call, frames): (Role, Option<String>, Vec<Frame>),
-    actors: &[Actor],
-) -> HostGroup {
+fn group(scene: Scene, (role, call, frames): (Role, Option<&str>, &[Frame]), actors: &[Actor]) -> HostGroup {
     let first = actors[0].thread;
     let note = |text: &str, holds: fn(&Actor) -> bool| actors.iter().any(holds).then(|| text.to_owned());
     let notes = [
@@ -41,14 +34,14 @@ fn group(
     HostGroup {
         ranks: distinct(actors.iter().filter_map(|actor| actor.process.rank)),
         threads: actors.len(),
-        call,
+        call: call.map(Into::into),
         own_frames: frames
             .iter()
             .enumerate()
             .filter(|(_, frame)| scene.is_own(frame))
             .map(|(index, _)| index)
             .collect(),
-        frames,
+        frames: frames.to_vec(),
         native_frames: if first.python.is_empty() { Vec::new() } else { first.native.clone() },
         pids: distinct(actors.iter().map(|actor| actor.process.host.pid)),
         thread_name: (actors.len() == 1 && !actors[0].is_main()).then(|| actors[0].name()),

@@ -6,6 +6,7 @@ pub mod errors;
 pub mod gpu;
 mod groups;
 pub mod hints;
+mod index;
 pub mod ledger;
 mod phases;
 pub mod render;
@@ -23,7 +24,7 @@ use scene::Scene;
 use verdict::{LastLaunch, Verdict};
 
 pub fn diagnose(snapshot: &Snapshot, hints: &Hints) -> Verdict {
-    let scene = Scene { snapshot, hints };
+    let scene = Scene { snapshot, hints, index: &index::Index::new(snapshot, hints) };
     let finding = rules::find(scene);
     let mut verdict = finding.verdict;
     verdict.culprits = coalesce::distinct(verdict.culprits);
@@ -35,11 +36,9 @@ pub fn diagnose(snapshot: &Snapshot, hints: &Hints) -> Verdict {
         format!("{} left the core dump {}", words::capitalised(&scene.name(process)), core.path)
     }));
     let traces = snapshot.processes.iter().filter_map(|process| process.activity.as_ref()?.trace.as_ref());
-    for gap in snapshot.gaps.iter().chain(traces.flat_map(|trace| &trace.gaps)) {
-        if !verdict.gaps.contains(gap) {
-            verdict.gaps.push(gap.clone());
-        }
-    }
+    verdict.gaps.extend(snapshot.gaps.iter().chain(traces.flat_map(|trace| &trace.gaps)).cloned());
+    let mut told = std::collections::HashSet::new();
+    verdict.gaps.retain(|gap| told.insert(gap.clone()));
     verdict
 }
 

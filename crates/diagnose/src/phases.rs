@@ -1,8 +1,10 @@
 //! Names the phase that the job is stuck in.
 
+use std::collections::HashMap;
+
 use gpuwhy_recording::snapshot::{OpenPhase, Process, RunState};
 
-use crate::scene::Scene;
+use crate::scene::{ActorId, ProcessId, Scene};
 use crate::verdict::{Kind, Role, Verdict};
 use crate::words;
 
@@ -13,13 +15,13 @@ fn phases_of(process: &Process) -> &[OpenPhase] {
 }
 
 /// It is that of the culprit if it has one, else of a victim, else of the process that was active last.
-pub fn name(scene: Scene, cast: &[((u32, u32), Role)], verdict: &mut Verdict) {
-    let part = |process: &Process| {
-        cast.iter()
-            .filter(|((pid, _), _)| *pid == process.host.pid)
-            .map(|((_, tid), role)| (*role, *tid))
-            .min()
-    };
+pub fn name(scene: Scene, cast: &[(ActorId, Role)], verdict: &mut Verdict) {
+    let mut parts = HashMap::new();
+    for ((process, tid), role) in cast {
+        let part = parts.entry(*process).or_insert((*role, *tid));
+        *part = (*part).min((*role, *tid));
+    }
+    let part = |process: &Process| parts.get(&ProcessId::of(process)).copied();
     let has_faulted = |process: &Process| {
         process.core.is_some() || process.activity.as_ref().is_some_and(|activity| activity.fault.is_some())
     };

@@ -3,6 +3,7 @@
 use gpuwhy_recording::snapshot::{Frame, Process, RunState, Snapshot, Thread, Wait};
 
 use crate::hints::{Hint, HintRole, Hints, Side};
+use crate::index::Index;
 use crate::words;
 
 /// A thread or process that uses this much of a core is working. Timed waits that wake now and then use less.
@@ -13,7 +14,21 @@ const WORKING_IO: u64 = 64 << 10;
 pub struct Scene<'a> {
     pub snapshot: &'a Snapshot,
     pub hints: &'a Hints,
+    pub index: &'a Index<'a>,
 }
+
+/// Tells a snapshot's processes apart. A pid does not: every host has the same ones.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct ProcessId(*const Process);
+
+impl ProcessId {
+    pub fn of(process: &Process) -> Self {
+        Self(process)
+    }
+}
+
+/// With the thread's id.
+pub type ActorId = (ProcessId, u32);
 
 /// A thread with its process.
 #[derive(Clone, Copy)]
@@ -50,15 +65,17 @@ impl<'a> Scene<'a> {
         let mut next = 0;
         // The bound guards against a cycle of parents, which reused pids can make.
         while let Some(parent) = found.get(next).filter(|_| found.len() <= self.snapshot.processes.len()) {
-            let pid = parent.host.pid;
-            found.extend(self.processes().filter(|child| child.host.parent == pid && child.host.pid != pid));
+            found.extend(self.index.children(parent));
             next += 1;
         }
         found.split_off(1)
     }
 
     pub fn hint(self, thread: &Thread) -> Option<&'a Hint> {
-        self.hints.explain(Side::Host, thread.native.iter().chain(&thread.python))
+        match self.index.hint(thread) {
+            Some(known) => known,
+            None => self.hints.explain(Side::Host, thread.native.iter().chain(&thread.python)),
+        }
     }
 
     pub fn has_role(self, thread: &Thread, role: HintRole) -> bool {
@@ -67,7 +84,8 @@ impl<'a> Scene<'a> {
 
     /// Whether a frame has a name, and is not known to be a library's.
     pub fn is_own(self, frame: &Frame) -> bool {
-        frame.function.is_some() && self.hints.library(Side::Host, frame).is_none()
+        let known = self.index.is_library.get(frame).copied();
+        frame.function.is_some() && !known.unwrap_or_else(|| self.hints.library(Side::Host, frame).is_some())
     }
 
     /// " in step (train.py:57)", or nothing if the stack could not be read.
@@ -85,19 +103,20 @@ impl<'a> Scene<'a> {
         }
     }
 
-    fn has_many_ranks(self) -> bool {
-        self.processes().any(|process| process.rank.is_some_and(|rank| rank > 0))
+    /// The name of the host that it runs on.
+    pub fn host_of(self, process: &'a Process) -> &'a str {
+        self.index.host_of(process)
     }
 
     /// "rank 2 (node17, pid 41873)" in a job with ranks, else "python train.py (pid 41873)".
     pub fn name(self, process: &Process) -> String {
-        let (pid, parent) = (process.host.pid, process.host.parent);
-        let is_child = self.processes().any(|other| other.host.pid == parent && other.rank == process.rank);
-        match process.rank.filter(|_| self.has_many_ranks()) {
+        let pid = process.host.pid;
+        let is_child = self.index.parent(process).is_some_and(|parent| parent.rank == process.rank);
+        match process.rank.filter(|_| self.index.has_many_ranks) {
             Some(rank) if is_child && process.activity.is_none() => {
                 format!("child process {pid} of rank {rank}")
             }
-            Some(rank) => format!("rank {rank} ({}, pid {pid})", self.snapshot.host),
+            Some(rank) => format!("rank {rank} ({}, pid {pid})", self.host_of(process)),
             None if is_child && process.host.forked => format!("child process {pid}"),
             None if process.host.program.is_empty() => format!("process {pid}"),
             None => format!("process {pid} ({})", process.host.program),
@@ -145,8 +164,8 @@ impl<'a> Scene<'a> {
 }
 
 impl<'a> Actor<'a> {
-    pub fn id(self) -> (u32, u32) {
-        (self.process.host.pid, self.thread.tid)
+    pub fn id(self) -> ActorId {
+        (ProcessId::of(self.process), self.thread.tid)
     }
 
     pub fn is_main(self) -> bool {

@@ -30,6 +30,7 @@ impl Job {
             stream,
             a,
             b: a,
+            ..Call::default()
         }
     }
 

@@ -5,6 +5,7 @@
 #![deny(unsafe_code)]
 
 mod archive;
+mod callers;
 mod child;
 #[allow(unsafe_code)]
 mod core_file;
@@ -30,10 +31,12 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
+pub use callers::ask_watcher;
 pub use child::{in_memory, ourselves};
 pub use core_file::read_core_file;
 pub use dumps::arm_dumps;
-pub use look::serve_look;
+pub use look::{Pace, look as passive_look, serve_look};
+pub use ranks::{Launched, from_environment as rank_of};
 pub use recorder::Listener;
 pub use voice::shell_word;
 pub use warps::serve_warps;

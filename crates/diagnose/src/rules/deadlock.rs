@@ -163,8 +163,7 @@ fn all_blocked(scene: Scene, process: &Process) -> Option<Finding> {
 }
 
 fn add_victims(scene: Scene, stuck: &Process, finding: &mut Finding) {
-    let parent =
-        scene.processes().find(|process| process.host.pid == stuck.host.parent && scene.is_silent(process));
+    let parent = scene.index.parent(stuck).filter(|parent| scene.is_silent(parent));
     if let Some(parent) = parent {
         let waiter = actors_of(parent)
             .find(|actor| actor.is_main() && scene.has_role(actor.thread, HintRole::WaitForChildren));

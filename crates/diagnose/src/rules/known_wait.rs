@@ -19,7 +19,8 @@ pub fn find(scene: Scene) -> Option<Finding> {
         return in_kernel(scene);
     };
     let process = actor.process;
-    let is_waiter = |process: &Process| waiters.iter().any(|(actor, _)| actor.process.rank == process.rank);
+    let waiting = distinct(waiters.iter().map(|(actor, _)| actor.process.rank));
+    let is_waiter = |process: &Process| waiting.binary_search(&process.rank).is_ok();
     let absent = scene
         .processes()
         .find(|other| other.rank.is_some() && !is_waiter(other))
@@ -78,8 +79,7 @@ fn waiter<'a>(scene: Scene<'a>, process: &'a Process) -> Option<(Actor<'a>, &'a 
 
 /// The children that are not resting between tasks are the ones that were given the work.
 fn blame_children(scene: Scene, parent: &Process, finding: &mut Finding) {
-    let children =
-        scene.processes().filter(|child| child.host.parent == parent.host.pid).filter_map(main_actor);
+    let children = scene.index.children(parent).filter_map(main_actor);
     let occupied: Vec<Actor> =
         children.filter(|actor| !scene.has_role(actor.thread, HintRole::Idle)).collect();
     let Some(first) = occupied.first() else {

@@ -12,7 +12,7 @@ mod paused;
 mod quiet;
 mod warps;
 
-use crate::scene::{Actor, Scene};
+use crate::scene::{Actor, ActorId, Scene};
 use crate::verdict::{Confidence, Kind, Role, Verdict};
 use crate::words;
 use gpuwhy_recording::snapshot::Process;
@@ -35,8 +35,7 @@ pub fn find(scene: Scene) -> Finding {
 /// A verdict so far, and the threads that have a part in it.
 pub struct Finding {
     pub verdict: Verdict,
-    /// By pid and tid.
-    pub cast: Vec<((u32, u32), Role)>,
+    pub cast: Vec<(ActorId, Role)>,
 }
 
 impl Finding {

@@ -6,6 +6,7 @@ mod activity;
 mod attached;
 mod gpu;
 mod host;
+mod merge;
 mod node;
 mod trace;
 
@@ -48,12 +49,23 @@ pub struct Process {
     pub gpu: Option<GpuLook>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub core: Option<CoreDump>,
-    /// Its host's name, if that is not the snapshot's.
+    /// Its host's name, if another watcher or host saw it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node: Option<String>,
     /// What `attach` or a saved backtrace showed besides.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub attached: Option<Attached>,
+    /// For a rank that has ended while others run on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exit: Option<Exit>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Exit {
+    /// `None` if its parent took the status before the watcher could.
+    pub how: Option<Ending>,
+    pub ago_ms: u64,
 }
 
 /// A GPU core dump that a process wrote as it ended.
@@ -98,7 +110,7 @@ pub struct Frame {
 }
 
 /// Something that could not be seen.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Gap {
     /// A noun phrase, such as "Python stacks".
     pub what: String,

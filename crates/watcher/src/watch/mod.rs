@@ -14,6 +14,7 @@ use gpuwhy_inspect::proc;
 use gpuwhy_launcher::{Control, Message};
 use gpuwhy_recording::snapshot::{Ending, RunState};
 
+use crate::callers::Callers;
 use crate::episode::{Episode, Repeats};
 use crate::faults::{Faults, News};
 use crate::hook::Event;
@@ -35,6 +36,7 @@ struct Watcher {
     settings: Settings,
     hints: Hints,
     control: Control,
+    callers: Callers,
     observer: Observer,
     reporter: Reporter,
     schedule: Schedule,
@@ -52,6 +54,7 @@ struct Watcher {
 pub fn watch(settings: Settings, hints: Hints, listener: Listener) {
     let control = Control::from_stdin();
     let launcher = std::os::unix::process::parent_id();
+    let callers = Callers::beside(&listener);
     let reporter = Reporter::start(&settings);
     let recorder = SharedRecorder::start(
         listener,
@@ -73,6 +76,7 @@ pub fn watch(settings: Settings, hints: Hints, listener: Listener) {
         settings,
         hints,
         control,
+        callers,
         reporter,
     };
     let ending = watcher.run();
@@ -108,6 +112,7 @@ impl Watcher {
         self.notice_faults();
         self.tend_pipes();
         self.tend_node();
+        self.callers.serve(|| self.observer.snapshot(Pace::USUAL));
         if self.episode.as_ref().is_some_and(was_continued) {
             self.restart_clocks();
         }

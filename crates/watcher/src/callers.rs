@@ -1,0 +1,68 @@
+//! Gives `gpuwhy attach` a snapshot, over a Unix socket that no network can reach.
+
+use std::io::{self, BufReader, BufWriter, Write};
+use std::os::fd::AsFd;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::time::Duration;
+
+use gpuwhy_recording::snapshot::{Gap, Snapshot};
+use gpuwhy_ring::{SOCKET_PREFIX, WATCHER_VARIABLE};
+use rustix::net::{SocketAddrUnix, getsockname, sockopt};
+
+/// It follows the name of the socket that the job's processes connect to.
+const SUFFIX: &str = "-snapshot";
+const WRITE_PATIENCE: Duration = Duration::from_secs(10);
+const MOST_AT_ONCE: usize = 16;
+
+pub(crate) struct Callers(Option<UnixListener>);
+
+impl Callers {
+    pub fn beside(listener: impl AsFd) -> Self {
+        let bind = || {
+            let address = SocketAddrUnix::try_from(getsockname(listener).ok()?).ok()?;
+            let name = [address.abstract_name()?, SUFFIX.as_bytes()].concat();
+            let socket = UnixListener::bind_addr(&SocketAddr::from_abstract_name(name).ok()?).ok()?;
+            socket.set_nonblocking(true).ok().map(|()| socket)
+        };
+        Self(bind())
+    }
+
+    /// Stacks are private, so only the job's owner and root get them.
+    pub fn serve(&self, snapshot: impl FnOnce() -> Snapshot) {
+        let Some(socket) = &self.0 else { return };
+        let is_allowed = |stream: &UnixStream| {
+            sockopt::socket_peercred(stream)
+                .is_ok_and(|peer| peer.uid.is_root() || peer.uid == rustix::process::geteuid())
+        };
+        let waiting = socket.incoming().take(MOST_AT_ONCE).map_while(Result::ok);
+        let callers: Vec<UnixStream> = waiting.filter(is_allowed).collect();
+        if !callers.is_empty() {
+            let snapshot = snapshot();
+            std::thread::spawn(move || callers.iter().for_each(|caller| drop(send(caller, &snapshot))));
+        }
+    }
+}
+
+fn send(caller: &UnixStream, snapshot: &Snapshot) -> io::Result<()> {
+    caller.set_write_timeout(Some(WRITE_PATIENCE))?;
+    let mut output = BufWriter::new(caller);
+    serde_json::to_writer(&mut output, snapshot)?;
+    output.flush()
+}
+
+/// A fresh snapshot of the tree that this process is watched in. `None` if it is not under `gpuwhy run`.
+pub fn ask_watcher(pid: u32, patience: Duration) -> Option<Result<Snapshot, Gap>> {
+    let (_, address) = gpuwhy_inspect::proc::environment(pid, &[WATCHER_VARIABLE.to_str().ok()?]).pop()?;
+    let (_, nonce) = address.split_once(':')?;
+    let ask = || -> io::Result<Snapshot> {
+        let name = format!("{SOCKET_PREFIX}{nonce}{SUFFIX}");
+        let stream = UnixStream::connect_addr(&SocketAddr::from_abstract_name(name)?)?;
+        stream.set_read_timeout(Some(patience))?;
+        Ok(serde_json::from_reader(BufReader::new(stream))?)
+    };
+    let gap = |error| {
+        Gap::new("driver calls and collectives", format!("the job's watcher did not answer ({error})"))
+    };
+    Some(ask().map_err(gap))
+}
