@@ -6,4 +6,5 @@ use serde::{Deserialize, Serialize};
 #[serde(default)]
 pub struct Node {
     pub host: String,
+    pub updated_unix_ms: u64,
 }
