@@ -100,7 +100,8 @@ pub struct Run {
 
 #[derive(Args, Default)]
 pub struct Explain {
-    /// A recording's folder; or GPU core dumps, one for each rank, compressed or not
+    /// A recording's folder; GPU core dumps; or saved backtraces and reports, as files or a folder with one
+    /// for each rank; - for stdin
     #[arg(required = true, value_name = "PATH")]
     pub paths: Vec<PathBuf>,
     /// Explain this incident, counted from 1 [default: the latest]
@@ -118,6 +119,8 @@ pub struct Explain {
     /// List the recorded driver calls, one JSON object on each line
     #[arg(long, group = "form", conflicts_with = "incident")]
     pub calls: bool,
+    #[command(flatten)]
+    pub reports: crate::explain::ReportOptions,
     #[command(flatten)]
     pub hints: HintOption,
 }
