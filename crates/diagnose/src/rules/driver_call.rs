@@ -36,7 +36,7 @@ pub fn find(scene: Scene) -> Option<Finding> {
     let is_elsewhere = |other: &&Process| {
         other.activity.is_some()
             && other.silent_ms >= wait.lasted_ms / 2
-            && other.rank.is_some_and(|rank| !waiting.contains(&rank))
+            && other.rank.is_some_and(|rank| waiting.binary_search(&rank).is_err())
     };
     match scene.processes().find(is_elsewhere).filter(|_| finding.verdict.kind == Kind::GpuWait) {
         Some(other) => elsewhere(scene, other, suspects.hint().is_some(), &mut finding),

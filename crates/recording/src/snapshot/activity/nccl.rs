@@ -54,7 +54,7 @@ pub struct Collective {
     /// `all_reduce`, `all_gather`, `reduce_scatter`, `broadcast`, `reduce`, `all_to_all`, `gather`, `scatter`,
     /// `send` or `recv`.
     pub operation: Name,
-    /// Elements, as NCCL has them: it turns a broadcast and an all-gather into bytes of `int8`.
+    /// Elements. Before 2.28, NCCL tells of a broadcast and an all-gather as bytes of `int8`.
     pub count: u64,
     /// Such as `float32` or `bfloat16`.
     pub datatype: Name,

@@ -14,7 +14,7 @@ const OWN_FRAMES: usize = 3;
 #[serde(default)]
 pub struct Site {
     /// The innermost first: a Python stack, or else native frames.
-    pub frames: Arc<[Frame]>,
+    pub frames: Arc<[Arc<Frame>]>,
     pub tie: Tie,
 }
 
@@ -32,14 +32,18 @@ pub enum Tie {
 }
 
 impl Site {
+    pub fn new(frames: impl IntoIterator<Item = Frame>) -> Self {
+        Self { frames: frames.into_iter().map(Arc::new).collect(), tie: Tie::Direct }
+    }
+
     /// The frames of the user's own code, the innermost first.
     pub fn own_frames(&self) -> impl Iterator<Item = &Frame> {
-        self.frames.iter().filter(|frame| is_own(frame))
+        self.frames.iter().map(Arc::as_ref).filter(|frame| is_own(frame))
     }
 
     /// The one frame to show: the innermost of the user's own, or else the innermost.
     pub fn frame(&self) -> Option<&Frame> {
-        self.own_frames().next().or(self.frames.first())
+        self.own_frames().next().or(self.frames.first().map(Arc::as_ref))
     }
 
     /// "train.py:52", or without a line "main (a.out)".
@@ -67,7 +71,8 @@ impl Site {
     /// What a snapshot keeps: the innermost frame, and the innermost few of the user's own.
     pub fn brief(&self) -> Self {
         let first = self.frames.first().filter(|frame| !is_own(frame));
-        let frames = first.into_iter().chain(self.own_frames().take(OWN_FRAMES)).cloned().collect();
+        let own = self.frames.iter().filter(|frame| is_own(frame)).take(OWN_FRAMES);
+        let frames = first.into_iter().chain(own).cloned().collect();
         Self { frames, tie: self.tie }
     }
 }
