@@ -1,12 +1,17 @@
 //! The tracer's shared memory. It is apart from the black box's, so that its bursts push out no call.
 
+mod sampling;
+
 use core::ffi::CStr;
 use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use crate::Ring;
+pub use sampling::*;
 
 /// The kinds to enable, as a bit for each row of [`KINDS`], then `:nodes` if graphs are traced node by node.
 pub const TRACE_VARIABLE: &CStr = c"GPUWHY_TRACER";
+/// The word of a [`Tier`].
+pub const TIER_VARIABLE: &str = "GPUWHY_TRACER_PC";
 
 /// One of CUPTI's kinds of activity.
 pub struct Kind {
@@ -132,10 +137,30 @@ crate::op::codes! {
         Graphs = 8,
         /// Records for whose names there was no room.
         Unnamed = 9,
+        TierRefused = 10,
+        CtxEnabled = 11,
+        /// Instructions with samples, summed over the drains.
+        Pcs = 12,
+        /// In the contexts that are sampled continuously.
+        ModuleUnloads = 13,
+        ModuleUnloadDrains = 14,
+        GetdataFailed = 15,
+        Bursts = 16,
+        StartFailed = 17,
+        StopFailed = 18,
+        /// All of them, the next two included.
+        Samples = 19,
+        SamplesDropped = 20,
+        /// Samples in kernels for which CUPTI gives no PCs.
+        SamplesUnattributed = 21,
+        LaunchesSampled = 22,
+        /// Launches that a burst was due for, but that were not safe to serialise.
+        LaunchesHeldBack = 23,
+        CubinBytes = 24,
     }
 }
 
-pub const COUNTER_NAMES: [&str; 10] = [
+pub const COUNTER_NAMES: [&str; 25] = [
     "buffers",
     "flushes",
     "forced_flushes",
@@ -146,6 +171,21 @@ pub const COUNTER_NAMES: [&str; 10] = [
     "exit_flush_late",
     "graphs",
     "unnamed",
+    "tier_refused",
+    "ctx_enabled",
+    "pcs",
+    "module_unloads",
+    "module_unload_drains",
+    "getdata_failed",
+    "bursts",
+    "start_failed",
+    "stop_failed",
+    "samples",
+    "samples_dropped",
+    "samples_unattributed",
+    "launches_sampled",
+    "launches_held_back",
+    "cubin_bytes",
 ];
 
 #[repr(C)]
@@ -169,6 +209,7 @@ pub struct Report {
     pub is_gb10: AtomicU32,
     pub counters: [AtomicU64; COUNTER_NAMES.len()],
     pub kinds: [KindReport; KINDS.len()],
+    pub sampling: SamplingReport,
 }
 
 /// A [`Record`](crate::Record) here has a [`SpanKind`] as its `function` and the device as its `result`. Its

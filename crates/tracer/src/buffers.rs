@@ -3,7 +3,7 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::Mutex;
 
-use crate::{contained, lock, sys, tracer};
+use crate::{contained, lock, pc, sys, tracer};
 
 /// About 1,200 kernels. One unfinished record holds back its whole buffer, so they are small.
 const BYTES: usize = 256 << 10;
@@ -38,11 +38,14 @@ pub unsafe extern "C" fn completed(
     // A buffer of another size is one that another profiler gave out before we came.
     let Some(tracer) = tracer::running().filter(|_| !buffer.is_null() && size == BYTES) else { return };
     contained((), || {
-        let mut sink = lock(&tracer.sink);
+        let (mut sink, sampler) = (lock(&tracer.sink), pc::sampler());
         // SAFETY: it is one of ours, and CUPTI is done with it.
         let dropped = unsafe {
             sink.begin_buffer(buffer.add(BYTES).cast::<u64>().read());
-            tracer.cupti.read_buffer(buffer, valid, |activity| sink.take(&activity, &tracer.cupti))
+            tracer.cupti.read_buffer(buffer, valid, |activity| {
+                sampler.inspect(|sampler| sampler.see(&activity));
+                sink.take(&activity, &tracer.cupti);
+            })
         };
         sink.end_buffer(dropped);
     });

@@ -1,4 +1,4 @@
-//! The tracer's two threads. A flush blocks for as long as a `cudaFree` waits behind a stuck kernel, so no
+//! The tracer's threads. A flush blocks for as long as a `cudaFree` waits behind a stuck kernel, so no
 //! thread of the job ever waits for a forced one without a deadline.
 
 use std::sync::atomic::Ordering::{Relaxed, Release};
@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use crate::cupti::{Flush, Thread};
 use crate::tracer::Tracer;
-use crate::{lock, sys};
+use crate::{lock, pc, sys};
 
 /// Without it, CUPTI delivers only full buffers.
 const FLUSH_EVERY: Duration = Duration::from_millis(400);
+const DRAIN_EVERY: Duration = Duration::from_millis(250);
 const POLL: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
@@ -36,10 +37,12 @@ impl Flusher {
             })
         };
         let mut state = lock(&self.state);
-        for (name, work) in [
+        let threads = [
             ("gpuwhy-force", Self::force_on_request as fn(&Self, &Tracer, &mut Thread)),
             ("gpuwhy-flush", Self::flush_regularly),
-        ] {
+            ("gpuwhy-pc", Self::drain_samples),
+        ];
+        for (name, work) in threads.into_iter().take(if pc::sampler().is_some() { 3 } else { 2 }) {
             spawn(name, work)?;
             state.running += 1;
         }
@@ -57,6 +60,15 @@ impl Flusher {
         while self.sleep(FLUSH_EVERY) {
             tracer.flush(thread, Flush::Plain);
         }
+    }
+
+    fn drain_samples(&self, tracer: &Tracer, thread: &mut Thread) {
+        let Some(sampler) = pc::sampler() else { return };
+        let mut is_needed = true;
+        while self.sleep(DRAIN_EVERY) {
+            is_needed = is_needed && sampler.tick(thread);
+        }
+        if tracer.is_tracing() { sampler.at_exit(thread) } else { sampler.give_way(thread) }
     }
 
     fn force_on_request(&self, tracer: &Tracer, thread: &mut Thread) {

@@ -1,4 +1,4 @@
-//! The tracer: CUPTI's activity records, for `gpuwhy run --trace` and for the collector's C API.
+//! The tracer: CUPTI's activity records and PC samples, for `gpuwhy run` and for the collector's C API.
 //!
 //! This is someone else's process. No panic leaves this library, it never synchronises the device or waits for
 //! the watcher, and in a forked child it does nothing. `docs/tracer.md` is the manual.
@@ -12,6 +12,7 @@ pub mod cupti;
 mod find;
 mod flusher;
 mod kinds;
+pub mod pc;
 mod sink;
 #[allow(unsafe_code)]
 mod sys;

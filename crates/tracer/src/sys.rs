@@ -4,12 +4,13 @@ use std::ffi::{CStr, CString, OsStr, c_char, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use gpuwhy_ring::trace::TraceRegion;
+use gpuwhy_ring::trace::{SamplingRegion, TraceRegion};
 
 unsafe extern "C" {
     fn dlopen(path: *const c_char, flags: c_int) -> usize;
     fn dlsym(handle: usize, name: *const c_char) -> usize;
     fn dladdr(address: usize, info: *mut [*const c_char; 4]) -> c_int;
+    fn dlinfo(handle: usize, request: c_int, info: *mut *const [*const c_char; 2]) -> c_int;
     fn dlerror() -> *const c_char;
     fn pthread_sigmask(how: c_int, set: *const [u64; 16], old: *mut [u64; 16]) -> c_int;
     fn clock_gettime(clock: c_int, time: *mut [u64; 2]) -> c_int;
@@ -29,10 +30,30 @@ impl Library {
     pub const GLOBAL: Self = Self(0);
 
     pub fn open(path: &Path) -> Result<Self, String> {
+        Self::open_with(path, 0)
+    }
+
+    /// The one that this name already stands for.
+    pub fn loaded(name: &Path) -> Option<Self> {
+        const RTLD_NOLOAD: c_int = 4;
+        Self::open_with(name, RTLD_NOLOAD).ok()
+    }
+
+    pub fn path(self) -> Option<PathBuf> {
+        const RTLD_DI_LINKMAP: c_int = 2;
+        let mut map = std::ptr::null();
+        // SAFETY: it stores a pointer to a `link_map`, whose second word is the path.
+        unsafe {
+            dlinfo(self.0, RTLD_DI_LINKMAP, &raw mut map);
+            Some(OsStr::from_bytes(text(map.as_ref()?[1])?.to_bytes()).into())
+        }
+    }
+
+    fn open_with(path: &Path, flags: c_int) -> Result<Self, String> {
         const RTLD_LAZY: c_int = 1;
         let path = CString::new(path.as_os_str().as_bytes()).map_err(|error| error.to_string())?;
         // SAFETY: takes a C string. `dlerror` gives one or null.
-        match unsafe { dlopen(path.as_ptr(), RTLD_LAZY) } {
+        match unsafe { dlopen(path.as_ptr(), RTLD_LAZY | flags) } {
             // SAFETY: as above.
             0 => Err(unsafe { text(dlerror()) }.map(CStr::to_string_lossy).unwrap_or_default().into_owned()),
             handle => Ok(Self(handle)),
@@ -114,13 +135,17 @@ pub fn print(text: &str) {
     }
 }
 
+/// All zeros is a value, and the watcher may change any bit.
+pub trait Region {}
+impl Region for TraceRegion {}
+impl Region for SamplingRegion {}
+
 /// Memory that the watcher reads, if this process has one that traces.
-pub fn shared_region() -> Option<&'static TraceRegion> {
-    // SAFETY: the black box returns null or that many zeroed bytes, for good. The region is all atomics.
+pub fn shared_region<R: Region>() -> Option<&'static R> {
+    // SAFETY: the black box returns null or that many zeroed bytes, for good. A region is all atomics.
     unsafe {
-        let share: extern "C" fn(usize) -> *const TraceRegion =
-            Library::GLOBAL.function(c"gpuwhy_share_trace")?;
-        share(size_of::<TraceRegion>()).as_ref()
+        let share: extern "C" fn(usize) -> *const R = Library::GLOBAL.function(c"gpuwhy_share_trace")?;
+        share(size_of::<R>()).as_ref()
     }
 }
 

@@ -5,14 +5,17 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
-use gpuwhy_ring::trace::{Counter, KindStatus, TRACE_VARIABLE, TraceRegion, TracerState};
+use gpuwhy_ring::trace::{
+    Counter, KindStatus, SamplingRegion, TIER_VARIABLE, TRACE_VARIABLE, Tier, TraceRegion, TracerState,
+    Trouble,
+};
 
 use crate::cupti::{Cupti, Flush, Thread};
 use crate::flusher::Flusher;
 use crate::kinds::{Kinds, Wanted};
 use crate::sink::{Sink, add_name, count};
 use crate::sys::{self, Clock, Driver};
-use crate::{buffers, contained, find, lock};
+use crate::{buffers, contained, find, lock, pc};
 
 const EXIT_PATIENCE: Duration = Duration::from_millis(400);
 const YIELD_PATIENCE: Duration = Duration::from_secs(2);
@@ -31,6 +34,8 @@ pub struct Tracer {
     flusher: Flusher,
 }
 
+type Sampling = Option<(&'static SamplingRegion, Tier)>;
+
 #[derive(Default)]
 struct Choice {
     of_run: Wanted,
@@ -47,11 +52,19 @@ pub fn running() -> Option<&'static Tracer> {
 pub fn inject() {
     let wanted =
         std::env::var(TRACE_VARIABLE.to_string_lossy().as_ref()).ok().and_then(|text| Wanted::parse(&text));
+    let Some(wanted) = wanted.filter(|_| STARTED.get().is_none()) else { return };
+    let word = std::env::var(TIER_VARIABLE).unwrap_or_default();
+    let tier = [Tier::Continuous, Tier::Serialized].into_iter().find(|tier| tier.word() == word);
+    let sampling = tier.and_then(|tier| Some((sys::shared_region::<SamplingRegion>()?, tier)));
     // Without a watcher, as on a node that only inherited the variables, nobody would read the records.
-    if let Some((wanted, region)) =
-        wanted.filter(|_| STARTED.get().is_none()).and_then(|wanted| Some((wanted, sys::shared_region()?)))
-    {
-        STARTED.get_or_init(|| start(region, true, wanted));
+    if let Some(region) = sampling.map(|(region, _)| &region.trace).or_else(sys::shared_region) {
+        if tier.is_some() && sampling.is_none() {
+            pc::refuse(
+                region,
+                (Trouble::Failed, "`ulimit -f` or `ulimit -v` leaves no room for 300 MiB".into()),
+            );
+        }
+        STARTED.get_or_init(|| start(region, true, wanted, sampling));
     }
 }
 
@@ -62,13 +75,18 @@ pub fn for_collector() -> Result<&'static Tracer, String> {
     if !driver.initialise() || driver.capabilities().is_none_or(|devices| devices.is_empty()) {
         return Err("the driver finds no GPU".into());
     }
-    STARTED.get_or_init(|| start(sys::private_region(), false, Wanted::default())).clone()?;
+    STARTED.get_or_init(|| start(sys::private_region(), false, Wanted::default(), None)).clone()?;
     running()
         .filter(|tracer| tracer.is_tracing())
         .ok_or_else(|| "another profiler, or the parent of this process, has CUPTI".into())
 }
 
-fn start(region: &'static TraceRegion, is_shared: bool, of_run: Wanted) -> Result<(), String> {
+fn start(
+    region: &'static TraceRegion,
+    is_shared: bool,
+    of_run: Wanted,
+    sampling: Sampling,
+) -> Result<(), String> {
     let report = &region.report;
     report.kinds.iter().for_each(|kind| kind.status.store(KindStatus::Disabled as u32, Relaxed));
     if sys::before_other_profiler(give_way) {
@@ -87,7 +105,7 @@ fn start(region: &'static TraceRegion, is_shared: bool, of_run: Wanted) -> Resul
             choice,
             flusher: Flusher::default(),
         };
-        TRACER.get_or_init(|| tracer).begin(&Thread::at_entry())
+        TRACER.get_or_init(|| tracer).begin(&Thread::at_entry(), sampling)
     });
     started.inspect_err(|why| {
         report.detail.store(add_name(region, why.as_bytes()), Relaxed);
@@ -136,6 +154,10 @@ extern "C" fn give_way(theirs: Option<extern "C" fn() -> u64>) -> bool {
             tracer.choose(&thread, |_| {});
             // Every buffer must be back before the other's callbacks replace ours.
             tracer.flusher.stop(YIELD_PATIENCE);
+            if let Some(sampler) = pc::sampler() {
+                sampler.end();
+                sampler.unsubscribe(&thread);
+            }
             HAS_YIELDED.store(true, Release);
         }
         if theirs.is_some() {
@@ -145,16 +167,19 @@ extern "C" fn give_way(theirs: Option<extern "C" fn() -> u64>) -> bool {
     })
 }
 
-extern "C" fn at_exit() {
+/// PC sampling registers it a second time.
+pub extern "C" fn at_exit() {
+    static HAS_RUN: AtomicBool = AtomicBool::new(false);
     contained((), || {
-        if let Some(tracer) = running().filter(|tracer| tracer.is_tracing()) {
+        if let Some(tracer) = running().filter(|tracer| tracer.is_tracing() && !HAS_RUN.swap(true, Relaxed)) {
             count(tracer.region, Counter::ExitFlushLate, (!tracer.flusher.stop(EXIT_PATIENCE)).into());
+            pc::sampler().inspect(|sampler| sampler.end());
         }
     });
 }
 
 impl Tracer {
-    fn begin(&'static self, thread: &Thread) -> Result<(), String> {
+    fn begin(&'static self, thread: &Thread, sampling: Sampling) -> Result<(), String> {
         let guard = self.cupti.guard(thread);
         let report = &self.region.report;
         report.cupti_version.store(guard.version(), Relaxed);
@@ -162,6 +187,9 @@ impl Tracer {
             .set_clock(clock)
             .and_then(|()| guard.set_buffer_callbacks(buffers::requested, buffers::completed));
         registered.map_err(|error| format!("CUPTI does not start ({})", guard.describe(error)))?;
+        if let Some(Err(why)) = sampling.map(|(region, tier)| pc::begin(&self.cupti, &guard, region, tier)) {
+            pc::refuse(self.region, why);
+        }
         self.flusher.start(self).map_err(|error| format!("it cannot start a thread: {error}"))?;
         sys::atexit(at_exit);
         report.state.store(TracerState::Tracing as u32, Release);
@@ -169,7 +197,7 @@ impl Tracer {
         Ok(())
     }
 
-    fn is_tracing(&self) -> bool {
+    pub fn is_tracing(&self) -> bool {
         self.region.report.state.load(Acquire) == TracerState::Tracing as u32
     }
 

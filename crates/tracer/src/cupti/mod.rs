@@ -2,7 +2,7 @@
 //!
 //! CUPTI calls back into a tool while it holds the driver's locks, and a callback takes the guard. Its workers
 //! need those locks too. So a thread that held the guard while it waited for the workers would deadlock with
-//! both. The flush is the one call that waits for them, and the types keep it outside the guard.
+//! both. The flush waits for them, as does the end of PC sampling, and the types keep those two outside the guard.
 //!
 //! This compiles:
 //!
@@ -43,18 +43,20 @@
 //! }
 //! ```
 
+pub mod callbacks;
 mod raw;
 pub mod records;
+pub mod sampling;
 
 use std::cell::Cell;
 use std::ffi::CStr;
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard};
 
-pub use raw::{Completed, Requested};
+pub use raw::{Completed, Requested, SamplingFunctions};
 use records::Activity;
 
 use crate::sys::{self, Library};
@@ -62,6 +64,14 @@ use crate::sys::{self, Library};
 /// A `CUptiResult` other than success.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Error(pub u32);
+
+impl Error {
+    pub const OUT_OF_MEMORY: Self = Self(8);
+    pub const HARDWARE_BUSY: Self = Self(26);
+    pub const INSUFFICIENT_PRIVILEGES: Self = Self(35);
+    pub const VIRTUALIZED_DEVICE_INSUFFICIENT_PRIVILEGES: Self = Self(40);
+    pub const UNKNOWN: Self = Self(999);
+}
 
 fn check(result: u32) -> Result<(), Error> {
     if result == 0 { Ok(()) } else { Err(Error(result)) }
@@ -100,6 +110,7 @@ pub enum Flush {
 }
 
 pub struct Cupti {
+    library: Library,
     raw: raw::Functions,
     flushes_under_guard: &'static AtomicU64,
 }
@@ -110,7 +121,17 @@ impl Cupti {
         let raw =
             raw::Functions::find(library).map_err(|name| format!("{} has no {name}", path.display()))?;
         sys::announce_cupti(library);
-        Ok(Self { raw, flushes_under_guard })
+        Ok(Self { library, raw, flushes_under_guard })
+    }
+
+    /// The path that it was first opened by.
+    pub fn path(&self) -> Option<PathBuf> {
+        self.library.path()
+    }
+
+    /// The error is the name of a function that it lacks.
+    pub fn sampling(&self) -> Result<SamplingFunctions, String> {
+        SamplingFunctions::find(self.library)
     }
 
     /// Re-entrant, because CUPTI may call back on the calling thread.

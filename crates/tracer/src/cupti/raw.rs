@@ -2,6 +2,8 @@
 
 use std::ffi::{CStr, c_char};
 
+use super::callbacks::ApiCall;
+use super::sampling::Parameters;
 use crate::sys::Library;
 
 pub type Requested = extern "C" fn(buffer: &mut *mut u8, size: &mut usize, most_records: &mut usize);
@@ -9,14 +11,14 @@ pub type Completed =
     unsafe extern "C" fn(context: usize, stream: u32, buffer: *mut u8, size: usize, valid: usize);
 
 macro_rules! functions {
-    ($($field:ident = $symbol:literal($($parameter:ty),*),)*) => {
-        pub(super) struct Functions {
-            $(pub $field: extern "C" fn($($parameter),*) -> u32,)*
+    ($name:ident: $($field:ident = $symbol:literal($($parameter:ty),*),)*) => {
+        pub struct $name {
+            $(pub(super) $field: extern "C" fn($($parameter),*) -> u32,)*
         }
 
-        impl Functions {
+        impl $name {
             /// The error is the name of a function that the library lacks.
-            pub fn find(library: Library) -> Result<Self, String> {
+            pub(super) fn find(library: Library) -> Result<Self, String> {
                 let missing = |symbol: &CStr| symbol.to_string_lossy().into_owned();
                 // SAFETY: these are the signatures in CUPTI's headers.
                 Ok(Self { $($field: unsafe { library.function($symbol) }.ok_or_else(|| missing($symbol))?,)* })
@@ -26,6 +28,7 @@ macro_rules! functions {
 }
 
 functions! {
+    Functions:
     version = c"cuptiGetVersion"(&mut u32),
     result_string = c"cuptiGetResultString"(u32, &mut *const c_char),
     callback_name = c"cuptiGetCallbackName"(u32, u32, &mut *const c_char),
@@ -39,4 +42,20 @@ functions! {
     flush_all = c"cuptiActivityFlushAll"(u32),
     next_record = c"cuptiActivityGetNextRecord"(*mut u8, usize, &mut *mut u8),
     dropped_records = c"cuptiActivityGetNumDroppedRecords"(usize, u32, &mut usize),
+}
+
+functions! {
+    SamplingFunctions:
+    subscribe = c"cuptiSubscribe"(&mut usize, unsafe extern "C" fn(usize, u32, u32, *const ApiCall), usize),
+    unsubscribe = c"cuptiUnsubscribe"(usize),
+    enable_callback = c"cuptiEnableCallback"(u32, usize, u32, u32),
+    register_crc = c"cuptiRegisterComputeCrcCallback"(unsafe extern "C" fn(*const u8, usize, &mut u64)),
+    enable = c"cuptiPCSamplingEnable"(&mut Parameters),
+    disable = c"cuptiPCSamplingDisable"(&mut Parameters),
+    count_reasons = c"cuptiPCSamplingGetNumStallReasons"(&mut Parameters),
+    reasons = c"cuptiPCSamplingGetStallReasons"(&mut Parameters),
+    configure = c"cuptiPCSamplingSetConfigurationAttribute"(&mut Parameters),
+    start = c"cuptiPCSamplingStart"(&mut Parameters),
+    stop = c"cuptiPCSamplingStop"(&mut Parameters),
+    get_data = c"cuptiPCSamplingGetData"(&mut Parameters),
 }
