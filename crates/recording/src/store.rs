@@ -18,6 +18,7 @@ pub const MIN_KEEP: u64 = 256 << 10;
 const MAX_SEGMENT_BYTES: u64 = 4 << 20;
 /// The share of `--keep` that is set aside for incidents and the other JSON files.
 const DOCUMENTS_SHARE: u64 = 4;
+pub(crate) const SAMPLES_SHARE: u64 = 4;
 
 pub struct Store {
     job: PathBuf,
@@ -28,6 +29,7 @@ pub struct Store {
     segments_made: u64,
     incidents: BTreeMap<u32, u64>,
     last_look_bytes: u64,
+    has_samples: bool,
 }
 
 /// One rank's segments, the oldest first.
@@ -75,6 +77,7 @@ impl Store {
             segments_made: 0,
             incidents: BTreeMap::new(),
             last_look_bytes: 0,
+            has_samples: false,
         })
     }
 
@@ -108,6 +111,16 @@ impl Store {
         }
     }
 
+    /// Segments give up the share of `--keep` that PC samples and their cubins take.
+    pub fn leave_room_for_samples(&mut self) {
+        self.has_samples = true;
+    }
+
+    fn room_for_segments(&self) -> u64 {
+        let samples = if self.has_samples { self.keep / SAMPLES_SHARE } else { 0 };
+        self.keep - self.keep / DOCUMENTS_SHARE - self.keep / crate::telemetry::KEEP_SHARE - samples
+    }
+
     fn append_record(
         &mut self,
         process: u64,
@@ -115,6 +128,7 @@ impl Store {
         state: &Process,
         encode: impl FnOnce(&mut Encoder, &mut Packer) -> io::Result<Vec<u8>>,
     ) -> io::Result<()> {
+        let room = self.room_for_segments();
         let shelf = self.ranks.entry(rank).or_default();
         let current = shelf.segments.iter().rposition(|segment| segment.process == process);
         let mut bytes = Vec::new();
@@ -140,7 +154,7 @@ impl Store {
             bytes.extend(encode(&mut encoder, &mut self.packer)?);
             shelf.on_disk += on_disk(segment.bytes + bytes.len() as u64) - on_disk(segment.bytes);
             segment.bytes += bytes.len() as u64;
-            shelf.trim(self.keep - self.keep / DOCUMENTS_SHARE);
+            shelf.trim(room);
             file.write_all(&bytes)?;
             let has_room = segment.bytes < MAX_SEGMENT_BYTES.min(self.keep / 16) && !encoder.is_full();
             segment.open = has_room.then_some((file, encoder));

@@ -12,18 +12,7 @@ fn noise(n: u64) -> u64 {
 
 fn call(n: u64) -> Call {
     let function = "cuLaunchKernel".into();
-    Call {
-        start_ns: n,
-        duration_ns: 0,
-        tid: 1,
-        op: Op::Launch,
-        function,
-        result: 0,
-        kernel: None,
-        stream: 0,
-        a: noise(n),
-        b: 0,
-    }
+    Call { start_ns: n, tid: 1, op: Op::Launch, function, a: noise(n), ..Call::default() }
 }
 
 fn store(job: &Path, started_unix_ms: u64, updated_unix_ms: u64) -> Store {

@@ -125,11 +125,9 @@ mod tests {
             tid: 1,
             op: Op::Launch,
             function,
-            result: 0,
             kernel,
             stream: 9,
-            a: 0,
-            b: 0,
+            ..Call::default()
         };
         ties.launched(&call, Ledger::default().record(&call).unwrap());
     }
