@@ -51,6 +51,8 @@ pub struct Peer {
 pub struct Collective {
     /// From 1. Collectives are counted together. Sends to a peer are counted alone, and so are receives from it.
     pub order: u64,
+    /// Rises through all of the process's communicators. Those that were begun as one group have the same.
+    pub batch: u64,
     /// `all_reduce`, `all_gather`, `reduce_scatter`, `broadcast`, `reduce`, `all_to_all`, `gather`, `scatter`,
     /// `send` or `recv`.
     pub operation: Name,
