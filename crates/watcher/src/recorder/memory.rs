@@ -7,7 +7,7 @@ use std::os::fd::OwnedFd;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::Acquire;
 
-use gpuwhy_ring::trace::TraceRegion;
+use gpuwhy_ring::trace::{SamplingRegion, TraceRegion};
 use gpuwhy_ring::{Header, Layout, Names, Ring};
 use rustix::fs::{SealFlags, fcntl_get_seals, fstat};
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
@@ -19,6 +19,8 @@ struct Mapping {
 
 // SAFETY: the mapping belongs to no thread.
 unsafe impl Send for Mapping {}
+// SAFETY: it is reached only as atomics.
+unsafe impl Sync for Mapping {}
 
 impl Mapping {
     fn new(file: &OwnedFd, bytes: usize, access: ProtFlags) -> io::Result<Self> {
@@ -43,7 +45,15 @@ pub struct TraceMemory(Mapping);
 
 impl TraceMemory {
     pub fn map(file: &OwnedFd) -> io::Result<Self> {
-        Mapping::new(file, size_of::<TraceRegion>(), ProtFlags::READ | ProtFlags::WRITE).map(Self)
+        let has_samples = fstat(file)?.st_size as usize >= size_of::<SamplingRegion>();
+        let bytes = if has_samples { size_of::<SamplingRegion>() } else { size_of::<TraceRegion>() };
+        Mapping::new(file, bytes, ProtFlags::READ | ProtFlags::WRITE).map(Self)
+    }
+
+    /// Only under `--pc`. It begins with [`Self::region`].
+    pub fn sampling(&self) -> Option<&SamplingRegion> {
+        // SAFETY: the mapping is as large as the region.
+        (self.0.bytes >= size_of::<SamplingRegion>()).then(|| unsafe { self.0.base.cast().as_ref() })
     }
 
     pub fn region(&self) -> &TraceRegion {
