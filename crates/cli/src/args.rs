@@ -141,7 +141,7 @@ pub fn parse() -> Command {
     let matches = Command::command().mut_subcommands(|command| command.mut_args(unless_empty)).get_matches();
     match Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()) {
         Command::Run(run) if run.dump_on_fault && run.tracing.is_on() => {
-            let why = "--dump-on-fault cannot be combined with --trace, because CUPTI turns core dumps off\n";
+            let why = "--dump-on-fault cannot be combined with --trace or --pc, because CUPTI turns core dumps off\n";
             clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, why).exit()
         }
         command => command,

@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, HashMap};
 
 use gpuwhy_recording::snapshot::{
-    FaultClass, Gap, GpuBlock, GpuDevice, GpuKernel, GpuLanes, GpuLook, GpuWait,
+    FaultClass, Frame, Gap, GpuBlock, GpuDevice, GpuKernel, GpuLanes, GpuLook, GpuSamples, GpuWait,
 };
 
 use crate::cubin::Cubin;
 use crate::images::{Images, Position, Unreadable};
 use crate::names::readable_name;
-use crate::raw::{BlockState, Launch, RawFault, RawLanes, Sources};
+use crate::raw::{BlockState, Launch, NoState, RawFault, RawLanes, Sources};
 use crate::reading::Reading;
 use crate::sass::{Candidates, Found, SIZE};
 use crate::sites::Sites;
@@ -58,6 +58,32 @@ impl<'a> LookBuilder<'a> {
     ) -> Result<(), Error> {
         self.images.add(device, Cubin::placed(image, address_of)?);
         Ok(())
+    }
+
+    pub(crate) fn add_cubin(&mut self, device: DeviceId, cubin: Cubin<'a>) {
+        self.images.add(device, cubin);
+    }
+
+    /// Adds the PC samples of an instruction, or of a function whose cubin is missing.
+    pub(crate) fn add_samples(
+        &mut self,
+        kernel: Option<String>,
+        place: Result<(DeviceId, u64), Frame>,
+        at_barrier: bool,
+        count: u64,
+    ) {
+        let site = match place {
+            Ok((device, pc)) => {
+                let raw = RawLanes { mask: 1, pc, at_barrier: Some(at_barrier), ..RawLanes::default() };
+                let reading = self.read(device, &raw);
+                self.site(device, &reading, &[], &mut NoState)
+            }
+            Err(frame) => {
+                self.add_gap(Gap::new("what some GPU warps wait for", "their cubin is no longer at hand"));
+                self.sites.of_frames(&[frame], GpuWait::Unknown)
+            }
+        };
+        self.look.samples.push(GpuSamples { kernel, site, count });
     }
 
     pub fn add_kernel(&mut self, device: DeviceId, launch: Launch) -> KernelId {

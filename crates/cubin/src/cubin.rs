@@ -15,6 +15,7 @@ type Elf = FileHeader64<LE>;
 
 const EM_CUDA: u16 = 0xbe;
 const R_CUDA_64: u32 = 2;
+const STO_CUDA_ENTRY: u8 = 0x10;
 
 pub struct Cubin<'a> {
     bytes: &'a [u8],
@@ -69,6 +70,13 @@ impl<'a> Cubin<'a> {
         Ok(cubin)
     }
 
+    /// An image as the compiler wrote it, with its code at made-up addresses.
+    pub fn laid_out(bytes: &'a [u8]) -> Result<Self, Error> {
+        let mut cubin = Self::parse(bytes, false)?;
+        cubin.texts.iter_mut().zip(1u64..).for_each(|(text, number)| text.address = number << 32);
+        Ok(cubin)
+    }
+
     fn parse(bytes: &'a [u8], relocated: bool) -> Result<Self, Error> {
         let invalid = |error: object::Error| Error::NotACubin(error.to_string());
         let header = Elf::parse(bytes).map_err(invalid)?;
@@ -106,9 +114,9 @@ impl<'a> Cubin<'a> {
         text.address.checked_add(symbol.st_value(LE).checked_sub(text.base)?)
     }
 
-    /// The innermost function at `pc`: a kernel's symbol also covers its private copies of device functions.
-    pub fn function(&self, pc: u64) -> Option<Function<'a>> {
-        let functions = self.functions.get_or_init(|| {
+    /// In the order of their addresses.
+    fn functions(&self) -> &[Function<'a>] {
+        self.functions.get_or_init(|| {
             let symbols = self.symbols.enumerate().filter(|(_, symbol)| symbol.st_type() == elf::STT_FUNC);
             let function = |(index, symbol): (_, &'a Sym64<LE>)| {
                 Some(Function { address: self.address_of(index)?, size: symbol.st_size(LE), symbol })
@@ -116,23 +124,50 @@ impl<'a> Cubin<'a> {
             let mut functions: Vec<_> = symbols.filter_map(function).collect();
             functions.sort_by_key(|function| function.address);
             functions
-        });
-        let before = &functions[..functions.partition_point(|function| function.address <= pc)];
-        before.iter().rev().find(|function| pc - function.address < function.size).copied()
+        })
+    }
+
+    pub fn function_addresses(&self) -> impl Iterator<Item = (&'a str, u64)> {
+        self.functions().iter().filter_map(|function| Some((self.name(function.symbol)?, function.address)))
+    }
+
+    /// Only in an image that is [laid out](Self::laid_out).
+    pub fn text_at(&self, pc: u64) -> Option<&Text<'a>> {
+        let text = self.texts.get(((pc >> 32) as usize).checked_sub(1)?)?;
+        (pc.checked_sub(text.address)? < text.code.len() as u64).then_some(text)
+    }
+
+    /// The innermost function at `pc`: a kernel's symbol also covers its private copies of device functions.
+    pub fn function(&self, pc: u64) -> Option<Function<'a>> {
+        self.before(pc).find(|function| pc - function.address < function.size).copied()
+    }
+
+    fn before(&self, pc: u64) -> impl Iterator<Item = &Function<'a>> {
+        self.functions()[..self.functions().partition_point(|function| function.address <= pc)].iter().rev()
+    }
+
+    /// The kernel whose section holds `pc`.
+    pub fn kernel_symbol(&self, pc: u64) -> Option<&'a str> {
+        let start = self.text_at(pc)?.address;
+        let mut functions = self.before(pc).take_while(|function| function.address >= start);
+        self.name(functions.find(|function| function.symbol.st_other() & STO_CUDA_ENTRY != 0)?.symbol)
     }
 
     pub fn function_name(&self, pc: u64) -> Option<String> {
         self.name(self.function(pc)?.symbol).map(readable_name)
     }
 
-    /// The inline chain at `pc`, from the innermost frame outwards. It has at least one frame.
-    pub fn frames(&self, pc: u64) -> Vec<Frame> {
-        let lines = self.lines.get_or_init(|| {
+    pub fn lines(&self) -> &Lines<'a> {
+        self.lines.get_or_init(|| {
             let (index, table) = self.section(".debug_line").unwrap_or((SectionIndex(0), &[]));
             let strings = self.section(".debug_str").map_or(&[][..], |(_, strings)| strings);
             Lines::new(table, strings, (!self.relocated).then(|| self.relocations(index)))
-        });
-        let mut frames = lines.chain(pc);
+        })
+    }
+
+    /// The inline chain at `pc`, from the innermost frame outwards. It has at least one frame.
+    pub fn frames(&self, pc: u64) -> Vec<Frame> {
+        let mut frames = self.lines().chain(pc);
         match frames.last_mut() {
             Some(outermost) => outermost.function = self.function_name(pc),
             None => frames.push(Frame { function: self.function_name(pc), ..Frame::default() }),

@@ -1,7 +1,8 @@
 //! Readers for cubins, line tables, wait instructions and GPU core dumps. `docs/warps.md` is the manual.
 //!
 //! This crate does no I/O: bytes come in, and source files arrive through a closure. [`read_core`] turns a
-//! core dump into a `GpuLook`; [`LookBuilder`] does the same for lanes that a debugger has read.
+//! core dump into a `GpuLook`; [`LookBuilder`] does the same for lanes that a debugger has read, and
+//! [`read_samples`] for PC samples.
 #![forbid(unsafe_code)]
 
 mod builder;
@@ -10,6 +11,7 @@ mod dump;
 mod faults;
 mod images;
 mod lines;
+mod listing;
 mod names;
 mod raw;
 mod reading;
@@ -19,6 +21,7 @@ mod unpack;
 
 pub use builder::{DeviceId, KernelId, LookBuilder};
 pub use dump::read_core;
+pub use listing::{Instruction, Listing, RawSamples, read_samples};
 pub use names::{demangle, readable_name};
 pub use raw::{BlockState, Launch, NoState, RawFault, RawLanes, Sources};
 pub use unpack::{HEAD_BYTES, Unpacked, is_core, unpack};

@@ -6,7 +6,7 @@ use crate::images::Position;
 use crate::raw::{BlockState, RawLanes};
 use crate::sass::{Candidates, Found, Lane, Wait};
 
-/// Lanes, and what the inpub structions around them allow.
+/// Lanes, and what the instructions around them allow.
 pub struct Reading<'a, 'b> {
     pub raw: &'b RawLanes,
     pub position: Option<Position<'a>>,

@@ -91,13 +91,16 @@ impl Sites {
             let Some(text) = same_file[0].file.as_deref().and_then(&mut *sources) else { continue };
             let lines: Vec<&str> = text.lines().collect();
             for frame in same_file {
-                let line = frame.line.and_then(|line| lines.get((line as usize).checked_sub(1)?));
-                let line = line.map(|line| line.trim()).filter(|line| !line.is_empty());
-                frame.source = line.map(|line| line.chars().take(LONGEST_SOURCE_LINE).collect());
+                frame.source = frame.line.and_then(|number| source_line(&lines, number));
             }
         }
         (self.sites.into_vec(), frames)
     }
+}
+
+pub fn source_line(lines: &[&str], number: u32) -> Option<String> {
+    let line = lines.get((number as usize).checked_sub(1)?)?.trim();
+    (!line.is_empty()).then(|| line.chars().take(LONGEST_SOURCE_LINE).collect())
 }
 
 /// A poll's frames, from the function that holds its loop outwards. In `while (peek(flag) == 0)` the wait is

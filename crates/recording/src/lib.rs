@@ -8,6 +8,7 @@ mod documents;
 mod error;
 pub mod meeting;
 mod reader;
+pub mod samples;
 pub mod segment;
 pub mod snapshot;
 mod span;

@@ -47,7 +47,7 @@ struct Segment {
 }
 
 /// A file takes whole blocks.
-fn on_disk(bytes: u64) -> u64 {
+pub(crate) fn on_disk(bytes: u64) -> u64 {
     bytes.next_multiple_of(4096)
 }
 
@@ -211,14 +211,17 @@ impl Store {
         Ok(on_disk(packed.len() as u64))
     }
 
-    /// A reader sees the old file or the new, never a part.
     fn replace(&self, path: &Path, bytes: &[u8]) -> io::Result<()> {
-        let draft = self.folder.join("draft");
-        let result = create_private(&draft)
-            .and_then(|mut file| file.write_all(bytes))
-            .and_then(|()| fs::rename(&draft, path));
-        result.inspect_err(|_| drop(fs::remove_file(&draft)))
+        replace(&self.folder.join("draft"), path, bytes)
     }
+}
+
+/// A reader sees the old file or the new, never a part.
+pub(crate) fn replace(draft: &Path, path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let result = create_private(draft)
+        .and_then(|mut file| file.write_all(bytes))
+        .and_then(|()| fs::rename(draft, path));
+    result.inspect_err(|_| drop(fs::remove_file(draft)))
 }
 
 impl Shelf {

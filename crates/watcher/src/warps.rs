@@ -1,4 +1,4 @@
-//! Reads warps, from a debugger or a core dump, in a short-lived process: cubins can be hundreds of megabytes.
+//! Reads warps, from a debugger, a core dump or PC samples, in a short-lived process: cubins can be hundreds of megabytes.
 
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, Write};
 use std::path::PathBuf;
@@ -8,9 +8,10 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
+use gpuwhy_cubin::RawSamples;
 use gpuwhy_debugger::SafeToAttach;
 use gpuwhy_diagnose::verdict::{Kind, Verdict};
-use gpuwhy_recording::snapshot::{Gap, GpuLook, Process, RunState, Snapshot};
+use gpuwhy_recording::snapshot::{Gap, GpuLook, GpuSamples, Process, RunState, Snapshot, Wait};
 use serde::{Deserialize, Serialize};
 
 use crate::child::{in_memory, ourselves};
@@ -24,6 +25,16 @@ pub type Warps = Result<GpuLook, Gap>;
 enum Source {
     Live(Box<Process>),
     Core(std::ffi::OsString),
+    /// The cubins, of these sizes, follow the question.
+    Samples(Vec<RawSamples>, Vec<usize>),
+}
+
+/// The PC samples of a moment.
+#[derive(Default)]
+pub struct Window {
+    pub samples: Vec<RawSamples>,
+    pub cubins: Vec<Vec<u8>>,
+    pub unattributed: u64,
 }
 
 pub fn gpu_is_suspect(verdict: &Verdict) -> bool {
@@ -60,7 +71,32 @@ pub fn add_to(snapshot: &mut Snapshot, pid: u32, warps: &Warps) {
 }
 
 pub fn from_core(path: PathBuf) -> Warps {
-    ask(&Source::Core(path.into()), &AtomicBool::new(false))
+    ask(&Source::Core(path.into()), &[], &AtomicBool::new(false))
+}
+
+/// Where samples fell in the kernels that `wait` is behind, others are left out: they only run beside it.
+pub fn from_samples(Window { samples, cubins, unattributed }: Window, wait: &Wait) -> Warps {
+    let attributed: u64 = samples.iter().map(|samples| samples.count).sum();
+    let why = "CUPTI gives no PCs for the kernels of NCCL and some other libraries";
+    // Even the job's own kernels have a few such samples, between launches.
+    let hidden = (unattributed > attributed / 100).then(|| {
+        let share = 100.0 * unattributed as f64 / (unattributed + attributed) as f64;
+        Gap::new(format!("where {share:.0}% of the PC samples fell"), why)
+            .fix("run without --pc, and with --kill-after")
+    });
+    if samples.is_empty() {
+        return Err(hidden.unwrap_or_else(|| Gap::new("GPU warps", "no PC sample has come during this wait")));
+    }
+    let sizes = cubins.iter().map(Vec::len).collect();
+    let mut look = ask(&Source::Samples(samples, sizes), &cubins, &AtomicBool::new(false))?;
+    let awaited = wait.behind.work.iter().filter_map(|work| work.kernel.as_deref());
+    let awaited: Vec<String> = awaited.map(gpuwhy_cubin::readable_name).collect();
+    let is_awaited = |samples: &GpuSamples| samples.kernel.as_ref().map(|kernel| awaited.contains(kernel));
+    if look.samples.iter().any(|samples| is_awaited(samples) == Some(true)) {
+        look.samples.retain(|samples| is_awaited(samples) != Some(false));
+    }
+    look.gaps.extend(hidden);
+    Ok(look)
 }
 
 /// Debuggers at work, one for each process. Dropping this calls them off.
@@ -74,7 +110,7 @@ impl LiveLook {
         let cancel = Arc::<AtomicBool>::default();
         let reader = |process: &Process| {
             let (source, cancel) = (Source::Live(Box::new(process.clone())), cancel.clone());
-            (process.host.pid, thread::spawn(move || ask(&source, &cancel)))
+            (process.host.pid, thread::spawn(move || ask(&source, &[], &cancel)))
         };
         Self { readers: processes.into_iter().map(reader).collect(), cancel }
     }
@@ -104,13 +140,15 @@ impl Drop for LiveLook {
 }
 
 /// The reader is never killed, because it must detach. The end of its input tells it to.
-fn ask(source: &Source, cancel: &AtomicBool) -> Warps {
+fn ask(source: &Source, cubins: &[Vec<u8>], cancel: &AtomicBool) -> Warps {
     let run = || {
         let mut answer = in_memory(&[])?;
         let mut reader = ourselves("warps").stdin(Stdio::piped()).stdout(answer.try_clone()?).spawn()?;
         let question = serde_json::to_string(source)? + "\n";
         // If the reader has died, its status says more than the broken pipe.
-        let mut input = reader.stdin.take().filter(|mut input| input.write_all(question.as_bytes()).is_ok());
+        let mut parts = std::iter::once(question.as_bytes()).chain(cubins.iter().map(Vec::as_slice));
+        let mut input =
+            reader.stdin.take().filter(|mut input| parts.all(|part| input.write_all(part).is_ok()));
         let status = loop {
             match reader.try_wait()? {
                 Some(status) => break status,
@@ -132,15 +170,22 @@ pub fn serve_warps() -> io::Result<()> {
     static CANCEL: AtomicBool = AtomicBool::new(false);
     let mut question = String::new();
     io::stdin().lock().read_line(&mut question)?;
+    let source = serde_json::from_str(&question)?;
+    let mut cubins = Vec::new();
+    if let Source::Samples(_, sizes) = &source {
+        cubins = sizes.iter().map(|size| vec![0; *size]).collect();
+        cubins.iter_mut().try_for_each(|cubin| io::stdin().read_exact(cubin))?;
+    }
+    let mut sources = |file: &str| gpuwhy_inspect::source_text(file.as_ref());
     thread::spawn(|| {
         let _ = io::stdin().read_to_end(&mut Vec::new());
         CANCEL.store(true, Relaxed);
     });
-    let warps: Warps = match serde_json::from_str(&question)? {
+    let warps: Warps = match source {
+        Source::Samples(samples, _) => Ok(gpuwhy_cubin::read_samples(&cubins, &samples, &mut sources)),
         Source::Core(path) => read_core_file(path.as_ref())
             .map_err(|error| Gap::new("GPU warps", format!("{} cannot be read: {error}", path.display()))),
         Source::Live(process) => SafeToAttach::prove(&process).and_then(|proof| {
-            let mut sources = |file: &str| gpuwhy_inspect::source_text(file.as_ref());
             gpuwhy_debugger::look(&gpuwhy_debugger::find()?, proof, DEBUGGER_DEADLINE, &CANCEL, &mut sources)
         }),
     };

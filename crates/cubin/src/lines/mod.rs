@@ -5,7 +5,7 @@
 mod inlined;
 
 use std::cell::OnceCell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use gimli::{
@@ -138,6 +138,22 @@ impl<'a> Lines<'a> {
             ..Frame::default()
         };
         chain.map(|at| frame(rows[at])).collect()
+    }
+
+    /// Every line that has code, by its file.
+    pub fn numbers(&self) -> BTreeMap<String, BTreeSet<u32>> {
+        let mut by_number: BTreeMap<(usize, u32), BTreeSet<u32>> = BTreeMap::new();
+        for Sequence { unit, start, .. } in &self.sequences {
+            run(self.units[*unit].program.header(), &mut start.clone(), |row| {
+                by_number.entry((*unit, row.file)).or_default().insert(row.line);
+            });
+        }
+        let mut by_path: BTreeMap<String, BTreeSet<u32>> = BTreeMap::new();
+        for ((unit, file), lines) in by_number {
+            let Some(path) = path(self.units[unit].program.header(), file) else { continue };
+            by_path.entry(path).or_default().extend(lines);
+        }
+        by_path
     }
 
     fn name(&self, unit: &Unit<'a>, row: Row) -> Option<String> {

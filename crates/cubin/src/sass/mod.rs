@@ -150,6 +150,11 @@ impl<'a> Code<'a> {
         (at <= test + 1 || at == branch).then_some(Found { at: test, ..retry })
     }
 
+    /// The barrier that a warp at `at` waits at, given that it waits at one.
+    pub fn barrier_behind(self, at: usize) -> Option<Found> {
+        self.barrier_before(at, OVERRUN)
+    }
+
     fn barrier_before(self, pc: usize, overrun: usize) -> Option<Found> {
         for at in (pc.saturating_sub(overrun + 1)..pc).rev() {
             match self.op(at)? {

@@ -23,6 +23,10 @@ pub struct Trace {
     pub state: String,
     pub cupti_version: u32,
     pub hw_coherent_uma: bool,
+    /// "continuous", "serialized" or "off"; empty in format 1.
+    pub pc_sampling: String,
+    /// What became of pinning `libnvperf_host.so`.
+    pub nvperf: String,
     /// All of them, enabled or not.
     pub kinds: Vec<TraceKind>,
     /// They count from the process's start, whatever has been deleted since.
@@ -54,6 +58,9 @@ impl Trace {
         let kinds = self.kinds.iter().filter(|kind| kind.status == "enabled" || kind.records > 0);
         let counts = kinds.map(|kind| (kind.kind.to_lowercase(), kind.records)).chain(self.counters.clone());
         let head = format!("tracer={} cupti={} platform={}", self.state, self.cupti_version, self.platform());
+        let words = [("pc_sampling", &self.pc_sampling), ("nvperf", &self.nvperf)];
+        let words = words.into_iter().filter(|(_, word)| !word.is_empty());
+        let head = words.fold(head, |line, (key, word)| format!("{line} {key}={word}"));
         counts.fold(head, |line, (key, value)| format!("{line} {key}={value}"))
     }
 }

@@ -1,5 +1,10 @@
 //! Drains one process's tracer, and reads its report.
 
+mod samples;
+mod troubles;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::{Duration, Instant};
 
@@ -14,13 +19,14 @@ use super::clock::Clock;
 use super::memory::TraceMemory;
 use super::names::NameCache;
 use super::ties::Ties;
+use crate::archive::Archive;
+use samples::SampleTap;
 
 /// A copy can be over, and its record delivered, before its call has returned.
 const SETTLE: Duration = Duration::from_millis(10);
 
 /// The process that a tracer lives in.
 #[derive(Clone, Copy)]
-#[allow(dead_code)]
 pub struct Owner {
     pub process: u64,
     pub pid: u32,
@@ -28,7 +34,9 @@ pub struct Owner {
 }
 
 pub struct TraceTap {
-    memory: TraceMemory,
+    memory: Arc<TraceMemory>,
+    /// Only under `--pc`.
+    pub samples: Option<SampleTap>,
     tail: u64,
     names: NameCache,
     pub ties: Ties,
@@ -43,10 +51,11 @@ pub struct TraceTap {
 }
 
 impl TraceTap {
-    pub fn open(file: &std::os::fd::OwnedFd, _: Owner, _: &crate::archive::Archive) -> std::io::Result<Self> {
-        let memory = TraceMemory::map(file)?;
+    pub fn open(file: &std::os::fd::OwnedFd, owner: Owner, archive: &Archive) -> std::io::Result<Self> {
+        let memory = Arc::new(TraceMemory::map(file)?);
         let held = (Instant::now(), Vec::new());
         Ok(Self {
+            samples: memory.sampling().map(|_| SampleTap::new(memory.clone(), owner, archive)),
             memory,
             tail: 0,
             names: NameCache::default(),
@@ -69,6 +78,7 @@ impl TraceTap {
 
     /// The calls must have been drained just before.
     pub fn drain(&mut self, clock: &Clock, ledger: &mut Ledger, spans: &mut Vec<Span>, has_ended: bool) {
+        let before = spans.len();
         if has_ended || self.held.0.elapsed() >= SETTLE {
             self.tie_held(clock, ledger, spans);
         }
@@ -79,6 +89,7 @@ impl TraceTap {
         if has_ended {
             self.tie_held(clock, ledger, spans);
         }
+        self.samples.iter_mut().for_each(|samples| samples.drain(&spans[before..], has_ended));
     }
 
     fn tie_held(&mut self, clock: &Clock, ledger: &mut Ledger, spans: &mut Vec<Span>) {
@@ -121,9 +132,7 @@ impl TraceTap {
         let report = &region.report;
         let state = TracerState::from_code(report.state.load(Acquire) as u8)
             .filter(|state| *state != TracerState::Starting)?;
-        let text = |name| {
-            Some(String::from_utf8_lossy(&Names(&region.names).get(name)?.collect::<Vec<u8>>()).into_owned())
-        };
+        let text = |name| text(region, name);
         let kind = |(kind, report): (&Kind, &KindReport)| TraceKind {
             kind: kind.name.into(),
             status: KindStatus::from_code(report.status.load(Relaxed) as u8)
@@ -136,13 +145,23 @@ impl TraceTap {
         let counters =
             COUNTER_NAMES.into_iter().zip(report.counters.iter().map(|counter| counter.load(Relaxed)));
         let is_flushed = self.asked_at.zip(wait_began).is_some_and(|(asked, began)| asked > began);
+        let counter = |counter: Counter| report.counters[counter as usize].load(Relaxed);
+        let tier = Tier::from_code(report.sampling.tier.load(Relaxed) as u8)
+            .filter(|_| counter(Counter::CtxEnabled) > 0 || counter(Counter::TierRefused) == 0)
+            .unwrap_or(Tier::Off);
+        let lost = self.samples.as_ref().map_or(0, |samples| samples.lost);
         let mut trace = Trace {
             state: format!("{state:?}").to_lowercase(),
             cupti_version: report.cupti_version.load(Relaxed),
             hw_coherent_uma: report.is_gb10.load(Relaxed) != 0,
+            pc_sampling: tier.word().into(),
+            nvperf: Nvperf::from_code(report.sampling.nvperf.load(Relaxed) as u8)
+                .unwrap_or(Nvperf::Unchecked)
+                .word()
+                .into(),
             kinds: KINDS.iter().zip(&report.kinds).map(kind).collect(),
             counters: counters
-                .chain([("dropped", self.dropped), ("untied", self.untied)])
+                .chain([("dropped", self.dropped), ("untied", self.untied), ("pcs_lost", lost)])
                 .map(|(name, value)| (name.into(), value))
                 .collect(),
             is_exact: is_flushed && self.flushes[1] == region.flushes_asked.load(Relaxed),
@@ -165,6 +184,15 @@ impl TraceTap {
                 .filter_map(|kind| Some(Gap::new(format!("{} records", kind.kind), kind.reason.as_ref()?))),
         );
         trace.gaps.extend(has_bad_event_timing(report).then(|| Gap::new("reliable times", BAD_EVENT_TIMING)));
+        let troubles = report.sampling.troubles.iter().zip(0..);
+        let trouble = |(name, code): (&AtomicU32, u8)| {
+            Some(troubles::gap(Trouble::from_code(code)?, &text(name.load(Acquire))?))
+        };
+        trace.gaps.extend(troubles.filter_map(trouble));
+
+        trace.gaps.extend(
+            (is_flushed && report.sampling.is_serializing.load(Relaxed) != 0).then(troubles::serializing),
+        );
         trace.is_exact &=
             state == TracerState::Tracing && trace.kinds[row::KERNEL].status == KindStatus::Enabled.word();
         // At a hang, the records that have just lost their times are the evidence.
@@ -173,6 +201,10 @@ impl TraceTap {
         }
         Some(trace)
     }
+}
+
+fn text(region: &TraceRegion, name: u32) -> Option<String> {
+    Some(String::from_utf8_lossy(&Names(&region.names).get(name)?.collect::<Vec<u8>>()).into_owned())
 }
 
 /// What the counters say was lost. The texts hold numbers, so they change while the job runs.
@@ -195,6 +227,8 @@ pub fn losses(trace: &Trace) -> Vec<Gap> {
             "flush",
             "they ran under the guard, which is a bug in gpuwhy",
         ),
+        ("samples_dropped", "", "PC sample", "the GPU had no room for them"),
+        ("pcs_lost", "the samples of ", "PC", "they came faster than the watcher could save them"),
         ("exit_flush_late", "the last records of ", "process", "the flush at exit did not return in time"),
     ];
     let gap = |(key, part, noun, why): (&str, &str, &str, &str)| {
@@ -204,5 +238,11 @@ pub fn losses(trace: &Trace) -> Vec<Gap> {
             .filter(|n| **n > 0)
             .map(|n| Gap::new(format!("{part}{}", count(*n, noun)), why))
     };
-    all.into_iter().filter_map(gap).collect()
+    let counter = |key: &str| trace.counters.get(key).copied().unwrap_or(0);
+    let has_stood_down = trace
+        .gaps
+        .iter()
+        .any(|gap| gap.what.ends_with("PC samples") && gap.fix.is_some() && *gap != troubles::no_burst());
+    let never = counter("bursts") == 0 && counter("launches_held_back") > 0 && !has_stood_down;
+    all.into_iter().filter_map(gap).chain(never.then(troubles::no_burst)).collect()
 }

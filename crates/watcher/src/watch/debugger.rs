@@ -1,9 +1,12 @@
 //! Step 2 of the ladder: a debugger reads the warps, once in each stall.
 
+use std::time::Duration;
+
 use gpuwhy_diagnose::render::not_seen;
 use gpuwhy_diagnose::verdict::Verdict;
 use gpuwhy_diagnose::{diagnose, words};
 use gpuwhy_recording::snapshot::{Cupti, Gap, Process, Snapshot};
+use gpuwhy_ring::trace::Tier;
 
 use super::Watcher;
 use crate::episode::Episode;
@@ -24,11 +27,28 @@ impl Watcher {
                 seen.iter().for_each(|(pid, seen)| warps::add_to(snapshot, *pid, seen))
             }
             _ => {
+                self.add_samples(snapshot);
                 let gap = worth_reading(snapshot).first().and_then(|process| self.why_no_warps(process));
                 snapshot.gaps.splice(0..0, gap);
             }
         }
         diagnose(snapshot, &self.hints)
+    }
+
+    /// Under `--pc continuous`. Reading them does the job no harm, so it is done at every look.
+    fn add_samples(&self, snapshot: &mut Snapshot) {
+        let read = |process: &Process| {
+            let activity = process.activity.as_ref()?;
+            activity.trace.as_ref().filter(|trace| trace.pc_sampling == Tier::Continuous.word())?;
+            let (pid, wait) = (process.host.pid, activity.waits.first()?);
+            let recorder = self.observer.recorder.lock();
+            let tap = &recorder.processes.iter().rfind(|known| known.pid == pid)?.tap;
+            let window = tap.trace.as_ref()?.samples.as_ref()?.window(Duration::from_millis(wait.lasted_ms));
+            drop(recorder);
+            Some((pid, warps::from_samples(window, wait)))
+        };
+        let seen: Vec<_> = worth_reading(snapshot).into_iter().filter_map(read).collect();
+        seen.iter().for_each(|(pid, seen)| warps::add_to(snapshot, *pid, seen));
     }
 
     fn why_no_warps(&self, process: &Process) -> Option<Gap> {
