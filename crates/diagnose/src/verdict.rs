@@ -27,9 +27,28 @@ pub struct Verdict {
     pub stall_seconds: Option<f64>,
     /// The phases that the job is stuck in or ended in, the outermost first.
     pub phases: Vec<String>,
+    /// The collectives that ranks are behind, the culprits' first.
+    pub collectives: Vec<CollectiveGroup>,
+    /// How many of `collectives` should have matched, and so are shown as a table.
+    #[serde(skip)]
+    pub compared: usize,
+    pub odd_builds: Vec<OddBuild>,
 }
 
 impl Verdict {
+    /// Whether the warps of the ranks that wait could say more.
+    pub fn suspects_the_gpu(&self) -> bool {
+        let is_in_driver = |group: &HostGroup| group.call.as_ref().is_some_and(|call| call.starts_with("cu"));
+        matches!(self.kind, Kind::GpuWait | Kind::GridNotResident | Kind::DriverWait | Kind::Unknown)
+            || self.kind == Kind::RankAbsent
+                && self.host_groups.iter().filter(|group| self.is_unexplained(group)).any(is_in_driver)
+    }
+
+    /// NCCL's records say what a victim waits for. Without them, only its warps can.
+    fn is_unexplained(&self, group: &HostGroup) -> bool {
+        group.role == Role::Culprit || group.role == Role::Victim && self.collectives.is_empty()
+    }
+
     pub fn new(kind: Kind, confidence: Confidence, summary: impl Into<String>) -> Self {
         Self {
             schema: 1,
@@ -46,6 +65,9 @@ impl Verdict {
             busy: false,
             stall_seconds: None,
             phases: Vec::new(),
+            collectives: Vec::new(),
+            compared: 0,
+            odd_builds: Vec::new(),
         }
     }
 }
@@ -122,4 +144,33 @@ pub struct LastLaunch {
     pub grid: Option<[u32; 3]>,
     pub block: Option<[u32; 3]>,
     pub stream: u64,
+}
+
+/// Ranks that have made the same call of NCCL from the same line.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct CollectiveGroup {
+    pub ranks: Vec<u32>,
+    pub role: Role,
+    /// Their ids, in hexadecimal.
+    pub communicators: Vec<String>,
+    pub operation: String,
+    /// From 1, in its communicator.
+    pub order: u64,
+    pub count: u64,
+    pub datatype: String,
+    pub bytes: Option<u64>,
+    /// The root or the peer, as a rank of the job, if it is the same for all.
+    pub peer: Option<u32>,
+    /// "launched at train.py:52"
+    pub launched: Option<String>,
+    pub frames: Vec<Frame>,
+}
+
+/// Ranks that have loaded another build of a library than most.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct OddBuild {
+    pub library: String,
+    pub ranks: Vec<u32>,
+    pub build: String,
+    pub usual: String,
 }

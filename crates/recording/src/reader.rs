@@ -12,7 +12,7 @@ use crate::snapshot::{Ending, Gap, Process, Snapshot};
 use crate::{Call, Error, FORMAT};
 
 /// No JSON file of a recording is larger when unpacked.
-const MAX_DOCUMENT_BYTES: u64 = 256 << 20;
+pub(crate) const MAX_DOCUMENT_BYTES: u64 = 256 << 20;
 
 /// One run of a job: the folders of the watchers that ran at the same time.
 #[derive(Debug)]
@@ -95,6 +95,7 @@ impl Recording {
                 snapshot.processes.extend(track.last_state(&mut snapshot.gaps));
             }
         }
+        snapshot.nodes = crate::telemetry::nodes(self);
         snapshot
     }
 

@@ -72,8 +72,8 @@ impl Observer {
             stall_ms: millis(self.stall),
             processes,
             gaps: recorder.gaps(),
-            ending: None,
             nodes: self.node.describe(),
+            ..Snapshot::default()
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use gpuwhy_diagnose::verdict::Verdict;
+use gpuwhy_diagnose::verdict::{Kind, Verdict};
 use gpuwhy_diagnose::words;
 use gpuwhy_recording::snapshot::{Ending, Snapshot};
 use gpuwhy_recording::{Incident, Manifest};
@@ -84,7 +84,8 @@ impl Reporter {
         let number = self.next_incident();
         self.archive.save(Entry::Incident(number, Box::new(Incident { snapshot, resumed_after_ms: None })));
         self.status(verdict);
-        self.announce(Event::Fault, "GPU fault", verdict);
+        let heading = if verdict.kind == Kind::NodeFault { "node fault" } else { "GPU fault" };
+        self.announce(Event::Fault, heading, verdict);
     }
 
     pub fn ended_during(&mut self, mut stall: Episode, ending: Ending) {

@@ -22,6 +22,8 @@ impl Snapshot {
             }));
             whole.gaps.extend(part.gaps.into_iter().filter(|gap| gaps.insert(gap.clone())));
             whole.nodes.extend(part.nodes.into_iter().filter(|node| sampled.insert(node.host.clone())));
+            whole.watchers.extend(part.watchers);
+            whole.world_size = whole.world_size.max(part.world_size);
             whole.ending = Ending::of_both(whole.ending, part.ending);
         }
         whole

@@ -82,12 +82,12 @@ impl Watcher {
     pub(super) fn finish(mut self, ending: Ending) {
         self.live_look = None;
         self.observer.recorder.lock().flush();
+        self.leave_node(ending);
         // A dump on request ruins the context, which the job may see as a fault.
         if ending != Ending::KillAfter {
             self.notice_faults();
         }
         self.tend_pipes();
-        self.leave_node();
         let suspects = self.observer.suspects();
         // A process that never used the GPU shows no sign of resuming but a clean exit.
         let is_host_only = |episode: &Episode| {

@@ -1,5 +1,7 @@
 //! What the main loop does about the node's sampler.
 
+use gpuwhy_recording::snapshot::Ending;
+
 use super::Watcher;
 
 impl Watcher {
@@ -7,5 +9,5 @@ impl Watcher {
     pub(super) fn tend_node(&mut self) {}
 
     /// The job has ended. It runs before the last verdict is given.
-    pub(super) fn leave_node(&mut self) {}
+    pub(super) fn leave_node(&mut self, _: Ending) {}
 }
