@@ -4,7 +4,10 @@ use gpuwhy_recording::snapshot::Frame;
 use serde::Deserialize;
 use wildmatch::WildMatch;
 
-const BUILT_IN: [&str; 3] = [
+/// Later tables win over earlier ones.
+const BUILT_IN: [&str; 5] = [
+    include_str!("../hints/outside.toml"),
+    include_str!("../hints/rocshmem.toml"),
     include_str!("../hints/host.toml"),
     include_str!("../hints/kernels.toml"),
     include_str!("../hints/gpu.toml"),
@@ -31,6 +34,18 @@ pub struct Hint {
     /// Of the rows that match a stack, the highest priority wins, and then the innermost frame.
     #[serde(default)]
     pub priority: i32,
+    /// Other ranks are to end this wait, so ranks that are in it are compared with those that are not.
+    #[serde(default)]
+    pub peers: bool,
+    /// For an entry: who must make the call together, with the same arguments.
+    pub scope: Option<Scope>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Scope {
+    Wave,
+    Workgroup,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -58,15 +73,38 @@ pub enum HintRole {
     Paused,
     /// No wait: the frame belongs to a library rather than to the user's code.
     Library,
+    /// No wait: a public function of a library.
+    Entry,
+    /// A barrier among a GPU's own threads, for stacks whose instructions are not at hand.
+    Barrier,
+    /// A host call that waits for the GPU, for jobs that have no black box to say so.
+    Synchronize,
+}
+
+impl HintRole {
+    /// Rows with the other roles only mark frames.
+    fn explains(self) -> bool {
+        !matches!(self, Self::Library | Self::Entry | Self::Barrier | Self::Synchronize)
+    }
 }
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(from = "String")]
-struct Pattern(WildMatch);
+struct Pattern {
+    whole: WildMatch,
+    /// py-spy leaves out the folders of the module path, so `*/queue.py` also matches `queue.py`.
+    relative: Option<WildMatch>,
+}
 
 impl From<String> for Pattern {
     fn from(text: String) -> Self {
-        Self(WildMatch::new(&text))
+        Self { whole: WildMatch::new(&text), relative: text.strip_prefix("*/").map(WildMatch::new) }
+    }
+}
+
+impl Pattern {
+    fn matches(&self, text: &str) -> bool {
+        self.whole.matches(text) || self.relative.as_ref().is_some_and(|relative| relative.matches(text))
     }
 }
 
@@ -74,7 +112,7 @@ impl Hint {
     fn matches(&self, side: Side, frame: &Frame) -> bool {
         let any = |patterns: &[Pattern], texts: [Option<&str>; 2]| {
             patterns.is_empty()
-                || texts.into_iter().flatten().any(|text| patterns.iter().any(|p| p.0.matches(text)))
+                || texts.into_iter().flatten().any(|text| patterns.iter().any(|p| p.matches(text)))
         };
         let function = frame.function.as_deref();
         // From 3.11 on, Python names a method with its class.
@@ -121,7 +159,7 @@ impl Hints {
             if hint.functions.is_empty() && hint.files.is_empty() {
                 return Err(HintError::NoPattern(hint.library.clone()));
             }
-            if hint.waits_for.is_none() && hint.role != HintRole::Library {
+            if hint.waits_for.is_none() && hint.role.explains() {
                 return Err(HintError::NoMeaning(hint.library.clone()));
             }
         }
@@ -131,11 +169,40 @@ impl Hints {
 
     /// The row that explains a stack, which runs from the innermost frame outwards.
     pub fn explain<'a>(&self, side: Side, stack: impl IntoIterator<Item = &'a Frame>) -> Option<&Hint> {
-        let waits = || self.0.iter().filter(|hint| hint.role != HintRole::Library);
+        self.explain_at(side, stack).map(|(_, hint)| hint)
+    }
+
+    /// As [`Self::explain`], with the index of the frame that matched.
+    pub fn explain_at<'a>(
+        &self,
+        side: Side,
+        stack: impl IntoIterator<Item = &'a Frame>,
+    ) -> Option<(usize, &Hint)> {
+        let waits = || self.0.iter().filter(|hint| hint.role.explains());
         stack
             .into_iter()
-            .filter_map(|frame| waits().find(|hint| hint.matches(side, frame)))
-            .min_by_key(|hint| std::cmp::Reverse(hint.priority))
+            .enumerate()
+            .filter_map(|(at, frame)| Some((at, waits().find(|hint| hint.matches(side, frame))?)))
+            .min_by_key(|(_, hint)| std::cmp::Reverse(hint.priority))
+    }
+
+    /// The row with this role that matches the frame.
+    pub fn marked(&self, side: Side, role: HintRole, frame: &Frame) -> Option<&Hint> {
+        self.0.iter().find(|hint| hint.role == role && hint.matches(side, frame))
+    }
+
+    /// The outermost public function of a library on a GPU stack, with its index.
+    pub fn entry(&self, stack: &[&Frame]) -> Option<(usize, &Hint)> {
+        let at = |index: usize| Some((index, self.marked(Side::Gpu, HintRole::Entry, stack[index])?));
+        // The outermost frame is the kernel, which its author may have named after the library.
+        let kernel = stack.len().checked_sub(1)?;
+        (0..kernel).rev().find_map(at).or_else(|| at(0).filter(|_| kernel == 0))
+    }
+
+    /// Whether a GPU stack is at a barrier among the GPU's own threads, rather than in a wait further out.
+    pub fn is_at_barrier(&self, stack: &[&Frame]) -> bool {
+        let inside = self.explain_at(Side::Gpu, stack.iter().copied()).map_or(stack.len(), |(at, _)| at);
+        stack[..inside].iter().any(|frame| self.marked(Side::Gpu, HintRole::Barrier, frame).is_some())
     }
 
     /// The library that a frame belongs to, or `None` for what may be the user's own code.
