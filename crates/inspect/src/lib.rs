@@ -1,6 +1,7 @@
 //! Looks at live processes without disturbing them. `docs/stacks.md` says what is read, and how.
 //!
-//! Nothing here stops, signals or writes to a process: it uses only `/proc` and `process_vm_readv`.
+//! Nothing here signals or writes to a process: it uses `/proc` and `process_vm_readv`. Only [`look_closely`]
+//! stops a thread.
 #![deny(unsafe_code)]
 
 mod access;
@@ -8,6 +9,8 @@ mod look;
 mod memory;
 mod native;
 mod parallel;
+#[allow(unsafe_code)]
+mod pause;
 pub mod proc;
 mod pthread;
 mod python;
@@ -19,7 +22,8 @@ use gpuwhy_recording::snapshot::{Gap, HostProcess};
 use serde::{Deserialize, Serialize};
 
 pub use access::access;
-pub use look::look;
+pub use look::{look, look_closely};
+pub use native::{build_id, frames_in_file, is_black_box};
 pub use python::source::source_text;
 
 /// Enough of a thread's registers to unwind its stack.

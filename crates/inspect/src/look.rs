@@ -16,7 +16,16 @@ const MOST_WAKEUPS: u64 = 2;
 
 /// Looks at the targets twice, `interval` apart.
 pub fn look(targets: &[Target], interval: Duration) -> Look {
-    let shared = Shared::default();
+    twice(targets, interval, Shared::default())
+}
+
+/// As [`look`], but stops each thread that is running for as long as it takes to read its stack. That shows where
+/// a thread spins. Call it in a short-lived process: a thread that stops too late stays so until the caller ends.
+pub fn look_closely(targets: &[Target], interval: Duration) -> Look {
+    twice(targets, interval, Shared::pausing())
+}
+
+fn twice(targets: &[Target], interval: Duration, shared: Shared) -> Look {
     let first = parallel::map(targets.iter().collect(), |target| First::take(target, &shared, interval));
     let first: Vec<First> = first.into_iter().flatten().collect();
 
@@ -119,7 +128,8 @@ fn compare(
 ) -> (Thread, Vec<Location>) {
     let (tid, now) = (counters.tid, now.unwrap_or_default());
     let moved = if before.python.frames.is_empty() && now.python.frames.is_empty() {
-        !before.native.iter().map(|at| at.address).eq(now.native.iter().map(|at| at.address))
+        let inside = before.was_paused || now.was_paused;
+        !place(&before.native, inside).eq(place(&now.native, inside))
     } else {
         before.python.frames != now.python.frames
     };
@@ -146,4 +156,13 @@ fn compare(
         ..Thread::default()
     };
     (thread, now.native)
+}
+
+/// A thread that spins in a library is caught at any of its instructions, so only its program's frames count.
+fn place(stack: &[Location], skip_libraries: bool) -> impl Iterator<Item = u64> {
+    let outermost = stack.last().map(|at| &at.module_name);
+    stack
+        .iter()
+        .skip_while(move |at| skip_libraries && Some(&at.module_name) != outermost)
+        .map(|at| at.address)
 }

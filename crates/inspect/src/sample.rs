@@ -2,19 +2,27 @@
 
 use std::collections::HashMap;
 
-use gpuwhy_recording::snapshot::{Gap, LockWait};
+use gpuwhy_recording::snapshot::{Gap, LockWait, RunState};
 
 use crate::memory::Memory;
 use crate::native::{self, AddressSpace, Location, Modules, Start, is_black_box};
-use crate::proc::{self, Blocked, Counters, ThreadIds};
+use crate::proc::{self, Blocked, Counters, Stat, ThreadIds};
 use crate::python::{Interpreters, PythonThread};
-use crate::{Registers, Target, access, pthread};
+use crate::{Registers, Target, access, pause, pthread};
 
 /// What is worked out once for all processes and both looks.
 #[derive(Default)]
 pub struct Shared {
     modules: Modules,
     interpreters: Interpreters,
+    /// Running threads are stopped for their registers.
+    pauses: bool,
+}
+
+impl Shared {
+    pub fn pausing() -> Self {
+        Self { pauses: true, ..Self::default() }
+    }
 }
 
 #[derive(Default)]
@@ -29,6 +37,7 @@ pub struct Sample {
 pub struct ThreadSample {
     pub blocked: Option<Blocked>,
     pub native: Vec<Location>,
+    pub was_paused: bool,
     pub python: PythonThread,
     pub waits_for_gil: bool,
     /// With the number of times that the thread had gone to sleep.
@@ -36,7 +45,8 @@ pub struct ThreadSample {
 }
 
 impl Sample {
-    pub fn take(target: &Target, counters: &Counters, Shared { modules, interpreters }: &Shared) -> Self {
+    pub fn take(target: &Target, counters: &Counters, shared: &Shared) -> Self {
+        let Shared { modules, interpreters, pauses } = shared;
         let mut sample = Self::default();
         let Some(reader) = counters.threads.first().map(|thread| thread.tid) else { return sample };
         let space = AddressSpace::read(reader, modules);
@@ -46,7 +56,11 @@ impl Sample {
             (Ok(memory), Some(space)) => {
                 let ids = ThreadIds::read(target.pid, &counters.threads);
                 for thread in &counters.threads {
-                    sample.threads.insert(thread.tid, native_side(target, thread.tid, &memory, &space, &ids));
+                    let mut seen = native_side(target, thread.tid, &memory, &space, &ids);
+                    if *pauses && seen.native.is_empty() && is_running(target.pid, thread.tid) {
+                        seen.add_paused_stack(thread.tid, &memory, &space);
+                    }
+                    sample.threads.insert(thread.tid, seen);
                 }
                 sample.gap = sample.add_python(reader, &memory, &space, &ids, interpreters).err();
             }
@@ -97,6 +111,20 @@ impl Sample {
         }
         Ok(())
     }
+}
+
+impl ThreadSample {
+    fn add_paused_stack(&mut self, tid: u32, memory: &Memory, space: &AddressSpace) {
+        let unwind = |Registers { pc, sp, fp }| native::unwind(memory, space, Start { pc, sp, fp: Some(fp) });
+        if let Some(stack) = pause::while_stopped(tid, unwind) {
+            self.native = stack.into_iter().map(|address| space.locate(address)).collect();
+            self.was_paused = true;
+        }
+    }
+}
+
+fn is_running(pid: u32, tid: u32) -> bool {
+    Stat::of_thread(pid, tid).is_some_and(|stat| stat.state == RunState::Running)
 }
 
 fn native_side(

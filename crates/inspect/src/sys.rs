@@ -1,4 +1,4 @@
-//! The crate's only unsafe code: reading another process's memory, and mapping files.
+//! Reading another process's memory, and mapping files.
 
 use std::fs::File;
 use std::io;

@@ -21,7 +21,7 @@ pub struct Module {
 }
 
 impl Module {
-    fn open(path: &str) -> Option<Self> {
+    pub(super) fn open(path: &str) -> Option<Self> {
         // Opening a device can have effects.
         std::fs::metadata(path).ok().filter(|file| file.is_file())?;
         let file = MappedFile::new(&File::open(path).ok()?).ok()?;

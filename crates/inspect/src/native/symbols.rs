@@ -65,7 +65,7 @@ impl Symbols {
     }
 }
 
-fn describe(module: &Module, sorted: &[u64]) -> Vec<Vec<Frame>> {
+pub(super) fn describe(module: &Module, sorted: &[u64]) -> Vec<Vec<Frame>> {
     let names = function_names(module, sorted);
     let lines = debug_info(module);
     let describe = |(&address, name): (&u64, Option<String>)| {

@@ -2,6 +2,7 @@
 
 mod counters;
 mod maps;
+mod named;
 mod program;
 mod stat;
 mod syscall;
@@ -14,6 +15,7 @@ use gpuwhy_recording::snapshot::RunState;
 
 pub(crate) use counters::{Counters, ThreadCounters, ThreadIds, opened_gpu, sleeps};
 pub(crate) use maps::Mapping;
+pub use named::{named, open_files};
 pub use program::program;
 pub(crate) use stat::Stat;
 pub(crate) use syscall::{Blocked, Futex, wait_channel};

@@ -1,0 +1,76 @@
+//! Finds processes by the name of their program or script.
+
+use gpuwhy_recording::snapshot::RunState;
+
+use super::maps::file_name;
+use super::program::describe;
+use super::{Stat, link, live_thread, numbered_entries, process_state, read};
+
+/// The kernel keeps this many bytes of a name.
+const SHORT_NAME: usize = 15;
+
+/// Every live process whose executable, first argument, script or Python module has this name. The folders of a
+/// path are ignored.
+pub fn named(name: &str) -> Vec<u32> {
+    let name = file_name(name);
+    let is_named = |&pid: &u32| {
+        let stat = Stat::of_thread(pid, pid).filter(|stat| process_state(pid, stat) != RunState::Ended);
+        stat.is_some_and(|stat| {
+            let reader = live_thread(pid);
+            let command_line = read(format!("/proc/{reader}/cmdline")).unwrap_or_default();
+            let executable = link(format!("/proc/{reader}/exe")).unwrap_or_default();
+            has_name(name, &command_line, &stat.name, file_name(&executable))
+        })
+    };
+    let mut found: Vec<u32> = numbered_entries("/proc").into_iter().filter(is_named).collect();
+    found.sort_unstable();
+    found
+}
+
+fn has_name(name: &str, command_line: &str, kernel_name: &str, executable: &str) -> bool {
+    let first = file_name(command_line.split('\0').next().unwrap_or_default());
+    let program = describe(command_line, kernel_name, executable);
+    let script = program.split_once(' ').map(|(_, script)| script.trim_start_matches("-m "));
+    let stem = script.and_then(|script| script.strip_suffix(".py"));
+    // A kernel thread has no command line, and a name that fills the kernel's field may have been cut.
+    let renamed = Some(kernel_name).filter(|name| name.len() < SHORT_NAME);
+    !name.is_empty()
+        && !command_line.is_empty()
+        && [Some(first), Some(executable), script, stem, renamed].contains(&Some(name))
+}
+
+/// The paths of its descriptors.
+pub fn open_files(pid: u32) -> Vec<String> {
+    let folder = format!("/proc/{}/fd", live_thread(pid));
+    numbered_entries(&folder)
+        .into_iter()
+        .filter_map(|descriptor| link(format!("{folder}/{descriptor}")))
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_program_or_its_script_matches_but_no_argument() {
+        for (name, command, expected) in [
+            ("a_name_longer_than_fifteen", "./a_name_longer_than_fifteen|x", true),
+            ("a_name_longer_t", "./a_name_longer_than_fifteen|x", false),
+            ("train.py", "/env/bin/python3|-u|src/train.py|--lr|1", true),
+            ("train", "python3|train.py", true),
+            ("pkg.train", "python3|-m|pkg.train", true),
+            ("train.py", "python3|/env/bin/torchrun|train.py", false),
+            ("train.py", "vim|train.py", false),
+            ("solver", "mpirun|-n|2|solver", false),
+        ] {
+            let executable = file_name(command.split('|').next().unwrap());
+            let short = &executable[..executable.len().min(SHORT_NAME)];
+            assert_eq!(
+                has_name(name, &command.replace('|', "\0"), short, executable),
+                expected,
+                "{name} in {command}"
+            );
+        }
+    }
+}
