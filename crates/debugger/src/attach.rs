@@ -1,7 +1,5 @@
 //! Attaches, and lets go again whatever happens in between.
 
-use std::fs::{File, TryLockError};
-use std::path::Path;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
@@ -9,7 +7,7 @@ use gpuwhy_recording::snapshot::{GpuDevice, RunState};
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use crate::freeze::{Freeze, has_ended, is_held, signal, state};
-use crate::launch::{launch, reap_later};
+use crate::launch::{CUDA_GDB, launch, reap_later};
 use crate::reading::Reading;
 use crate::session::{Limit, Session, Stop, last_words};
 use crate::{Debugger, tables};
@@ -23,7 +21,6 @@ const DETACH_PATIENCES: u32 = 4;
 
 /// After this long, cuda-gdb goes on without the driver's answer and lists no kernels.
 const DRIVER_TIMEOUT: Duration = Duration::from_secs(5);
-const DRIVER: &str = "/proc/driver/nvidia";
 
 /// Reads the GPU and runs `then` while the process is stopped. The length of the stop is added to `pauses`.
 pub fn attached<T>(
@@ -33,7 +30,6 @@ pub fn attached<T>(
     pauses: &mut Vec<Duration>,
     then: impl FnOnce(&mut Session<'_>, Reading) -> Result<T, Stop>,
 ) -> Result<T, Stop> {
-    let _turn = take_turn(Path::new(DRIVER), limit)?;
     let mut session = start(debugger, pid, limit)?;
     let mut stopped = Instant::now();
     let ready = session.reply();
@@ -59,19 +55,8 @@ pub fn attached<T>(
     }
 }
 
-/// Attaches on one machine take turns: the driver has left some unanswered when several ran at once. The lock
-/// is on a folder that every user can open, and that no other machine shares.
-fn take_turn(folder: &Path, limit: Limit<'_>) -> Result<Option<File>, Stop> {
-    limit.check()?;
-    let folder = File::open(folder).ok();
-    while folder.as_ref().is_some_and(|folder| matches!(folder.try_lock(), Err(TryLockError::WouldBlock))) {
-        limit.sleep(Duration::from_millis(50))?;
-    }
-    Ok(folder)
-}
-
 fn start<'a>(debugger: &Debugger, pid: u32, limit: Limit<'a>) -> Result<Session<'a>, Stop> {
-    launch(debugger, pid)
+    launch(debugger, pid, CUDA_GDB)
         .and_then(|launched| Session::new(launched, limit, Freeze::watch(pid, debugger.patience)))
         .map_err(|error| Stop::Failed(format!("{} cannot be started: {error}", debugger.path().display())))
 }
@@ -133,13 +118,13 @@ fn refusal(said: &str) -> String {
 }
 
 #[derive(PartialEq, Eq)]
-enum Parting {
+pub enum Parting {
     Detached,
     Died,
     StillAttached,
 }
 
-fn release(mut session: Session<'_>, pid: u32, patience: Duration) -> Parting {
+pub fn release(mut session: Session<'_>, pid: u32, patience: Duration) -> Parting {
     let longest = patience.saturating_mul(DETACH_PATIENCES);
     if session.close(longest).is_err() {
         // cuda-gdb borrows a thread of the job to call the driver. If it dies meanwhile, that thread returns
@@ -167,17 +152,6 @@ fn release(mut session: Session<'_>, pid: u32, patience: Duration) -> Parting {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn attaches_take_turns() {
-        let folder = tempfile::tempdir().unwrap();
-        let cancel = &AtomicBool::new(false);
-        let first = take_turn(folder.path(), Limit { deadline: None, cancel }).unwrap();
-        let soon = Limit { deadline: Some(Instant::now() + Duration::from_millis(100)), cancel };
-        assert_eq!(take_turn(folder.path(), soon).unwrap_err(), Stop::Deadline);
-        drop(first);
-        assert!(take_turn(folder.path(), Limit { deadline: None, cancel }).unwrap().is_some());
-    }
 
     #[test]
     fn the_release_is_cuda_gdbs_own() {

@@ -62,7 +62,7 @@ fn search(variable: &dyn Fn(&str) -> Option<OsString>, toolkit: &Path) -> Result
     Ok(Debugger::at(minimal.ok().filter(|minimal| is_program(minimal)).unwrap_or(program)))
 }
 
-fn is_program(path: &Path) -> bool {
+pub fn is_program(path: &Path) -> bool {
     path.is_file() && access(path, Access::EXEC_OK).is_ok()
 }
 

@@ -23,19 +23,22 @@ const SETTINGS: &[&str] = &[
     "set prompt",
     "set auto-load off",
     "set debuginfod enabled off",
-    "set debug-file-directory",
-    // cuda-gdb loads the driver's symbols regardless. --readnever would crash it.
-    "set auto-solib-add off",
     "set exec-file-mismatch off",
     "set confirm off",
     "set editing off",
     "set width 0",
     "set height 0",
     "set print thread-events off",
-    "set print frame-arguments none",
     "set print frame-info location",
     // SIGINT and SIGURG are missing because cuda-gdb sends them to the job itself.
     "handle SIGHUP SIGQUIT SIGTERM SIGUSR1 SIGUSR2 SIGPIPE SIGXCPU SIGXFSZ SIGPWR SIGCONT nostop noprint pass",
+];
+
+pub const CUDA_GDB: &[&str] = &[
+    "set debug-file-directory",
+    // cuda-gdb loads the driver's symbols regardless. --readnever would crash it.
+    "set auto-solib-add off",
+    "set print frame-arguments none",
 ];
 
 /// Reads the debugger's pid, and holds its own output open until the debugger writes an empty line. An attach
@@ -53,7 +56,7 @@ pub struct Launched {
     pub output: UnixStream,
 }
 
-pub fn launch(debugger: &Debugger, pid: u32) -> io::Result<Launched> {
+pub fn launch(debugger: &Debugger, pid: u32, settings: &[&str]) -> io::Result<Launched> {
     let (input, its_input) = UnixStream::pair()?;
     let (output, its_output) = UnixStream::pair()?;
     let (opened, gate) = io::pipe()?;
@@ -70,7 +73,7 @@ pub fn launch(debugger: &Debugger, pid: u32) -> io::Result<Launched> {
         format!("echo \\n{END}\\n"),
     ];
     let mut command = Command::new(debugger.path());
-    command.args(["-nx", "-q"]).args(SETTINGS.iter().flat_map(|setting| ["-iex", setting]));
+    command.args(["-nx", "-q"]).args(SETTINGS.iter().chain(settings).flat_map(|setting| ["-iex", setting]));
     command.args(commands.iter().flat_map(|command| ["-ex", command]));
     command.stdin(OwnedFd::from(its_input));
     command.stderr(OwnedFd::from(its_output.try_clone()?)).stdout(OwnedFd::from(its_output));

@@ -1,27 +1,32 @@
-//! Reads a live process's warps through cuda-gdb, and arms and triggers GPU core dumps. `docs/debugger.md`
+//! Reads a live process's warps through cuda-gdb or rocgdb, and arms and triggers GPU core dumps. `docs/debugger.md`
 //! is the manual.
 #![deny(unsafe_code)]
 
 mod attach;
+mod cupti;
 pub mod dump;
 mod find;
 mod freeze;
 mod launch;
 mod look;
+mod maps;
 mod mi;
 mod mps;
 mod proof;
 mod reading;
 mod registers;
+pub mod rocgdb;
 mod session;
 mod stacks;
 #[allow(unsafe_code)]
 mod sys;
 mod tables;
+mod turns;
 
+pub use cupti::{Signs, cupti_signs};
 pub use find::{Debugger, find};
 pub use look::{look, timed_look};
-pub use proof::SafeToAttach;
+pub use proof::{OVERRIDE, SafeToAttach};
 
 use gpuwhy_recording::snapshot::Gap;
 

@@ -10,7 +10,7 @@ use crate::attach::attached;
 use crate::freeze::has_ended;
 use crate::reading::Reading;
 use crate::session::{Limit, Stop};
-use crate::{Debugger, SafeToAttach, no_warps};
+use crate::{Debugger, SafeToAttach, no_warps, turns};
 
 /// How long the job runs between the two attaches, at least.
 const INTERVAL: Duration = Duration::from_millis(300);
@@ -84,6 +84,7 @@ impl Looker<'_> {
     }
 
     fn once(&mut self, operands: bool) -> Result<(Reading, Option<GpuLook>), Gap> {
+        let _turn = turns::take(self.proof.pid(), self.limit).map_err(|stop| self.gap(stop))?;
         self.proof.confirm()?;
         let result =
             attached(self.debugger, self.proof.pid(), self.limit, &mut self.pauses, |session, reading| {

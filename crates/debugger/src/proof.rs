@@ -1,12 +1,12 @@
 //! The proof that a debugger will not harm a process.
 
 use gpuwhy_inspect::proc::pulse;
-use gpuwhy_recording::snapshot::{Cupti, Gap, Process, RunState, WaitKind};
+use gpuwhy_recording::snapshot::{Cupti, Gap, Process, RunState, Thread, WaitKind};
 
-use crate::{DUMP_INSTEAD, freeze, mps, no_warps};
+use crate::{DUMP_INSTEAD, Signs, cupti_signs, freeze, mps, no_warps};
 
 /// Allows one look at one process. Attaching kills a process in which CUPTI has ever started, so only
-/// [`SafeToAttach::prove`] makes this value:
+/// [`SafeToAttach::prove`] and [`SafeToAttach::prove_from_outside`] make this value:
 ///
 /// ```
 /// use gpuwhy_debugger::SafeToAttach;
@@ -16,7 +16,7 @@ use crate::{DUMP_INSTEAD, freeze, mps, no_warps};
 /// It cannot be written out,
 ///
 /// ```compile_fail,E0451
-/// let proof = gpuwhy_debugger::SafeToAttach { pid: 1, started_ticks: None };
+/// let proof = gpuwhy_debugger::SafeToAttach { pid: 1, started_ticks: None, outside: None };
 /// ```
 ///
 /// or kept for a later look, by which time a profiler may have started:
@@ -30,10 +30,24 @@ use crate::{DUMP_INSTEAD, freeze, mps, no_warps};
 pub struct SafeToAttach {
     pid: u32,
     started_ticks: Option<u64>,
+    /// The proof rests on the process's memory, which is read again before each attach.
+    outside: Option<Doubt>,
 }
 
+/// What to do when the signs of CUPTI are unclear.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Doubt {
+    Refuse,
+    Attach,
+}
+
+/// The flag of `attach` that settles a doubt.
+pub const OVERRIDE: &str = "--assume-no-cupti";
+const STARTED: &str = "a profiler has started CUPTI in the process, after which a debugger would kill it";
+const FULL_QUEUE: &str = "the driver lets no debugger in while a launch waits for room in its queue";
+
 impl SafeToAttach {
-    /// The snapshot must be fresh: nothing outside a process can tell that CUPTI has started since.
+    /// From the black box's word. The snapshot must be fresh: CUPTI may have started since.
     pub fn prove(process: &Process) -> Result<Self, Gap> {
         let refusal = |why| Err(no_warps(why).fix(DUMP_INSTEAD));
         let Some(activity) = process.activity.as_ref().filter(|activity| activity.cupti != Cupti::Unknown)
@@ -43,22 +57,40 @@ impl SafeToAttach {
             );
         };
         if activity.cupti != Cupti::NeverStarted {
-            return refusal(
-                "a profiler has started CUPTI in the process, after which a debugger would kill it",
-            );
+            return refusal(STARTED);
         }
-        if activity.fault.is_some() {
+        Self::unless_occupied(process, None)
+            .map_err(|gap| if gap.why == FULL_QUEUE { gap.fix(DUMP_INSTEAD) } else { gap })
+    }
+
+    /// From the process's memory, for one that need not have the black box. `assume` settles a doubt, but does not
+    /// overrule signs that CUPTI has started.
+    pub fn prove_from_outside(process: &Process, assume: bool) -> Result<Self, Gap> {
+        if process.activity.as_ref().is_some_and(|activity| activity.cupti == Cupti::Started) {
+            return Err(no_warps(STARTED));
+        }
+        let doubt = if assume { Doubt::Attach } else { Doubt::Refuse };
+        has_no_cupti(process.host.pid, doubt)?;
+        if process.activity.is_none() && process.host.threads.iter().any(is_held_in_launch) {
+            return Err(no_warps(FULL_QUEUE));
+        }
+        Self::unless_occupied(process, Some(doubt))
+    }
+
+    fn unless_occupied(process: &Process, outside: Option<Doubt>) -> Result<Self, Gap> {
+        let activity = || process.activity.iter();
+        if activity().any(|activity| activity.fault.is_some()) {
             return Err(no_warps("the GPU has faulted, and its warps are gone")
                 .fix("run again with --dump-on-fault to see the faulting line"));
         }
-        if activity.waits.iter().any(|wait| wait.kind == WaitKind::Enqueue) {
-            return refusal("the driver lets no debugger in while a launch waits for room in its queue");
+        if activity().flat_map(|activity| &activity.waits).any(|wait| wait.kind == WaitKind::Enqueue) {
+            return Err(no_warps(FULL_QUEUE));
         }
         let threads =
             process.host.threads.iter().map(|thread| thread.state).filter(|&state| state != RunState::Ended);
         threads.chain([process.host.state]).try_for_each(runs_freely)?;
         let pid = process.host.pid;
-        Ok(Self { pid, started_ticks: pulse(pid).map(|pulse| pulse.started_ticks) })
+        Ok(Self { pid, started_ticks: pulse(pid).map(|pulse| pulse.started_ticks), outside })
     }
 
     pub fn pid(&self) -> u32 {
@@ -67,17 +99,37 @@ impl SafeToAttach {
 
     /// Checks what can have changed since the snapshot, or is not in it.
     pub(crate) fn confirm(&self) -> Result<(), Gap> {
-        let same = pulse(self.pid).filter(|pulse| Some(pulse.started_ticks) == self.started_ticks);
-        runs_freely(same.map_or(RunState::Ended, |pulse| pulse.state))?;
-        // A traced process that is not at a stop looks like any other in its state.
-        if freeze::tracer(self.pid).is_some() {
-            runs_freely(RunState::Traced)?;
-        }
+        is_free(self.pid, self.started_ticks)?;
         if mps::serves(self.pid) {
             return Err(no_warps("cuda-gdb cannot attach to a client of MPS").fix(mps::WITHOUT));
         }
-        Ok(())
+        self.outside.map_or(Ok(()), |doubt| has_no_cupti(self.pid, doubt))
     }
+}
+
+/// Whether it is still the same process, and nobody else has stopped or is tracing it.
+pub(crate) fn is_free(pid: u32, started_ticks: Option<u64>) -> Result<(), Gap> {
+    let same = pulse(pid).filter(|pulse| Some(pulse.started_ticks) == started_ticks);
+    runs_freely(same.map_or(RunState::Ended, |pulse| pulse.state))?;
+    // A traced process that is not at a stop looks like any other in its state.
+    freeze::tracer(pid).map_or(Ok(()), |_| runs_freely(RunState::Traced))
+}
+
+fn has_no_cupti(pid: u32, doubt: Doubt) -> Result<(), Gap> {
+    match cupti_signs(pid) {
+        Signs::Started => Err(no_warps(STARTED)),
+        Signs::Unclear(why) if doubt == Doubt::Refuse => {
+            Err(no_warps(format!("a debugger kills a process in which CUPTI has started, and {why}"))
+                .fix(format!("if no profiler has run in it, add {OVERRIDE}")))
+        }
+        Signs::Unclear(_) | Signs::None => Ok(()),
+    }
+}
+
+fn is_held_in_launch(thread: &Thread) -> bool {
+    let launches =
+        |name: &str| name.starts_with("cu") && (name.contains("Launch") || name.contains("EventRecord"));
+    !thread.moved && thread.native.iter().filter_map(|frame| frame.function.as_deref()).any(launches)
 }
 
 fn runs_freely(state: RunState) -> Result<(), Gap> {

@@ -100,7 +100,7 @@ impl<'a> Session<'a> {
             searched = self.unread.len().saturating_sub(end.len());
             self.limit.check()?;
             if self.unread.len() > LONGEST_REPLY {
-                return Err(Stop::Failed("cuda-gdb's reply has no end".to_owned()));
+                return Err(Stop::Failed("the debugger's reply has no end".to_owned()));
             }
             if !self.receive()? {
                 // After a crash, the last lines are the debugger's own backtrace.
@@ -109,6 +109,10 @@ impl<'a> Session<'a> {
                 return Err(Stop::Ended(last_words(crash.unwrap_or(&said))));
             }
         }
+    }
+
+    pub fn unfinished(&self) -> String {
+        String::from_utf8_lossy(&self.unread).into_owned()
     }
 
     /// The result of a command of the machine interface, or why there is none.

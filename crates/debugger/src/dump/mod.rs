@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use gpuwhy_recording::snapshot::Gap;
 
 pub use files::{cores, is_complete};
-pub use trigger::trigger;
+pub use trigger::{is_armed, trigger};
 
 use crate::mps;
 

@@ -9,11 +9,30 @@ use gpuwhy_recording::snapshot::Gap;
 use rustix::fs::{Mode, OFlags, open};
 
 use super::files::{entries, is_complete};
-use super::{FILE, PIPE, no_dump, under_mps};
+use super::{FILE, ON_REQUEST, PIPE, no_dump, under_mps};
 use crate::freeze::has_ended;
 use crate::{mps, variable_of};
 
+const NOT_LISTENING: &str =
+    "the driver is not listening for a request: CUDA has not started, or CUPTI has turned dumps off";
+/// Where the driver puts them unless it is told otherwise, in the working folder.
+const USUAL_PIPE: &str = "corepipe_%h_%p";
+const USUAL_FILE: &str = "core_%t_%h_%p.nvcudmp";
 const TICK: Duration = Duration::from_millis(20);
+
+/// Whether a request would be heard. It does not make one.
+pub fn is_armed(pid: u32) -> Result<(), Gap> {
+    if variable_of(pid, ON_REQUEST).is_none_or(|value| value == "0") {
+        let fix = format!("start the job with {ON_REQUEST}=1, or with gpuwhy run --kill-after");
+        return Err(no_dump("dumps were not armed when the process started").fix(fix));
+    }
+    if mps::serves(pid) {
+        return Err(under_mps());
+    }
+    Template::of(pid, FILE)?;
+    let is_fifo = |pipe: &PathBuf| pipe.metadata().is_ok_and(|pipe| pipe.file_type().is_fifo());
+    Template::of(pid, PIPE)?.matches().iter().any(is_fifo).then_some(()).ok_or_else(|| no_dump(NOT_LISTENING))
+}
 
 /// Makes the process write a GPU core dump, which ends it, and waits until the file is complete.
 pub fn trigger(pid: u32, deadline: Duration) -> Result<PathBuf, Gap> {
@@ -30,9 +49,7 @@ pub fn trigger(pid: u32, deadline: Duration) -> Result<PathBuf, Gap> {
         |path: &Path| path.metadata().ok().map(|file| (file.mtime(), file.mtime_nsec(), file.len()));
     let before: Vec<_> = file.matches().into_iter().map(|path| (written(&path), path)).collect();
     if !pipe.matches().iter().any(|pipe| request(pipe)) {
-        return Err(no_dump(
-            "the driver is not listening for a request: CUDA has not started, or CUPTI has turned dumps off",
-        ));
+        return Err(no_dump(NOT_LISTENING));
     }
     loop {
         let ended = ended();
@@ -72,7 +89,9 @@ struct Template {
 
 impl Template {
     fn of(pid: u32, variable: &str) -> Result<Self, Gap> {
-        let template = variable_of(pid, variable).ok_or_else(|| {
+        let usual = if variable == PIPE { USUAL_PIPE } else { USUAL_FILE };
+        let usual = || variable_of(pid, ON_REQUEST).map(|_| usual.to_owned());
+        let template = variable_of(pid, variable).or_else(usual).ok_or_else(|| {
             no_dump(format!("the process was started without {variable}")).fix(
                 "start the job with gpuwhy run --kill-after, and let its launcher pass CUDA_* variables on",
             )
