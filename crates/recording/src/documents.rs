@@ -37,6 +37,8 @@ pub struct Manifest {
     pub repeats: u64,
     /// What could not be recorded.
     pub gaps: Vec<Gap>,
+    /// Its place among the job's watchers.
+    pub member: crate::meeting::Membership,
 }
 
 /// A stall or a fault.

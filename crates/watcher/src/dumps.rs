@@ -105,7 +105,9 @@ impl Dumps {
 
 /// Reads a core into the snapshot.
 pub fn add_core(snapshot: &mut Snapshot, pid: u32, core: PathBuf, cause: DumpCause) {
-    if let Some(process) = snapshot.processes.iter_mut().rfind(|process| process.host.pid == pid) {
+    if let Some(process) =
+        snapshot.processes.iter_mut().rfind(|process| process.node.is_none() && process.host.pid == pid)
+    {
         process.core = Some(CoreDump { path: core.display().to_string(), cause });
     }
     warps::add_to(snapshot, pid, &warps::from_core(core));

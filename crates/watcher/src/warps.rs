@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use gpuwhy_cubin::RawSamples;
 use gpuwhy_debugger::SafeToAttach;
-use gpuwhy_diagnose::verdict::{Kind, Verdict};
+use gpuwhy_diagnose::verdict::Verdict;
 use gpuwhy_recording::snapshot::{Gap, GpuLook, GpuSamples, Process, RunState, Snapshot, Wait};
 use serde::{Deserialize, Serialize};
 
@@ -38,12 +38,15 @@ pub struct Window {
 }
 
 pub fn gpu_is_suspect(verdict: &Verdict) -> bool {
-    matches!(verdict.kind, Kind::GpuWait | Kind::GridNotResident | Kind::DriverWait | Kind::Unknown)
+    verdict.suspects_the_gpu()
 }
 
 /// At most two: the process that has waited longest, and one that waits for something else if there is one.
 pub fn worth_reading(snapshot: &Snapshot) -> Vec<&Process> {
-    let live = snapshot.processes.iter().filter(|process| process.host.state != RunState::Ended);
+    let live = snapshot
+        .processes
+        .iter()
+        .filter(|process| process.node.is_none() && process.host.state != RunState::Ended);
     let mut waiting: Vec<_> =
         live.filter_map(|process| Some((process, process.activity.as_ref()?.waits.first()?))).collect();
     waiting.retain(|(_, wait)| wait.lasted_ms >= snapshot.stall_ms / 2);
@@ -63,7 +66,10 @@ pub fn obstacle(process: &Process) -> Option<Gap> {
 }
 
 pub fn add_to(snapshot: &mut Snapshot, pid: u32, warps: &Warps) {
-    match (warps, snapshot.processes.iter_mut().rfind(|process| process.host.pid == pid)) {
+    match (
+        warps,
+        snapshot.processes.iter_mut().rfind(|process| process.node.is_none() && process.host.pid == pid),
+    ) {
         (Ok(look), Some(process)) => process.gpu = Some(look.clone()),
         (Err(gap), _) if !snapshot.gaps.contains(gap) => snapshot.gaps.insert(0, gap.clone()),
         _ => {}

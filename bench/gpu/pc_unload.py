@@ -1,0 +1,63 @@
+"""Check on a GPU that PC sampling survives two threads that load and unload modules."""
+
+import argparse
+import subprocess
+from typing import Any
+
+from harness import HERE, Bench
+
+ROUNDS = 500
+# A module's share of the samples may differ this much from its share of the traced time.
+MOST_MIXED = 0.03
+
+
+def faults(report: dict[str, Any], tier: str) -> list[str]:
+    trace = report["processes"][0]["trace"]
+    counters = trace["counters"]
+    expected = {"cupti_flush_under_guard": 0, "getdata_failed": 0, "start_failed": 0}
+    expected |= {"stop_failed": 0, "ctx_enabled": 1, "tier_refused": 0}
+    if tier == "continuous":
+        expected |= {"module_unloads": 2 * ROUNDS, "module_unload_drains": 2 * ROUNDS}
+    found = [f"{key}={counters[key]}" for key, value in expected.items() if counters[key] != value]
+    kernels = (report["pc_sampling"] or {"kernels": []})["kernels"]
+    if not kernels:
+        found.append("no samples")
+    times = {kernel["name"]: kernel["share"] for kernel in report["kernels"]}
+    for kernel in kernels:
+        if f"loop of {kernel['name']}" not in kernel["lines"][0].get("source", ""):
+            found.append(f"the hottest line of {kernel['name']} is not its loop")
+        share = kernel["samples"] / report["pc_sampling"]["samples"]
+        if tier == "continuous" and abs(share - times[kernel["name"]]) > MOST_MIXED:
+            found.append(f"{kernel['name']} has {share:.1%} of the samples, unlike its time")
+    return found
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=3, help="of each tier")
+    parser.add_argument("--patience", type=float, default=30, help="seconds until a run has hung")
+    bench = Bench("pc-unload", parser)
+    source = str(HERE / "pc_unload.cu")
+    flags = ["-cubin", "-arch=native", "-lineinfo"]
+    modules = [bench.compile(source, f"{n}.cubin", *flags, f"-DMODULE={n}") for n in (1, 2)]
+    program = [bench.compile(source, "pc_unload", "-lcuda"), str(ROUNDS), *modules]
+    failed = 0
+    for run in range(bench.options.runs):
+        for tier in ("continuous", "serialized"):
+            name = f"{tier}-{run}"
+            job = subprocess.Popen([*bench.under_gpuwhy(name, "--pc", tier, "-v"), *program])
+            try:
+                status = job.wait(bench.options.patience)
+            except subprocess.TimeoutExpired:
+                # SIGKILL in the middle of a driver call can leave a GPU unusable.
+                job.terminate()
+                job.wait()
+                raise SystemExit(f"{name}: FAILED, it hung") from None
+            found = [f"exit status {status}"] if status else faults(bench.report(name), tier)
+            print(f"{name}: {'FAILED, ' + '; '.join(found) if found else 'passed'}", flush=True)
+            failed += bool(found)
+    raise SystemExit(1 if failed else 0)
+
+
+if __name__ == "__main__":
+    main()
