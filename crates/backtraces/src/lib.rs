@@ -1,1 +1,61 @@
-//! Reads what debuggers, py-spy and rocSHMEM's scripts print.
+//! Reads what debuggers, py-spy and rocSHMEM's scripts print, as people paste it. Pure: it reads no file.
+//!
+//! Text is cleaned, split into one stream for each rank, joined into records, read into a [`Transcript`] for each
+//! process, and assembled into the snapshot's model. `docs/backtraces.md` is the manual.
+#![forbid(unsafe_code)]
+
+/// A regular expression that is compiled once. Its classes are ASCII.
+macro_rules! pattern {
+    ($text:expr) => {{
+        static PATTERN: std::sync::LazyLock<regex::Regex> =
+            std::sync::LazyLock::new(|| regex::Regex::new($text).expect("the tests use every pattern"));
+        &*PATTERN
+    }};
+}
+
+mod assemble;
+mod clean;
+mod cuda;
+mod frame;
+mod look;
+mod py_spy;
+mod reader;
+mod records;
+mod report;
+mod streams;
+mod transcript;
+mod warps;
+mod wave;
+
+use gpuwhy_diagnose::hints::Hints;
+use gpuwhy_recording::snapshot::Process;
+
+pub use streams::{pid_in_name, rank_in_name};
+pub use transcript::Transcript;
+
+/// The processes that the text shows, in its order. Their pids are 0 and their ranks `None` where it has none.
+pub fn read(text: &str, hints: &Hints) -> Vec<Process> {
+    let text = clean::clean(text);
+    let mut processes = Vec::new();
+    for stream in streams::split(&text) {
+        for transcript in reader::read(&stream.lines, true) {
+            let each =
+                report::by_rank(transcript).into_iter().map(|transcript| transcript.into_process(hints));
+            processes.extend(each.map(|process| Process { rank: process.rank.or(stream.rank), ..process }));
+        }
+    }
+    processes
+}
+
+/// "(1,0,0)" or "[1,0,0]" without its brackets.
+fn triple(text: &str) -> Option<[u32; 3]> {
+    let mut parts = text.split(',').map(|part| part.trim().parse().ok());
+    let found = [parts.next()??, parts.next()??, parts.next()??];
+    parts.next().is_none().then_some(found)
+}
+
+/// The number at the start of the text, and what follows it.
+fn leading<T: std::str::FromStr>(text: &str) -> Option<(T, &str)> {
+    let (digits, rest) = text.split_at(text.bytes().take_while(u8::is_ascii_digit).count());
+    Some((digits.parse().ok()?, rest))
+}

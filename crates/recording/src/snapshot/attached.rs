@@ -9,6 +9,8 @@ use super::Gap;
 pub struct Attached {
     /// It was read from text, which shows one moment: no rates, and nothing about what moved.
     pub saved: bool,
+    /// That text begins or ends in the middle.
+    pub is_cut: bool,
     /// rocgdb read it, or was to.
     pub rocgdb: bool,
     pub outcome: Outcome,

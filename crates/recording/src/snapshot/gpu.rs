@@ -92,6 +92,17 @@ pub struct GpuBlock {
     pub lanes: Vec<GpuLanes>,
 }
 
+impl GpuBlock {
+    /// The index of a block that stands in for warps whose own blocks are unknown. No grid is that deep.
+    pub fn unplaced(serial: u32) -> [u32; 3] {
+        [serial, 0, u32::MAX]
+    }
+
+    pub fn is_placed(&self) -> bool {
+        self.index[2] != u32::MAX
+    }
+}
+
 /// The same lanes of consecutive warps, all at one site. Saved as `[first_warp, warps, mask, site]`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "(u8, u8, u64, u32)", into = "(u8, u8, u64, u32)")]

@@ -1,0 +1,189 @@
+//! Puts a transcript into the snapshot's model.
+
+use foldhash::HashMap;
+use gpuwhy_diagnose::coalesce::coalesce;
+use gpuwhy_diagnose::hints::{Hints, Side};
+use gpuwhy_recording::snapshot::{
+    Attached, Frame, Gil, GpuKernel, GpuWait, HostProcess, LaneCall, Process, RunState, Thread, WaveCall,
+};
+
+use crate::frame::Printed;
+use crate::look::{Builder, WAVE_LANES};
+use crate::transcript::{Group, Host, Seen, Transcript, Who, collective_call};
+use crate::wave::Wave;
+
+/// Above every id that the kernel gives out.
+const FIRST_INVENTED_TID: u32 = 1 << 30;
+
+impl Transcript {
+    pub fn into_process(mut self, hints: &Hints) -> Process {
+        self.threads.iter_mut().for_each(|seen| identify(seen, hints));
+        let (mut builder, mut attached) = (Builder::default(), Attached::default());
+        self.add_waves(&mut builder, &mut attached, hints);
+        self.add_groups(&mut builder, &mut attached);
+        attached.rocgdb = self.report.is_some() || !builder.look.kernels.is_empty();
+        self.add_cuda(&mut builder);
+        // A backtrace of one warp or wave says nothing of the others.
+        builder.look.partial = self.is_cut || self.is_estimate || !self.covers_gpu;
+        let has_gpu = self.covers_gpu || !builder.look.kernels.is_empty();
+        let Builder { look, printed, .. } = builder;
+        let (threads, pid) = self.host_threads();
+        Process {
+            rank: self.rank,
+            host: HostProcess { pid, program: self.program, threads, ..HostProcess::default() },
+            gpu: has_gpu.then_some(look),
+            attached: Some(Attached {
+                saved: true,
+                is_cut: self.is_cut,
+                outcome: self.outcome,
+                misuses: self.misuses,
+                printed,
+                ..attached
+            }),
+            ..Process::default()
+        }
+    }
+
+    fn host_threads(&self) -> (Vec<Thread>, u32) {
+        let hosts = || {
+            self.threads
+                .iter()
+                .filter_map(|seen| if let Who::Host(host) = &seen.who { Some((seen, host)) } else { None })
+        };
+        let pid = self.pid.or_else(|| hosts().find(|(_, host)| host.is_main)?.1.tid).unwrap_or(0);
+        let mut main_is_taken = hosts().any(|(_, host)| host.tid == Some(pid));
+        let thread = |((seen, host), invented): ((&Seen, &Host), u32)| Thread {
+            tid: match host.is_main && !std::mem::replace(&mut main_is_taken, true) {
+                true => pid,
+                false => host.tid.unwrap_or(invented),
+            },
+            name: host.name.clone(),
+            state: if host.is_running { RunState::Running } else { RunState::Sleeping },
+            python: host.python.clone(),
+            native: match seen.stack.is_empty() {
+                true => host.native.clone(),
+                false => seen.stack.iter().flat_map(Printed::frames).cloned().collect(),
+            },
+            gil: host.holds_gil.then_some(Gil::Holds),
+            ..Thread::default()
+        };
+        (hosts().zip(FIRST_INVENTED_TID..).map(thread).collect(), pid)
+    }
+
+    fn add_waves<'a>(&'a self, builder: &mut Builder<'a>, attached: &mut Attached, hints: &Hints) {
+        let waves = self
+            .threads
+            .iter()
+            .filter_map(|seen| if let Who::Wave(wave) = &seen.who { Some((seen, wave)) } else { None });
+        // After a late attach the dispatch is unknown, and only the kernel's name tells launches apart.
+        let launch = |&(seen, wave): &(&'a Seen, &'a Wave)| {
+            (wave.dispatch(), wave.dispatch().contains('?').then(|| kernel_name(seen)))
+        };
+        let (mut levels, mut arguments) = (HashMap::default(), HashMap::default());
+        let mut arguments_of = |printed: &Printed| {
+            *arguments.entry(printed.arguments()).or_insert_with_key(|new| {
+                attached.arguments.push(new.clone());
+                attached.arguments.len() as u32 - 1
+            })
+        };
+        for (_, waves) in coalesce(waves, launch) {
+            let deepest = waves.iter().max_by_key(|(seen, _)| seen.stack.len()).unwrap_or(&waves[0]);
+            let name = kernel_name(deepest.0).or_else(|| deepest.1.name.clone());
+            let kernel =
+                builder.kernel(deepest.1.agent(), WAVE_LANES, GpuKernel { name, ..GpuKernel::default() });
+            let side = |axis: usize| {
+                waves.iter().filter_map(|(_, wave)| Some(wave.workgroup?[axis].saturating_add(1))).max()
+            };
+            let cluster_size = [0, 1, 2].map(|axis| side(axis).unwrap_or(1));
+            for (seen, wave) in waves {
+                let site = builder.site(&seen.stack);
+                let (block, number) =
+                    builder.add_wave(kernel, workgroup(wave, cluster_size).zip(wave.number), site);
+                let frames = || seen.stack.iter().map(|printed| &printed.frame).collect::<Vec<_>>();
+                let Some(level) = *levels.entry(site).or_insert_with(|| collective_call(&frames(), hints))
+                else {
+                    continue;
+                };
+                let Some(call) = seen.stack.get(level) else { continue };
+                let lanes = seen.lanes.iter().filter_map(|lane| {
+                    let own =
+                        lane.stack.iter().rfind(|printed| printed.frame.function == call.frame.function)?;
+                    Some(LaneCall { lane: lane.number, item: lane.item, arguments: arguments_of(own) })
+                });
+                let mut lanes: Vec<_> = lanes.collect();
+                if lanes.iter().all(|lane| lane.arguments == lanes[0].arguments) {
+                    lanes.clear();
+                }
+                attached.calls.push(WaveCall {
+                    kernel: kernel as u32,
+                    block,
+                    wave: number,
+                    arguments: arguments_of(call),
+                    lanes,
+                });
+            }
+        }
+    }
+
+    fn add_groups<'a>(&'a self, builder: &mut Builder<'a>, attached: &mut Attached) {
+        let groups = self
+            .threads
+            .iter()
+            .filter_map(|seen| if let Who::Group(group) = &seen.who { Some((seen, group)) } else { None });
+        let groups =
+            groups.filter(|(seen, group)| group.waves > 0 && (group.is_culled || !seen.stack.is_empty()));
+        for (name, groups) in coalesce(groups, |(seen, _)| {
+            seen.stack.last().and_then(|outermost| outermost.frame.function.as_ref())
+        }) {
+            let kernel =
+                builder.kernel(0, WAVE_LANES, GpuKernel { name: name.cloned(), ..GpuKernel::default() });
+            for (seen, Group { waves, listed, is_culled, .. }) in groups {
+                let site = builder.site(&seen.stack);
+                if *is_culled {
+                    builder.look.sites[site as usize].wait = GpuWait::Barrier(Default::default());
+                    attached.culled.push(site);
+                }
+                let listed = &listed[..listed.len().min(*waves as usize)];
+                listed.iter().for_each(|&place| _ = builder.add_wave(kernel, Some(place), site));
+                builder.add_unplaced(kernel, waves - listed.len() as u64, u64::MAX, site);
+            }
+        }
+    }
+}
+
+/// A stack without a heading is the GPU's if it has a kernel's launch or a known wait of device code in it.
+fn identify(seen: &mut Seen, hints: &Hints) {
+    if seen.stack.is_empty()
+        && let Some(lane) = seen.lanes.first()
+    {
+        seen.stack.clone_from(&lane.stack);
+    }
+    if !matches!(seen.who, Who::Unknown) {
+        return;
+    }
+    let frames = || seen.stack.iter().flat_map(Printed::frames);
+    let is_hosts = |frame: &Frame| {
+        frame.module.is_some() || matches!(frame.function.as_deref(), Some("main" | "start_thread"))
+    };
+    let library = hints
+        .explain(Side::Gpu, frames())
+        .filter(|_| !frames().any(is_hosts))
+        .map(|hint| hint.library.as_str());
+    seen.who = match library {
+        Some("rocSHMEM") => Who::Wave(Wave::default()),
+        _ if library.is_some() || seen.stack.iter().any(|frame| frame.launch.is_some()) => {
+            Who::Cuda(crate::cuda::Focus { kernel: 0, block: [0; 3], thread: [0; 3] })
+        }
+        _ => Who::Host(Host { is_main: true, ..Host::default() }),
+    };
+}
+
+fn kernel_name(seen: &Seen) -> Option<String> {
+    seen.stack.last().filter(|_| seen.is_unwound)?.frame.function.clone()
+}
+
+/// Its index in the grid. rocgdb gives a workgroup of a cluster its index within that.
+fn workgroup(wave: &Wave, cluster_size: [u32; 3]) -> Option<[u32; 3]> {
+    let (cluster, within) = (wave.cluster.unwrap_or_default(), wave.workgroup?);
+    Some([0, 1, 2].map(|axis| cluster[axis].saturating_mul(cluster_size[axis]).saturating_add(within[axis])))
+}

@@ -1,0 +1,98 @@
+//! Builds a `GpuLook`, storing each frame and each stack once.
+
+use foldhash::{HashMap, HashSet};
+use gpuwhy_recording::snapshot::{Frame, GpuBlock, GpuDevice, GpuKernel, GpuLanes, GpuLook, GpuSite};
+
+use crate::frame::Printed;
+
+pub const WAVE_LANES: u32 = 64;
+pub const WARP_LANES: u32 = 32;
+
+#[derive(Default)]
+pub struct Builder<'a> {
+    pub look: GpuLook,
+    /// For each site.
+    pub printed: Vec<Vec<String>>,
+    frames: HashMap<&'a Frame, u32>,
+    sites: HashMap<Vec<u32>, u32>,
+    blocks: HashMap<(usize, [u32; 3]), usize>,
+    taken: HashSet<(usize, [u32; 3], u8)>,
+}
+
+impl<'a> Builder<'a> {
+    pub fn site(&mut self, stack: &'a [Printed]) -> u32 {
+        self.site_of(stack.iter().flat_map(Printed::frames), || {
+            stack.iter().map(|frame| frame.text.clone()).collect()
+        })
+    }
+
+    pub fn site_of(
+        &mut self,
+        frames: impl Iterator<Item = &'a Frame>,
+        printed: impl FnOnce() -> Vec<String>,
+    ) -> u32 {
+        let index = |frame| {
+            *self.frames.entry(frame).or_insert_with(|| {
+                self.look.frames.push(Frame::clone(frame));
+                self.look.frames.len() as u32 - 1
+            })
+        };
+        *self.sites.entry(frames.map(index).collect()).or_insert_with_key(|stack| {
+            self.look.sites.push(GpuSite { stack: stack.clone(), ..GpuSite::default() });
+            self.printed.push(printed());
+            self.look.sites.len() as u32 - 1
+        })
+    }
+
+    pub fn kernel(&mut self, device: u32, lanes: u32, kernel: GpuKernel) -> usize {
+        let known = self
+            .look
+            .devices
+            .iter()
+            .position(|known| (known.id, known.lanes_per_warp) == (device, Some(lanes)));
+        let device = known.unwrap_or_else(|| {
+            self.look.devices.push(GpuDevice {
+                id: device,
+                lanes_per_warp: Some(lanes),
+                ..GpuDevice::default()
+            });
+            self.look.devices.len() - 1
+        });
+        self.look.kernels.push(GpuKernel { device: device as u32, ..kernel });
+        self.look.kernels.len() - 1
+    }
+
+    pub fn add(&mut self, kernel: usize, index: [u32; 3], lanes: GpuLanes) {
+        let blocks = &mut self.look.kernels[kernel].blocks;
+        let at = *self.blocks.entry((kernel, index)).or_insert_with(|| {
+            blocks.push(GpuBlock { index, lanes: Vec::new() });
+            blocks.len() - 1
+        });
+        blocks[at].lanes.push(lanes);
+    }
+
+    /// Gives the place that the wave got. One that is unknown, or another wave's, is replaced.
+    pub fn add_wave(&mut self, kernel: usize, place: Option<([u32; 3], u8)>, site: u32) -> ([u32; 3], u8) {
+        let place = place.filter(|&(index, number)| self.taken.insert((kernel, index, number)));
+        let (index, first_warp) = place.unwrap_or((self.nowhere(kernel), 0));
+        self.add(kernel, index, GpuLanes { first_warp, warps: 1, mask: u64::MAX, site });
+        (index, first_warp)
+    }
+
+    /// Warps or waves of which only the number is known.
+    pub fn add_unplaced(&mut self, kernel: usize, mut count: u64, mask: u64, site: u32) {
+        while count > 0 {
+            let warps = count.min(u8::MAX.into());
+            self.add(
+                kernel,
+                self.nowhere(kernel),
+                GpuLanes { first_warp: 0, warps: warps as u8, mask, site },
+            );
+            count -= warps;
+        }
+    }
+
+    fn nowhere(&self, kernel: usize) -> [u32; 3] {
+        GpuBlock::unplaced(self.look.kernels[kernel].blocks.len() as u32)
+    }
+}

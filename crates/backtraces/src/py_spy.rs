@@ -1,0 +1,92 @@
+//! What `py-spy dump` prints, with or without `--native` and `--locals`.
+
+use gpuwhy_recording::snapshot::Frame;
+
+use crate::leading;
+use crate::reader::{Reader, Target};
+use crate::records::{Kind, Record, is_unclosed};
+use crate::transcript::{Host, Who};
+use crate::wave::quoted;
+
+const MOST_FRAMES: usize = 256;
+
+pub fn is_thread(line: &str) -> bool {
+    line.starts_with("Thread ")
+        && pattern!(r"^Thread [0-9A-Fa-fx]+(?: \((?:idle|active|gil)|: \x22|$)").is_match(line)
+}
+
+/// Whether a line is the rest of the record before it. A frame's line is indented, and its continuation is not.
+pub fn continues(last: &Record<'_>, line: &str, was_full: bool) -> bool {
+    let text = last.text.trim_end();
+    match last.kind {
+        _ if line.starts_with("    ") => false,
+        Kind::PythonFrame => {
+            !text.ends_with(')') && (was_full || is_unclosed(text) || line.trim_start().starts_with('('))
+        }
+        _ => was_full && !line.ends_with(')'),
+    }
+}
+
+pub fn heading(reader: &mut Reader, text: &str) {
+    if let Some((pid, command)) = text.strip_prefix("Process ").and_then(leading) {
+        reader.is_about(pid);
+        reader.now.program = program(command.trim_start_matches(':'));
+        return reader.turn_to(Target::Nobody);
+    }
+    let rest = text.trim_start_matches("Thread ");
+    let (id, rest) = rest.split_at(rest.find([' ', ':']).unwrap_or(rest.len()));
+    let (state, name) = rest.split_once(':').unwrap_or((rest, ""));
+    let name = quoted(name).0.unwrap_or_default();
+    let at = reader.now.thread(id, || Who::Unknown);
+    reader.now.threads[at].who = Who::Host(Host {
+        tid: id.parse().ok(),
+        is_main: name == "MainThread",
+        name,
+        is_running: state.contains("active"),
+        holds_gil: state.contains("gil"),
+        ..Host::default()
+    });
+    reader.turn_to(Target::Thread(at));
+}
+
+/// The interpreter and its script. Other arguments may be secrets.
+fn program(command: &str) -> String {
+    let mut words = command.split_whitespace().filter_map(|word| word.rsplit('/').next());
+    let first = words.next();
+    first
+        .into_iter()
+        .chain(words.find(|word| word.ends_with(".py") && !word.contains('=')))
+        .collect::<Vec<_>>()
+        .join(" ")
+}
+
+/// "NAME (FILE:LINE)" or "NAME (LIBRARY)"
+pub fn frame(reader: &mut Reader, text: &str) {
+    let Some((name, place)) = text.strip_suffix(')').and_then(|text| text.rsplit_once(" (")) else {
+        reader.now.is_cut |= is_unclosed(text) && !text.contains(": ");
+        return;
+    };
+    // `--locals` adds lines of "NAME: VALUE".
+    let Some(Who::Host(host)) = reader.who().filter(|_| !name.contains(": ") && !name.ends_with(':')) else {
+        return;
+    };
+    let (file, line) = place
+        .rsplit_once(':')
+        .and_then(|(file, line)| Some((file, line.parse().ok()?)))
+        .map_or((place, None), |(file, line)| (file, Some(line)));
+    let function = Some(name.trim().to_owned()).filter(|name| !name.starts_with("0x"));
+    let (stack, frame) = match line {
+        _ if file.ends_with(".py") || file.starts_with('<') => {
+            (&mut host.python, Frame { file: Some(file.into()), ..Frame::default() })
+        }
+        Some(_) => (&mut host.native, Frame { file: Some(file.into()), ..Frame::default() }),
+        None if file.contains(' ') => return,
+        None => (
+            &mut host.native,
+            Frame { module: file.rsplit('/').next().map(String::from), ..Frame::default() },
+        ),
+    };
+    if stack.len() < MOST_FRAMES {
+        stack.push(Frame { function, line, ..frame });
+    }
+}

@@ -1,0 +1,202 @@
+//! Tells what a line begins, and joins it with the lines that continue it.
+
+use std::borrow::Cow;
+
+use crate::{leading, py_spy};
+
+const LONGEST: usize = 64 << 10;
+
+#[derive(Clone, Copy)]
+pub struct Line<'a> {
+    pub text: &'a str,
+    /// No line is longer, so a terminal may have cut it in the middle of a word.
+    pub is_full: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// `#3  0x… in f (…) at …`
+    Frame,
+    /// What `thread apply` and `lane apply` print before each answer.
+    Heading,
+    /// The debugger says which thread it has turned to.
+    Switch,
+    /// A row of `info threads` or `info lanes`.
+    Row,
+    Cuda,
+    Report,
+    PySpy,
+    PythonFrame,
+    /// It says which process this is, or that another's text begins.
+    Process,
+    Prompt,
+    /// It is known to say nothing that is needed, and to continue nothing.
+    Noise,
+    Blank,
+    Other,
+}
+
+const STARTS: [(&str, Kind); 41] = [
+    ("[Switching to thread ", Kind::Switch),
+    ("[Current thread is ", Kind::Switch),
+    ("[Switching focus to CUDA kernel ", Kind::Cuda),
+    ("[Current focus set to CUDA kernel ", Kind::Cuda),
+    ("No CUDA kernels", Kind::Cuda),
+    ("=== BEGIN FILE: ", Kind::Process),
+    ("==> ", Kind::Process),
+    ("Attaching to pro", Kind::Process),
+    ("[Inferior ", Kind::Process),
+    ("=== ", Kind::Report),
+    ("--- Group ", Kind::Report),
+    ("--- Pattern ", Kind::Report),
+    ("Process(es):", Kind::Report),
+    ("Total GPU wavefronts", Kind::Report),
+    ("Total wavefronts:", Kind::Report),
+    ("Unique backtrace groups:", Kind::Report),
+    ("No GPU wavefront threads", Kind::Report),
+    ("WFs:", Kind::Report),
+    ("Ranks:", Kind::Report),
+    ("[BAD]", Kind::Report),
+    ("[HINT]", Kind::Report),
+    ("[STUCK]", Kind::Report),
+    ("[rocSHMEM]", Kind::Report),
+    ("SKIP: PID", Kind::Report),
+    ("TIMEOUT: ", Kind::Report),
+    ("WGs:", Kind::Noise),
+    ("Backtrace:", Kind::Noise),
+    ("Backtrace stopped", Kind::Noise),
+    ("(More stack frames", Kind::Noise),
+    ("No locals", Kind::Noise),
+    ("No symbol table", Kind::Noise),
+    ("warning: ", Kind::Noise),
+    ("[New ", Kind::Noise),
+    ("[Thread ", Kind::Noise),
+    ("[AMDGPU ", Kind::Noise),
+    ("[Switching to ", Kind::Noise),
+    ("Detaching from ", Kind::Noise),
+    ("Python v", Kind::Noise),
+    ("Id ", Kind::Noise),
+    ("BlockIdx ", Kind::Noise),
+    ("```", Kind::Noise),
+];
+
+impl Kind {
+    pub fn of(line: &str) -> Self {
+        let line = line.trim();
+        let Some(&first) = line.as_bytes().first() else { return Self::Blank };
+        let after = |start| line.strip_prefix(start).and_then(leading::<u64>).map(|(_, rest)| rest);
+        match first {
+            b'#' if after("#").is_some_and(|rest| rest.starts_with([' ', '\t'])) => Self::Frame,
+            b'T' if py_spy::is_thread(line) => Self::PySpy,
+            b'T' if after("Thread ").is_some() => {
+                match pattern!(r"^Thread [0-9.]+(?:, lane [0-9]+)? \(").is_match(line) {
+                    true => Self::Heading,
+                    false => Self::Noise,
+                }
+            }
+            b'L' if line.starts_with("Lane ") && line.contains(" (AMDGPU") => Self::Heading,
+            b'P' if after("Process ").is_some_and(|rest| rest.starts_with(':')) => Self::PySpy,
+            b'K' if after("Kernel ") == Some("") => Self::Cuda,
+            b'R' if after("Rank ").is_some_and(|rest| rest.contains("wf(s)")) => Self::Report,
+            b'(' if line.starts_with("(+ ") && line.contains("group(s)") => Self::Report,
+            b'*' | b'(' | b'0'..=b'9' => Self::of_row(line),
+            _ => Self::by_start(line),
+        }
+    }
+
+    fn by_start(line: &str) -> Self {
+        STARTS.iter().find(|(start, _)| line.starts_with(start)).map_or(Self::Other, |(_, kind)| *kind)
+    }
+
+    fn of_row(line: &str) -> Self {
+        let row = line.trim_start_matches(['*', ' ', '\t']);
+        if pattern!(
+            r"^[0-9.]+[ \t]+(?:[AIUR][ \t]+)?(?:Thread 0x|Thread [0-9]+\.|LWP [0-9]|process [0-9]|AMDGPU )"
+        )
+        .is_match(row)
+        {
+            Self::Row
+        } else if pattern!(
+            r"^\([0-9]+,[0-9]+,[0-9]+\)[ \t]+\([0-9]|^[0-9]+ +[0-9-]+ +[0-9]+ +[0-9-]+ +[A-Z][a-z]+ "
+        )
+        .is_match(row)
+        {
+            Self::Cuda
+        } else if leading::<u32>(row)
+            .is_some_and(|(_, rest)| rest.starts_with('\t') || rest.starts_with("    "))
+        {
+            // A line of source.
+            Self::Noise
+        } else {
+            Self::by_start(line)
+        }
+    }
+}
+
+/// With its input redirected, a debugger prints its prompts ahead of the answers.
+pub fn without_prompts(mut line: &str) -> &str {
+    while let Some(rest) =
+        ["(gdb)", "(rocgdb)", "(cuda-gdb)"].iter().find_map(|prompt| line.trim_start().strip_prefix(prompt))
+    {
+        line = rest;
+    }
+    line
+}
+
+pub struct Record<'a> {
+    pub kind: Kind,
+    pub text: Cow<'a, str>,
+}
+
+pub fn records<'a>(lines: &[Line<'a>]) -> Vec<Record<'a>> {
+    let mut records: Vec<Record<'a>> = Vec::new();
+    let (mut in_python, mut was_full, mut is_open) = (false, false, false);
+    for line in lines {
+        let text = without_prompts(line.text);
+        let mut kind = Kind::of(text);
+        if text.len() < line.text.len() {
+            records.push(Record { kind: Kind::Prompt, text: "".into() });
+            (in_python, is_open) = (false, false);
+        }
+        let last = records.last_mut().filter(|last| is_open && last.text.len() < LONGEST);
+        match (kind, last) {
+            // Some pastes have an empty line after each.
+            (Kind::Blank, last) => is_open = last.is_some_and(|last| is_unclosed(&last.text)),
+            (Kind::Other, Some(last)) if !in_python || py_spy::continues(last, text, was_full) => {
+                join(last, text, was_full)
+            }
+            (Kind::Other, _) if !in_python => {}
+            _ => {
+                if kind == Kind::Other {
+                    kind = Kind::PythonFrame;
+                }
+                in_python =
+                    matches!(kind, Kind::PySpy | Kind::PythonFrame) || (in_python && kind == Kind::Noise);
+                is_open = kind != Kind::Noise;
+                records.push(Record { kind, text: text.trim_start().into() });
+            }
+        }
+        was_full = line.is_full;
+    }
+    records
+}
+
+pub fn is_unclosed(text: &str) -> bool {
+    let count = |wanted| text.bytes().filter(|byte| *byte == wanted).count();
+    count(b'(') > count(b')')
+}
+
+fn join(record: &mut Record<'_>, more: &str, was_full: bool) {
+    // The longest line need not have been wrapped, and what follows it must not lengthen its line number.
+    let ends_with_line = pattern!(r" at [^ ]+:[0-9]+$").is_match(&record.text);
+    let is_more_digits =
+        leading::<u32>(more).is_some_and(|(_, rest)| rest.is_empty() || rest.starts_with(' '));
+    let text = record.text.to_mut();
+    if was_full && (!ends_with_line || is_more_digits) && !more.starts_with("    ") {
+        text.push_str(more);
+    } else {
+        text.truncate(text.trim_end().len());
+        text.push(' ');
+        text.push_str(more.trim_start());
+    }
+}
