@@ -19,6 +19,9 @@ int cuLaunchHostFunc(Handle stream, void (*callback)(void *), void *data);
 
 int cuInit(unsigned flags);
 int cuGetProcAddress_v2(const char *name, void **function, int version, unsigned long flags, int *status);
+int cuDevicePrimaryCtxRetain(Handle *context, int device);
+int cuDevicePrimaryCtxRelease_v2(int device);
+int cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *active);
 int cuModuleLoadData(Handle *module, const void *image);
 int cuModuleUnload(Handle module);
 int cuModuleGetFunction(Handle *function, Handle module, const char *name);

@@ -26,12 +26,72 @@ struct Function {
 static struct Function functions[64];
 static atomic_int function_count, hanging, queued, fault;
 static _Atomic(Handle) hanging_stream;
-static __thread struct { int active; unsigned behaviour; } capture;
+
+struct Task {
+    Handle stream;
+    int (*step)(void *, int);
+    void *data;
+    int has_begun;
+};
+
+struct Graph {
+    unsigned behaviour, task_count;
+    struct Task tasks[16];
+};
+
+static __thread struct { int active; struct Graph graph; } capture;
+static struct Task tasks[QUEUE_LENGTH];
+static atomic_int task_count;
+static pthread_mutex_t task_lock = PTHREAD_MUTEX_INITIALIZER;
 
 pthread_mutex_t standin_driver_lock = PTHREAD_MUTEX_INITIALIZER;
 void (*standin_on_work)(const struct Work *), (*standin_on_unload)(void);
 
+void (*standin_on_resource)(int, const void *);
+
 int standin_is_hanging(void) { return hanging; }
+int standin_is_capturing(void) { return capture.active; }
+
+static int is_among(Handle stream, int count) {
+    for (int i = 0; i < count; i++)
+        if (tasks[i].stream == stream) return 1;
+    return 0;
+}
+
+static int has_tasks(Handle stream) {
+    if (!task_count) return 0;
+    pthread_mutex_lock(&task_lock);
+    int found = is_among(stream, task_count);
+    pthread_mutex_unlock(&task_lock);
+    return found;
+}
+
+static void *run_tasks(void *unused) {
+    for (;; usleep(2000)) {
+        pthread_mutex_lock(&task_lock);
+        for (int i = 0; i < task_count; i++) {
+            if (is_among(tasks[i].stream, i) || !tasks[i].step(tasks[i].data, !tasks[i].has_begun++)) continue;
+            memmove(&tasks[i], &tasks[i + 1], (task_count - i - 1) * sizeof *tasks);
+            task_count--;
+            i--;
+        }
+        pthread_mutex_unlock(&task_lock);
+    }
+    return unused;
+}
+
+void standin_run(Handle stream, int (*step)(void *, int), void *data) {
+    static pthread_t runner;
+    if (capture.active) {
+        capture.graph.tasks[capture.graph.task_count++] = (struct Task){stream, step, data};
+        return;
+    }
+    while (task_count == QUEUE_LENGTH) usleep(1000);
+    pthread_mutex_lock(&task_lock);
+    if (!runner) pthread_create(&runner, NULL, run_tasks, NULL);
+    tasks[task_count++] = (struct Task){stream, step, data};
+    pthread_mutex_unlock(&task_lock);
+}
 
 static void *release_on_input(void *unused) {
     for (char byte = 0; byte != '\n' && read(0, &byte, 1) == 1;) {}
@@ -49,7 +109,7 @@ static int holds_up(Handle stream) { return hanging && stream == hanging_stream;
 static int enqueue(unsigned behaviour, struct Work work) {
     Handle stream = work.stream;
     if (capture.active) {
-        capture.behaviour |= behaviour;
+        capture.graph.behaviour |= behaviour;
         return 0;
     } else if (holds_up(stream) && ++queued > QUEUE_LENGTH) {
         drain();
@@ -69,6 +129,7 @@ static int enqueue(unsigned behaviour, struct Work work) {
 }
 
 static int finish(void) {
+    while (task_count) usleep(1000);
     if (drain()) fault = ILLEGAL_ADDRESS;
     return fault;
 }
@@ -158,9 +219,13 @@ int cuDeviceGetAttribute(int *value, int attribute, int device) {
     return *value = getenv("STANDIN_GB10") ? (is_major ? 12 : 1) : (is_major ? 9 : 0), 0;
 }
 
-int cuDevicePrimaryCtxRetain(Handle *context, int device) { return *context = functions, 0; }
+static int resource(int id, const void *image) { return standin_on_resource ? standin_on_resource(id, image), 0 : 0; }
+
+int cuDevicePrimaryCtxRetain(Handle *context, int device) { return *context = functions, resource(1, NULL); }
+int cuDevicePrimaryCtxRelease_v2(int device) { return resource(2, NULL); }
+int cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *active) { return *flags = 0, *active = 1, 0; }
 int cuCtxSetCurrent(Handle context) { return 0; }
-int cuModuleLoadData(Handle *module, const void *image) { return *module = functions, 0; }
+int cuModuleLoadData(Handle *module, const void *image) { return *module = functions, resource(6, image); }
 int cuDeviceGetCount(int *count) { return *count = 1, 0; }
 int cuDeviceGet(int *device, int ordinal) { return *device = ordinal, 0; }
 int cuDeviceGetName(char *name, int size, int device) { return snprintf(name, size, "Stand-in GPU"), 0; }
@@ -184,16 +249,25 @@ int cuMemsetD32Async(void *to, unsigned value, size_t count, Handle stream) {
 }
 
 int cuCtxSynchronize(void) { return finish(); }
-int cuStreamSynchronize(Handle stream) { return holds_up(stream) || fault ? finish() : 0; }
-int cuStreamQuery(Handle stream) { return holds_up(stream) ? NOT_READY : 0; }
 
-int cuStreamBeginCapture_v2(Handle stream, int mode) { return capture.active = 1, capture.behaviour = 0; }
+int cuStreamSynchronize(Handle stream) {
+    while (has_tasks(stream)) usleep(1000);
+    return holds_up(stream) || fault ? finish() : 0;
+}
+
+int cuStreamQuery(Handle stream) { return holds_up(stream) || has_tasks(stream) ? NOT_READY : 0; }
+
+int cuStreamBeginCapture_v2(Handle stream, int mode) { return capture.active = 1, capture.graph = (struct Graph){}, 0; }
 
 int cuStreamEndCapture(Handle stream, Handle *graph) {
-    *graph = malloc(sizeof(unsigned));
-    *(unsigned *)*graph = capture.behaviour;
+    *graph = memcpy(malloc(sizeof capture.graph), &capture.graph, sizeof capture.graph);
     return capture.active = 0;
 }
 
 int cuGraphInstantiateWithFlags(Handle *executable, Handle graph, unsigned long flags) { return *executable = graph, 0; }
-int cuGraphLaunch(Handle executable, Handle stream) { return enqueue(*(unsigned *)executable, (struct Work){GRAPH, stream}); }
+
+int cuGraphLaunch(Handle executable, Handle stream) {
+    struct Graph *graph = executable;
+    for (unsigned i = 0; i < graph->task_count; i++) standin_run(stream, graph->tasks[i].step, graph->tasks[i].data);
+    return enqueue(graph->behaviour, (struct Work){GRAPH, stream});
+}
