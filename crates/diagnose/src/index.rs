@@ -17,6 +17,8 @@ pub struct Index<'a> {
     hints: HashMap<&'a [Frame], HashMap<&'a [Frame], Option<&'a Hint>>>,
     pub is_library: HashMap<&'a Frame, bool>,
     pub has_many_ranks: bool,
+    /// The ranks that the job has and the snapshot lacks.
+    pub unseen: Vec<u32>,
 }
 
 impl<'a> Index<'a> {
@@ -31,6 +33,9 @@ impl<'a> Index<'a> {
             }
             process.host.threads.iter().for_each(|thread| index.learn(thread, hints));
         }
+        index.unseen =
+            crate::whole::unseen(snapshot.world_size, snapshot.processes.iter().filter_map(|p| p.rank));
+        index.has_many_ranks |= !index.unseen.is_empty();
         index
     }
 

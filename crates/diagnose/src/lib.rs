@@ -1,6 +1,7 @@
 //! Turns snapshots into a verdict. Pure: it reads no file, clock or process.
 #![forbid(unsafe_code)]
 
+mod brief;
 pub mod coalesce;
 pub mod errors;
 pub mod gpu;
@@ -15,10 +16,12 @@ mod scene;
 mod suspects;
 pub mod verdict;
 pub mod waves;
+mod whole;
 pub mod words;
 
 use gpuwhy_recording::snapshot::{Process, Snapshot};
 
+pub use brief::{MOST_WHOLE_RANKS, brief};
 use hints::Hints;
 use scene::Scene;
 use verdict::{LastLaunch, Verdict};
@@ -35,6 +38,8 @@ pub fn diagnose(snapshot: &Snapshot, hints: &Hints) -> Verdict {
     verdict.evidence.extend(cores.map(|(process, core)| {
         format!("{} left the core dump {}", words::capitalised(&scene.name(process)), core.path)
     }));
+    verdict.odd_builds = whole::odd_builds(scene);
+    verdict.gaps.extend(whole::unseen_gap(scene).filter(|_| verdict.kind.is_trouble()));
     let traces = snapshot.processes.iter().filter_map(|process| process.activity.as_ref()?.trace.as_ref());
     verdict.gaps.extend(snapshot.gaps.iter().chain(traces.flat_map(|trace| &trace.gaps)).cloned());
     let mut told = std::collections::HashSet::new();

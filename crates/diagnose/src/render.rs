@@ -2,7 +2,7 @@
 
 use gpuwhy_recording::snapshot::{Frame, Gap};
 
-use crate::verdict::{HostGroup, Role, Verdict};
+use crate::verdict::{CollectiveGroup, HostGroup, OddBuild, Role, Verdict};
 use crate::{gpu, words};
 
 const WIDTH: usize = 100;
@@ -21,22 +21,70 @@ pub fn render(verdict: &Verdict, detail: Detail) -> Vec<String> {
     head.extend(verdict.evidence.iter().take(most(4)).flat_map(|sentence| wrap(sentence)));
 
     let warps = gpu::render(&verdict.gpu_groups, most(12));
+    let calls = compared(&verdict.collectives[..verdict.compared], most(6));
     let threads = match detail {
-        Detail::OneScreen => table(&verdict.host_groups, if warps.is_empty() { 12 } else { 4 }),
+        Detail::OneScreen if !warps.is_empty() => table(verdict, 4),
+        Detail::OneScreen => table(verdict, if calls.is_empty() { 12 } else { 8 }),
         Detail::Everything => verdict.host_groups.iter().flat_map(whole_stack).collect(),
     };
 
     let advice = verdict.next_steps.iter().take(most(2)).map(|step| format!("Try: {step}"));
-    let tail =
-        advice.chain(verdict.gaps.iter().take(most(3)).map(not_seen)).flat_map(|text| wrap(&text)).collect();
+    let builds = verdict.odd_builds.iter().take(most(2)).map(odd_build);
+    let gaps = verdict.gaps.iter().take(most(3)).map(not_seen);
+    let tail = builds.chain(advice).chain(gaps).flat_map(|text| wrap(&text)).collect();
     let parts: Vec<Vec<String>> =
-        [head, warps, threads, tail].into_iter().filter(|part| !part.is_empty()).collect();
+        [head, calls, warps, threads, tail].into_iter().filter(|part| !part.is_empty()).collect();
     parts.join(&String::new()).iter().map(|line| as_text(line.trim_end())).collect()
 }
 
 pub fn not_seen(gap: &Gap) -> String {
     let fix = gap.fix.as_ref().map_or_else(String::new, |fix| format!(" Fix: {fix}"));
     format!("Not seen: {}, because {}.{fix}", gap.what, gap.why.trim_end_matches('.'))
+}
+
+fn odd_build(OddBuild { library, ranks, build, usual }: &OddBuild) -> String {
+    let verb = if ranks.len() == 1 { "has" } else { "have" };
+    let library = if library == "libcuda" { "the driver" } else { library };
+    format!("Differs: {} {verb} {library} {build}, where others have {usual}.", words::ranks(ranks))
+}
+
+/// " to rank 3", " from rank 0"
+fn peer(group: &CollectiveGroup) -> String {
+    let word = if matches!(group.operation.as_str(), "send" | "reduce" | "gather") { "to" } else { "from" };
+    group.peer.map_or_else(String::new, |rank| format!(" {word} rank {rank}"))
+}
+
+/// The calls that should have matched, one row for each.
+fn compared(groups: &[CollectiveGroup], most_rows: usize) -> Vec<String> {
+    let has_many = groups.iter().any(|group| group.communicators != groups[0].communicators);
+    let row = |group: &CollectiveGroup| {
+        let id = group.communicators.first().filter(|_| has_many).and_then(|id| id.get(..6));
+        let communicator = id.map_or_else(String::new, |id| format!(" of communicator {id}"));
+        [
+            words::few_ranks(&group.ranks),
+            format!("{} #{}{}{communicator}", group.operation, group.order, peer(group)),
+            format!("{} × {}", words::number(group.count), group.datatype),
+            group.launched.clone().unwrap_or_default(),
+        ]
+    };
+    // The majority is last, and must show however many odd ones there are.
+    let hidden = groups.len().saturating_sub(most_rows);
+    let shown = groups.iter().take(groups.len().saturating_sub(hidden + 1)).chain(groups.last());
+    let rows: Vec<[String; 4]> = shown.map(row).collect();
+    let [a, b, c] =
+        [0, 1, 2].map(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    let line = |[ranks, call, size, site]: &[String; 4]| {
+        cut(&format!("  {ranks:a$}  {call:b$}  {size:c$}  {site}"), WIDTH)
+    };
+    let more = (hidden > 0).then(|| format!("  and {}", words::count(hidden as u64, "more call")));
+    rows.iter().map(line).chain(more).collect()
+}
+
+/// "behind all_reduce #1204 (4 MiB of bfloat16), launched at train.py:52"
+fn behind(group: &CollectiveGroup) -> String {
+    let size = group.bytes.map_or_else(|| words::count(group.count, "element"), words::bytes);
+    let site = group.launched.as_ref().map_or_else(String::new, |site| format!(", {site}"));
+    format!("behind {} #{}{} ({size} of {}){site}", group.operation, group.order, peer(group), group.datatype)
 }
 
 /// Names come from the job, so nothing in them may move the cursor or reorder the line.
@@ -70,9 +118,9 @@ pub(crate) fn cut(text: &str, width: usize) -> String {
 
 fn label(group: &HostGroup, has_ranks: bool) -> String {
     match (&group.thread_name, &group.pids[..]) {
-        _ if has_ranks && !group.ranks.is_empty() => words::ranks(&group.ranks),
+        _ if has_ranks && !group.ranks.is_empty() => words::few_ranks(&group.ranks),
         (Some(name), _) => name.clone(),
-        (None, [pid]) if group.threads == 1 => format!("pid {pid}"),
+        (None, [pid]) if group.threads == 1 && *pid != 0 => format!("pid {pid}"),
         (None, [_]) => words::count(group.threads as u64, "thread"),
         (None, pids) => words::count(pids.len() as u64, "process"),
     }
@@ -84,36 +132,59 @@ fn frame_row(frame: &Frame) -> [String; 3] {
 }
 
 /// Each group shows its call, then the innermost frames of the user's own code.
-fn table(groups: &[HostGroup], most_lines: usize) -> Vec<String> {
+fn table(verdict: &Verdict, most_lines: usize) -> Vec<String> {
+    let groups = &verdict.host_groups;
     let has_ranks = groups.iter().any(|group| group.ranks.iter().any(|rank| *rank > 0));
     let cast: Vec<&HostGroup> = groups.iter().filter(|group| group.role != Role::Bystander).collect();
     let lines_each = (most_lines / cast.len().max(1)).clamp(2, 4);
     let shown = cast.len().min(most_lines / lines_each);
     let mut rows: Vec<(String, [String; 3])> = Vec::new();
+    // Each follows the row of that number.
+    let mut remarks: Vec<(usize, String)> = Vec::new();
     for group in &cast[..shown] {
         let call = group.call.iter().map(|call| [call.clone(), String::new(), group.notes.join(", ")]);
         let own = group.own_frames.iter().filter_map(|index| group.frames.get(*index));
         let innermost =
             group.frames.iter().filter(|frame| group.own_frames.is_empty() && frame.function.is_some());
+        let remark = |calls: &CollectiveGroup| {
+            let mut ranks = calls.ranks.clone();
+            ranks.retain(|rank| group.role == Role::Victim && group.ranks.binary_search(rank).is_ok());
+            let who =
+                if ranks == group.ranks { String::new() } else { format!("{} ", words::few_ranks(&ranks)) };
+            (!ranks.is_empty()).then(|| who + &behind(calls))
+        };
+        let remark = verdict.collectives[verdict.compared..].iter().find_map(remark);
+        let room = (lines_each - usize::from(remark.is_some())).max(2);
         let mut label = Some(label(group, has_ranks));
         rows.extend(
             call.chain(own.chain(innermost).map(frame_row))
-                .take(lines_each)
+                .take(room)
                 .map(|row| (label.take().unwrap_or_default(), row)),
         );
+        remarks.extend(remark.filter(|_| label.is_none()).map(|remark| (rows.len() - 1, remark)));
     }
     let width = |cell: fn(&(String, [String; 3])) -> &String, most| {
         rows.iter().map(|row| cell(row).chars().count()).max().unwrap_or(0).min(most)
     };
     let (labels, functions, places) =
         (width(|row| &row.0, 24), width(|row| &row.1[0], 32), width(|row| &row.1[1], 32));
-    let line = |(label, [function, place, source]): &(String, [String; 3])| {
+    let mut lines = Vec::new();
+    for (index, (label, [function, place, source])) in rows.iter().enumerate() {
         let (label, function, place) = (cut(label, labels), cut(function, functions), cut(place, places));
-        cut(&format!("  {label:labels$}  {function:functions$}  {place:places$}  {source}"), WIDTH)
-    };
-    let more = (shown < cast.len())
-        .then(|| format!("  and {}", words::count((cast.len() - shown) as u64, "more group")));
-    rows.iter().map(line).chain(more).collect()
+        lines.push(format!("  {label:labels$}  {function:functions$}  {place:places$}  {source}"));
+        let remarks = remarks.iter().filter(|(row, _)| *row == index);
+        lines.extend(remarks.map(|(_, remark)| format!("  {:labels$}  {remark}", "")));
+    }
+    // Without stacks, the collective is all that shows where ranks wait.
+    if rows.is_empty() {
+        let calls = verdict.collectives[verdict.compared..].iter().take(most_lines / 2);
+        lines.extend(calls.map(|calls| format!("  {}  {}", words::few_ranks(&calls.ranks), behind(calls))));
+    }
+    lines.extend(
+        (shown < cast.len())
+            .then(|| format!("  and {}", words::count((cast.len() - shown) as u64, "more group"))),
+    );
+    lines.iter().map(|line| cut(line, WIDTH)).collect()
 }
 
 fn whole_stack(group: &HostGroup) -> Vec<String> {
@@ -122,7 +193,7 @@ fn whole_stack(group: &HostGroup) -> Vec<String> {
     let ranks = (!group.ranks.is_empty()).then(|| words::ranks(&group.ranks));
     let call = group.call.as_ref().map(|call| format!("in {call}"));
     let facts = [
-        Some(format!("{who} of pid {pids}")),
+        Some(if group.pids == [0] { who } else { format!("{who} of pid {pids}") }),
         ranks,
         call,
         Some(format!("{:.0}% of a core", group.cpu * 100.0)),

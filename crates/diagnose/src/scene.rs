@@ -7,7 +7,7 @@ use crate::index::Index;
 use crate::words;
 
 /// A thread or process that uses this much of a core is working. Timed waits that wake now and then use less.
-const WORKING_CPU: f32 = 0.1;
+pub const WORKING_CPU: f32 = 0.1;
 const WORKING_IO: u64 = 64 << 10;
 
 #[derive(Clone, Copy)]
@@ -103,6 +103,10 @@ impl<'a> Scene<'a> {
         }
     }
 
+    pub fn unseen_ranks(self) -> usize {
+        self.index.unseen.len()
+    }
+
     /// The name of the host that it runs on.
     pub fn host_of(self, process: &'a Process) -> &'a str {
         self.index.host_of(process)
@@ -111,12 +115,19 @@ impl<'a> Scene<'a> {
     /// "rank 2 (node17, pid 41873)" in a job with ranks, else "python train.py (pid 41873)".
     pub fn name(self, process: &Process) -> String {
         let pid = process.host.pid;
-        let is_child = self.index.parent(process).is_some_and(|parent| parent.rank == process.rank);
+        let is_child =
+            pid != 0 && self.index.parent(process).is_some_and(|parent| parent.rank == process.rank);
         match process.rank.filter(|_| self.index.has_many_ranks) {
             Some(rank) if is_child && process.activity.is_none() => {
                 format!("child process {pid} of rank {rank}")
             }
-            Some(rank) => format!("rank {rank} ({}, pid {pid})", self.host_of(process)),
+            Some(rank) => match (self.host_of(process), pid) {
+                ("", 0) => format!("rank {rank}"),
+                ("", pid) => format!("rank {rank} (pid {pid})"),
+                (host, 0) => format!("rank {rank} ({host})"),
+                (host, pid) => format!("rank {rank} ({host}, pid {pid})"),
+            },
+            None if pid == 0 => "the process".into(),
             None if is_child && process.host.forked => format!("child process {pid}"),
             None if process.host.program.is_empty() => format!("process {pid}"),
             None => format!("process {pid} ({})", process.host.program),

@@ -21,6 +21,14 @@ pub fn count(n: u64, noun: &str) -> String {
     format!("{} {noun}{ending}", number(n))
 }
 
+/// "12 B", "4 MiB", "1.5 GiB"
+pub fn bytes(n: u64) -> String {
+    const UNITS: [&str; 5] = ["B", "KiB", "MiB", "GiB", "TiB"];
+    let unit = (n.max(1).ilog2() as usize / 10).min(UNITS.len() - 1);
+    let figure = format!("{:.1}", n as f64 / (1u64 << (10 * unit)) as f64);
+    format!("{} {}", figure.trim_end_matches(".0"), UNITS[unit])
+}
+
 /// "0.5 s", "12 s", "5 min", "2 h 5 min"
 pub fn duration(ms: u64) -> String {
     match ms / 1000 {
@@ -35,6 +43,11 @@ pub fn duration(ms: u64) -> String {
 pub fn ranks(ranks: &[u32]) -> String {
     let ranks = distinct(ranks.iter().copied());
     format!("{} {}", if ranks.len() == 1 { "rank" } else { "ranks" }, ranges(ranks, 4))
+}
+
+/// The same where it fits a column, else "2,047 ranks".
+pub fn few_ranks(all: &[u32]) -> String {
+    Some(ranks(all)).filter(|text| text.len() <= 24).unwrap_or_else(|| count(all.len() as u64, "rank"))
 }
 
 /// "train.py:57"

@@ -48,7 +48,9 @@ pub fn find(scene: Scene) -> Option<Finding> {
         None => format!("{} waits{place} for {what}", scene.name(process)),
     };
     let mut finding = Finding::new(Kind::HostWait, Confidence::Likely, summary);
-    finding.lasted(process.silent_ms);
+    if !is_saved(process) {
+        finding.lasted(process.silent_ms);
+    }
     finding.blame(absent.unwrap_or(process));
     finding.cast(absent.and_then(main_actor), Role::Culprit);
     match scene.work_in_progress(absent.unwrap_or(process)) {
@@ -57,11 +59,17 @@ pub fn find(scene: Scene) -> Option<Finding> {
             finding.cast(worker, Role::Culprit);
         }
         None if hint.role == HintRole::WaitForChildren => blame_children(scene, process, &mut finding),
+        None if is_saved(process) => {}
         None => finding.evidence("Nothing in it or in its children is working.".into()),
     }
     hint.advice.iter().for_each(|advice| finding.advise(advice));
     waiters.iter().for_each(|(actor, _)| finding.cast(Some(*actor), Role::Victim));
     Some(finding)
+}
+
+/// Saved text shows one moment: neither work nor how long a wait has lasted.
+pub fn is_saved(process: &Process) -> bool {
+    process.attached.as_ref().is_some_and(|attached| attached.saved)
 }
 
 /// Helper threads rest in waits all day, so only the main thread counts, or one that it is joining.
@@ -94,7 +102,7 @@ fn blame_children(scene: Scene, parent: &Process, finding: &mut Finding) {
     occupied.into_iter().for_each(|actor| finding.cast(Some(actor), Role::Culprit));
 }
 
-fn blocked_on(actor: Actor) -> String {
+pub fn blocked_on(actor: Actor) -> String {
     match &actor.thread.syscall {
         _ if actor.thread.gil == Some(Gil::Waits) => ", waiting for the GIL".into(),
         _ if actor.thread.lock.is_some() => ", waiting for a lock".into(),

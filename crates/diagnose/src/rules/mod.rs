@@ -10,16 +10,20 @@ mod lazy_load;
 mod node;
 mod paused;
 mod quiet;
+mod ranks;
 mod warps;
+
+pub use ranks::is_teardown;
 
 use crate::scene::{Actor, ActorId, Scene};
 use crate::verdict::{Confidence, Kind, Role, Verdict};
 use crate::words;
 use gpuwhy_recording::snapshot::Process;
 
-const RULES: [fn(Scene) -> Option<Finding>; 7] = [
+const RULES: [fn(Scene) -> Option<Finding>; 8] = [
     fault::find,
     paused::find,
+    ranks::find,
     deadlock::find,
     callback::find,
     lazy_load::find,

@@ -1,0 +1,90 @@
+//! Ranks whose waits do not say for whom.
+
+use gpuwhy_diagnose::verdict::Kind::*;
+use gpuwhy_recording::snapshot::Ending;
+
+use crate::job::{Job, WORLD};
+
+const C10D: &str = "/usr/lib/python3/site-packages/torch/distributed/distributed_c10d.py";
+
+fn in_barrier(ranks: &[u32]) -> Job {
+    let mut job = Job::new(4);
+    job.sit(ranks, "barrier", C10D, 1);
+    job
+}
+
+#[test]
+fn the_rank_that_is_not_in_gloo_is_absent() {
+    assert!(
+        in_barrier(&[0, 1, 3])
+            .work(2)
+            .gives(RankAbsent, &[2], &["is in tokenize (data.py:9)", "other 3 ranks wait in step"])
+            .busy
+    );
+    in_barrier(&[0, 1, 3]).end(2, Ending::Status(3), 11_000).gives(RankExited, &[2], &["status 3"]);
+}
+
+#[test]
+fn ranks_that_wait_at_different_lines_do_not_match() {
+    let mut job = in_barrier(&[0, 1, 3]);
+    job.sit(&[2], "save", "/src/io.py", 7).sit(&[2], "broadcast", C10D, 1);
+    job.gives(CollectiveMismatch, &[2], &["in save (io.py:7)", "in step (train.py:40)"]);
+}
+
+#[test]
+fn ranks_that_all_wait_blame_nobody() {
+    in_barrier(&[0, 1, 2, 3]).gives(HostWait, &[], &["No rank is elsewhere"]);
+    in_barrier(&[0, 1, 3]).hide(2).gives(HostWait, &[], &["Not seen: rank 2"]);
+}
+
+#[test]
+fn ranks_that_create_a_communicator_wait_for_the_one_that_does_not() {
+    let mut job = Job::new(4);
+    job.wait(&[0, 1, 3], "ncclCommInitRank", "creating", None).gives(
+        RankAbsent,
+        &[2],
+        &["create a communicator"],
+    );
+}
+
+#[test]
+fn a_chain_goes_on_from_nccl_through_gloo() {
+    let mut job = Job::new(3);
+    job.group(1, &[0, 1])
+        .enqueue(&[0], 1, "all_reduce 8 int8", 52)
+        .synchronize(&[0])
+        .sit(&[1], "barrier", C10D, 1)
+        .work(2);
+    job.gives(RankAbsent, &[2], &["waiting in turn on the host"]);
+}
+
+#[test]
+fn ranks_in_one_custom_kernel_wait_for_the_one_that_is_not() {
+    let mut job = Job::new(4);
+    job.wait(&[0, 1, 3], "cuStreamSynchronize", "gpu", Some("exchange"));
+    assert!(job.gives(RankAbsent, &[2], &["kernel exchange"]).suspects_the_gpu());
+    job.wait(&[2], "cuStreamSynchronize", "gpu", Some("exchange")).gives(
+        GpuWait,
+        &[0, 1, 2, 3],
+        &["exchange has not finished"],
+    );
+}
+
+#[test]
+fn orders_that_may_be_miscounted_are_not_compared() {
+    let mut job = Job::new(2);
+    job.enqueue(&[0], WORLD, "all_reduce 8 int8", 52)
+        .enqueue(&[1], WORLD, "all_reduce 9 int8", 52)
+        .synchronize(&[0, 1]);
+    job.activity(1).communicators[0].miscounted = true;
+    job.gives(GpuWait, &[0, 1], &[]);
+}
+
+#[test]
+fn the_end_of_a_rank_that_has_been_started_again_is_forgotten() {
+    let mut job = in_barrier(&[0, 1, 3]);
+    let mut again = job.work(2).process(2).clone();
+    (again.activity, again.host.pid, again.host.age_ms) = (None, 200, 20_000);
+    job.end(2, Ending::Status(1), 30_000).0.processes.push(again);
+    job.gives(RankAbsent, &[2], &["pid 200"]);
+}
