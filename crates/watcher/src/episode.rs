@@ -1,7 +1,7 @@
 //! A stretch of time in which the job is stalled, paused or idle; and the memory of stalls that resumed.
 
-use std::collections::VecDeque;
-use std::hash::{BuildHasher, RandomState};
+use std::collections::{HashSet, VecDeque};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::{Duration, Instant};
 
 use gpuwhy_diagnose::hints::Hints;
@@ -28,14 +28,25 @@ pub struct Episode {
 impl Episode {
     /// `None` if the job is healthy, or what the verdict is about has not lasted or has ended meanwhile.
     pub fn new(snapshot: Snapshot, verdict: Verdict, suspects: &[Suspect]) -> Option<Self> {
-        let waiters: Vec<u32> = waiters(&verdict).flat_map(|group| &group.pids).copied().collect();
+        let waiters: HashSet<u32> = waiters(&verdict).flat_map(|group| &group.pids).copied().collect();
         let all = |symptom| {
             suspects.iter().filter(|suspect| suspect.symptom == symptom).copied().collect::<Vec<_>>()
         };
         let own =
             |symptom| all(symptom).into_iter().filter(|suspect| waiters.contains(&suspect.pid)).collect();
-        let choices =
-            [all(Symptom::Wait), own(Symptom::GpuSilence), own(Symptom::HostSilence), all(Symptom::NoGpu)];
+        let choices = [
+            all(Symptom::Wait),
+            own(Symptom::GpuSilence),
+            if verdict.collectives.is_empty() { Vec::new() } else { all(Symptom::Collective) },
+            own(Symptom::HostSilence),
+            all(Symptom::NoGpu),
+            // The one that the verdict is about may be another watcher's.
+            if verdict.kind.is_trouble() || snapshot.watchers.len() < 2 {
+                Vec::new()
+            } else {
+                all(Symptom::GpuSilence)
+            },
+        ];
         let causes = choices
             .into_iter()
             .find(|causes| !causes.is_empty())
@@ -75,7 +86,8 @@ fn waiters(verdict: &Verdict) -> impl Iterator<Item = &HostGroup> {
 /// Knows stalls by their stacks, so that the hourly checkpoint is reported once.
 #[derive(Default)]
 pub struct Repeats {
-    hasher: RandomState,
+    /// The same in every watcher, so that they can share what they know.
+    hasher: BuildHasherDefault<DefaultHasher>,
     longest: VecDeque<(u64, Duration)>,
 }
 
@@ -99,6 +111,18 @@ impl Repeats {
             .and_then(|at| self.longest.remove(at));
         self.longest.push_front((signature, before.map_or(lasted, |(_, longest)| longest.max(lasted))));
         self.longest.truncate(Self::REMEMBERED);
+    }
+
+    pub fn all(&self) -> Vec<(u64, u64)> {
+        self.longest.iter().map(|(signature, lasted)| (*signature, crate::millis(*lasted))).collect()
+    }
+
+    /// Takes over what the watcher that has the floor remembers.
+    pub fn adopt(&mut self, all: &[(u64, u64)]) {
+        if !all.is_empty() {
+            let known = all.iter().take(Self::REMEMBERED);
+            self.longest = known.map(|(signature, ms)| (*signature, Duration::from_millis(*ms))).collect();
+        }
     }
 
     /// Whether a stall like this has resumed before, and this one has not yet lasted twice as long.

@@ -10,7 +10,7 @@ use crate::dumps::{Dumps, add_core, obstacle};
 use crate::observer::Observer;
 
 /// One rank's fault brings down the others, so faults this soon after another are only counted.
-const AFTERMATH: Duration = Duration::from_secs(300);
+pub const AFTERMATH: Duration = Duration::from_secs(300);
 
 pub enum News {
     Fault(Snapshot),

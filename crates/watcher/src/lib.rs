@@ -11,9 +11,12 @@ mod child;
 mod core_file;
 mod dumps;
 mod episode;
+mod exits;
 mod faults;
 mod hook;
+pub mod launch;
 mod look;
+mod meeting;
 pub mod node;
 mod observer;
 mod ranks;
@@ -58,6 +61,8 @@ pub struct Settings {
     pub trace: bool,
     pub verbose: bool,
     pub node: node::Settings,
+    /// The user has been told why the job's driver calls may go unrecorded.
+    pub has_warned: bool,
 }
 
 fn unix_ms() -> u64 {

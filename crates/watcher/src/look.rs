@@ -9,7 +9,7 @@ use gpuwhy_recording::snapshot::Gap;
 use crate::child::{in_memory, ourselves, wait_or_kill};
 
 /// The time between the two looks, and how long both may take.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Pace {
     interval: Duration,
     patience: Duration,

@@ -5,32 +5,48 @@ use std::time::{Duration, Instant};
 use gpuwhy_inspect::{Registers, Target, proc};
 use gpuwhy_recording::snapshot::{Gap, HostProcess, Process, RunState, Snapshot};
 
+use crate::exits::Exits;
 use crate::look::{Pace, look};
 use crate::node::Link;
 use crate::ranks::{self, Launched};
 use crate::recorder::SharedRecorder;
 use crate::schedule::{Suspect, Symptom};
 use crate::tree::Tree;
-use crate::{host_name, millis, unix_ms};
+use crate::{host_name, launch, millis, unix_ms};
 
 pub struct Observer {
     pub recorder: SharedRecorder,
     pub tree: Tree,
     pub node: Link,
+    pub exits: Exits,
+    /// A warning about a launcher in the tree, until it is taken.
+    pub warning: Option<String>,
+    id: String,
     stall: Duration,
     /// When the job last had a live GPU process, or else started.
     had_gpu_at: Instant,
 }
 
 impl Observer {
-    pub fn new(recorder: SharedRecorder, tree: Tree, node: Link, stall: Duration) -> Self {
-        Self { recorder, tree, node, stall, had_gpu_at: Instant::now() }
+    pub fn new(recorder: SharedRecorder, tree: Tree, node: Link, id: String, stall: Duration) -> Self {
+        Self {
+            recorder,
+            tree,
+            node,
+            exits: Exits::default(),
+            warning: None,
+            id,
+            stall,
+            had_gpu_at: Instant::now(),
+        }
     }
 
     /// Everything that has lasted `--stall`.
     pub fn suspects(&mut self) -> Vec<Suspect> {
         self.tree.scan_if_due();
+        self.meet_newcomers();
         let recorder = self.recorder.lock();
+        self.exits.update(&recorder.processes);
         let now = Instant::now();
         let mut suspects = Vec::new();
         let mut suspect = |symptom, pid, since: Instant, until: Instant| {
@@ -42,6 +58,9 @@ impl Observer {
         for process in &recorder.processes {
             let until = process.ended.as_ref().map_or(now, |(at, _)| *at);
             process.tap.waits.iter().for_each(|wait| suspect(Symptom::Wait, process.pid, wait.since, until));
+            if let Some(since) = process.tap.unfinished_since().filter(|_| process.ended.is_none()) {
+                suspect(Symptom::Collective, process.pid, since, until);
+            }
             suspect(Symptom::GpuSilence, process.pid, process.tap.active_at, until);
             self.had_gpu_at = self.had_gpu_at.max(until);
         }
@@ -51,6 +70,15 @@ impl Observer {
         }
         suspect(Symptom::NoGpu, 0, self.had_gpu_at, now);
         suspects
+    }
+
+    fn meet_newcomers(&mut self) {
+        for pid in std::mem::take(&mut self.tree.newcomers) {
+            let Some(member) = self.tree.members.get(&pid) else { continue };
+            self.exits.began(pid, member.pulse.parent);
+            self.warning =
+                self.warning.take().or_else(|| launch::starts_ranks_elsewhere(&launch::command_line(pid)));
+        }
     }
 
     /// What the rings alone show.
@@ -66,6 +94,7 @@ impl Observer {
                 .iter_mut()
                 .for_each(|activity| activity.waits.retain(|wait| proc::thread_exists(pid, wait.tid)));
         }
+        self.exits.add_to(&mut processes);
         Snapshot {
             host: host_name(),
             taken_unix_ms: unix_ms(),
@@ -73,7 +102,9 @@ impl Observer {
             processes,
             gaps: recorder.gaps(),
             nodes: self.node.describe(),
-            ..Snapshot::default()
+            world_size: self.exits.world_size,
+            watchers: vec![self.id.clone()],
+            ending: None,
         }
     }
 
@@ -82,6 +113,8 @@ impl Observer {
         self.recorder.lock().force_flushes();
         self.tree.scan();
         let look = look(&self.targets(), pace);
+        self.meet_newcomers();
+        self.exits.update(&self.recorder.lock().processes);
         let mut snapshot = self.glance();
         snapshot.gaps.splice(0..0, look.gaps);
         self.tree.scan();
@@ -100,6 +133,7 @@ impl Observer {
                 snapshot.processes.push(Process { rank, silent_ms, host, ..Process::default() });
             }
         }
+        snapshot.forget_replaced();
         snapshot
     }
 

@@ -4,12 +4,15 @@ use std::time::{Duration, Instant};
 
 use gpuwhy_diagnose::verdict::{Kind, Verdict};
 use gpuwhy_diagnose::words;
+use gpuwhy_recording::meeting::Membership;
 use gpuwhy_recording::snapshot::{Ending, Snapshot};
 use gpuwhy_recording::{Incident, Manifest};
 
 use crate::archive::{Archive, Entry};
 use crate::episode::Episode;
+use crate::faults::AFTERMATH;
 use crate::hook::{Event, Hook};
+use crate::meeting::FaultClaim;
 use crate::recorder::SharedRecorder;
 use crate::voice::{Voice, shell_word};
 use crate::{Settings, host_name, millis, unix_ms};
@@ -23,10 +26,12 @@ pub struct Reporter {
     manifest: Manifest,
     manifest_saved_at: Instant,
     incidents: u32,
+    fault_claim: FaultClaim,
+    told_fault_at: Option<Instant>,
 }
 
 impl Reporter {
-    pub fn start(settings: &Settings) -> Self {
+    pub fn start(settings: &Settings, member: Membership, fault_claim: FaultClaim) -> Self {
         let voice = Voice::start();
         let archive = Archive::start(settings, voice.clone());
         let now = unix_ms();
@@ -37,11 +42,27 @@ impl Reporter {
             started_unix_ms: now,
             updated_unix_ms: now,
             stall_ms: millis(settings.stall),
+            member,
             ..Manifest::default()
         };
         archive.save(Entry::Manifest(Box::new(manifest.clone())));
         let hook = Hook::start(settings.hook.clone(), settings.output.clone(), voice.clone());
-        Self { voice, archive, hook, manifest, manifest_saved_at: Instant::now(), incidents: 0 }
+        Self {
+            voice,
+            archive,
+            hook,
+            manifest,
+            manifest_saved_at: Instant::now(),
+            incidents: 0,
+            fault_claim,
+            told_fault_at: None,
+        }
+    }
+
+    pub fn set_clock_offset(&mut self, ms: i64) {
+        if std::mem::replace(&mut self.manifest.member.clock_offset_ms, ms) != ms {
+            self.archive.save(Entry::Manifest(Box::new(self.manifest.clone())));
+        }
     }
 
     pub fn status(&self, verdict: &Verdict) {
@@ -80,12 +101,23 @@ impl Reporter {
         self.hook.tell(Event::Resume, verdict);
     }
 
+    /// Of all the job's watchers, only the first with a fault tells of it.
     pub fn fault(&mut self, snapshot: Snapshot, verdict: &Verdict) {
+        let has_the_word = self.told_fault_at.is_some_and(|at| at.elapsed() < AFTERMATH);
+        if !has_the_word && !self.fault_claim.is_first() {
+            return self.count_repeat();
+        }
+        self.told_fault_at = Some(Instant::now());
+        let heading = if verdict.kind == Kind::NodeFault { "node fault" } else { "GPU fault" };
+        self.incident(Event::Fault, heading, snapshot, verdict);
+    }
+
+    /// For what is over as soon as it is seen.
+    pub fn incident(&mut self, event: Event, heading: &str, snapshot: Snapshot, verdict: &Verdict) {
         let number = self.next_incident();
         self.archive.save(Entry::Incident(number, Box::new(Incident { snapshot, resumed_after_ms: None })));
         self.status(verdict);
-        let heading = if verdict.kind == Kind::NodeFault { "node fault" } else { "GPU fault" };
-        self.announce(Event::Fault, heading, verdict);
+        self.announce(event, heading, verdict);
     }
 
     pub fn ended_during(&mut self, mut stall: Episode, ending: Ending) {
@@ -114,7 +146,7 @@ impl Reporter {
         }
     }
 
-    fn save_manifest(&mut self, recorder: &SharedRecorder) {
+    pub fn save_manifest(&mut self, recorder: &SharedRecorder) {
         let recorder = recorder.lock();
         (self.manifest.totals, self.manifest.gaps) = (recorder.totals(), recorder.gaps());
         (self.manifest.updated_unix_ms, self.manifest_saved_at) = (unix_ms(), Instant::now());

@@ -12,6 +12,8 @@ const REFILL: Duration = Duration::from_secs(60);
 pub enum Symptom {
     /// An open driver call, or a poll that keeps failing.
     Wait,
+    /// A collective is not known to have finished.
+    Collective,
     /// A GPU process makes no calls.
     GpuSilence,
     /// The main thread of any other process rests.
@@ -66,11 +68,20 @@ impl Schedule {
         };
         self.spent_until.insert(symptom, spent(symptom) + REFILL);
         self.looked_at = Some(now);
-        self.again = suspects
-            .iter()
-            .map(|suspect| (*suspect, now + (now - suspect.since).min(LONGEST_BETWEEN_LOOKS)))
-            .collect();
+        self.again.clear();
+        self.count_as_seen(now, suspects);
         true
+    }
+
+    /// For suspects that this watcher or another has just given a verdict on.
+    pub fn count_as_seen(&mut self, now: Instant, suspects: &[Suspect]) {
+        let again = |suspect: &Suspect| (*suspect, now + (now - suspect.since).min(LONGEST_BETWEEN_LOOKS));
+        self.again.extend(suspects.iter().map(again));
+    }
+
+    /// Makes every suspect due.
+    pub fn forget(&mut self) {
+        self.again.clear();
     }
 }
 

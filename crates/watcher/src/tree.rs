@@ -23,6 +23,8 @@ pub struct Tree {
     /// The launcher's children that are not the job's.
     outsiders: Vec<u32>,
     pub members: BTreeMap<u32, Member>,
+    /// The members that have appeared since this was last emptied.
+    pub newcomers: Vec<u32>,
     scanned_at: Instant,
     next_scan: Instant,
 }
@@ -34,6 +36,7 @@ impl Tree {
             launcher,
             outsiders: vec![std::process::id()],
             members: BTreeMap::new(),
+            newcomers: Vec::new(),
             scanned_at: now,
             next_scan: now + SCAN_EVERY,
         }
@@ -69,11 +72,13 @@ impl Tree {
             let worked_at = before.filter(rested).map_or(now, |before| before.worked_at);
             Some((pid, Member { pulse, worked_at }))
         };
-        self.members = proc::descendants(self.launcher)
+        let members: BTreeMap<u32, Member> = proc::descendants(self.launcher)
             .into_iter()
             .filter(|pid| !outside.contains(pid))
             .filter_map(member)
             .collect();
+        self.newcomers.extend(members.keys().filter(|pid| !self.members.contains_key(pid)));
+        self.members = members;
         self.scanned_at = now;
         self.next_scan = now + SCAN_EVERY.max(thread_cpu().saturating_sub(cpu_before) * SCAN_SHARE);
     }

@@ -12,7 +12,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use gpuwhy_launcher::{Job, Watcher};
-use gpuwhy_watcher::{Listener, Settings, arm_dumps, in_memory, ourselves};
+use gpuwhy_watcher::{Listener, Settings, arm_dumps, in_memory, launch, ourselves};
 
 use crate::args::Run;
 use crate::hints::{self, HintFile};
@@ -30,10 +30,13 @@ pub fn run(options: Run) -> ! {
         gpuwhy_launcher::run(job, None)
     };
     let tracer = options.tracing.variables();
+    let words: Vec<String> = options.command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+    let outside = launch::starts_ranks_elsewhere(&words).inspect(|warning| say(warning));
     let mut settings = Settings {
+        has_warned: outside.is_some(),
         trace: tracer.is_some(),
         verbose: options.verbose,
-        output: options.output.unwrap_or_else(folder::default).into(),
+        output: options.output.unwrap_or_else(|| folder::default(&words)).into(),
         program: Path::new(&job.program).file_name().unwrap_or_default().to_string_lossy().into_owned(),
         stall: options.stall,
         gpu_look: options.gpu_look.0.filter(|_| tracer.is_none()),
@@ -53,10 +56,12 @@ pub fn run(options: Run) -> ! {
             gap.fix.map_or_else(String::new, |fix| format!(" Fix: {fix}"))
         )),
     }
+    let (recording, warning) = recorder(&program, tracer);
+    settings.has_warned |= warning.inspect(|warning| say(warning)).is_some();
     let watcher = match start_watcher(&settings, options.hints.file.as_ref()) {
         Ok((watcher, address)) => {
             job.env.push(address);
-            job.env.extend(recorder(&program, tracer));
+            job.env.extend(recording);
             Some(watcher)
         }
         Err(error) => {
@@ -67,8 +72,8 @@ pub fn run(options: Run) -> ! {
     gpuwhy_launcher::run(job, watcher)
 }
 
-/// The variables that load the black box, and with it the tracer.
-fn recorder(program: &Path, tracer: Option<Variables>) -> Variables {
+/// The variables that load the black box, and with it the tracer; and why they may record nothing.
+fn recorder(program: &Path, tracer: Option<Variables>) -> (Variables, Option<String>) {
     let library = match library::unpack(if tracer.is_some() {
         &library::TRACING_BLACK_BOX
     } else {
@@ -76,21 +81,23 @@ fn recorder(program: &Path, tracer: Option<Variables>) -> Variables {
     }) {
         Ok(library) => library,
         Err(error) => {
-            say(&format!("{error}. Only host code is watched; GPUWHY_CACHE chooses another folder."));
-            return Vec::new();
+            let warning = format!("{error}. Only host code is watched; GPUWHY_CACHE chooses another folder.");
+            return (Vec::new(), Some(warning));
         }
     };
-    if let Some(obstacle) = program::obstacle(program) {
-        say(&format!(
+    let unreachable = program::obstacle(program).map(|obstacle| {
+        format!(
             "{} {obstacle}, so its driver calls cannot be recorded. It is still watched.",
             program.display()
-        ));
-    } else if let Some(notice) = crate::attach::notice_on_amd() {
-        say(&notice);
-    } else if !driver::seems_installed() {
-        say("no NVIDIA driver (libcuda.so.1) was found. Until the job loads one, only host code is watched.");
-    }
-    [environment::preloading(&library), tracer.unwrap_or_default()].concat()
+        )
+    });
+    let no_driver = || {
+        let warning =
+            "no NVIDIA driver (libcuda.so.1) was found. Until the job loads one, only host code is watched.";
+        (!driver::seems_installed()).then(|| warning.into())
+    };
+    let warning = unreachable.or_else(crate::attach::notice_on_amd).or_else(no_driver);
+    ([environment::preloading(&library), tracer.unwrap_or_default()].concat(), warning)
 }
 
 fn start_watcher(settings: &Settings, hints: Option<&HintFile>) -> Result<(Watcher, (OsString, OsString))> {

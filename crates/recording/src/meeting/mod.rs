@@ -5,6 +5,7 @@
 mod room;
 mod series;
 
+pub use crate::reader::WatcherFolder;
 pub use room::{Room, Seat};
 
 use serde::{Deserialize, Serialize};

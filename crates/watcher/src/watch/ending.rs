@@ -2,15 +2,21 @@
 
 use std::time::{Duration, Instant};
 
-use gpuwhy_diagnose::diagnose;
-use gpuwhy_recording::snapshot::Ending;
+use gpuwhy_diagnose::verdict::Kind;
+use gpuwhy_diagnose::{diagnose, words};
+use gpuwhy_recording::meeting::Stage;
+use gpuwhy_recording::snapshot::{Ending, Process, RunState, Snapshot};
 
 use super::Watcher;
 use crate::dumps::{dump_waiters, remove_pipe};
 use crate::episode::Episode;
+use crate::hook::Event;
+use crate::launch;
 use crate::look::Pace;
+use crate::ranks::{self, Launched};
 use crate::warps::{LiveLook, gpu_is_suspect};
 
+const NO_GPU: &str = "no process of this job used a GPU. If it starts its work through a scheduler, a daemon or a container, put `gpuwhy run` inside that.";
 const KILL_GRACE: Duration = Duration::from_secs(2);
 const KILLED_STATUS: u8 = 124;
 
@@ -35,7 +41,7 @@ impl Watcher {
         self.live_look.iter().for_each(LiveLook::call_off);
         let suspects = self.observer.suspects();
         let is_saved = self.episode.as_ref().is_some_and(|episode| episode.is_stall());
-        if !is_saved && self.schedule.take_turn(Instant::now(), &suspects, &[]) {
+        if !is_saved && self.together.may_call() && self.schedule.take_turn(Instant::now(), &suspects, &[]) {
             self.examine(Pace::HURRIED);
         }
         if let Some(episode) = self.episode.as_mut().filter(|episode| episode.is_stall()) {
@@ -75,6 +81,7 @@ impl Watcher {
                 }
             }
         }
+        self.post(Stage::Killing);
         self.observer.tree.end(KILL_GRACE);
         Ending::KillAfter
     }
@@ -89,6 +96,8 @@ impl Watcher {
         }
         self.tend_pipes();
         let suspects = self.observer.suspects();
+        let is_idle = |episode: &Episode| episode.verdict.kind == Kind::Idle && !episode.is_over(&suspects);
+        let was_idle = self.episode.as_ref().is_some_and(is_idle);
         // A process that never used the GPU shows no sign of resuming but a clean exit.
         let is_host_only = |episode: &Episode| {
             episode.causes.iter().all(|cause| !self.observer.recorder.lock().follows(cause.pid))
@@ -99,19 +108,64 @@ impl Watcher {
         if !self.episode.as_ref().is_some_and(died_stalled) {
             self.close_if_over(&suspects);
         }
-        let mut last = self.observer.glance();
-        last.ending = Some(ending);
-        let verdict = diagnose(&last, &self.hints);
-        let stall = self.episode.take().filter(Episode::is_stall);
-        match stall.or_else(|| {
-            Episode::new(last, verdict.clone(), &suspects)
-                .filter(|_| !self.faults.any())
-                .filter(Episode::is_stall)
-        }) {
-            Some(stall) => self.reporter.ended_during(stall, ending),
-            None if !self.faults.any() => self.reporter.status(&verdict),
-            None => {}
+        let last = self.last_look(ending);
+        // Waits that were found harmless, or that are another watcher's to tell of, are no news now.
+        let is_explained = was_idle || self.together.covers(&suspects) || !self.together.may_call();
+        let stall = self.episode.take().filter(Episode::is_stall).or_else(|| {
+            let unseen = Episode::new(last.clone(), diagnose(&last, &self.hints), &suspects);
+            unseen.filter(|episode| episode.is_stall() && !is_explained && !self.faults.any())
+        });
+        let is_told = stall.is_some() || self.faults.any() || self.together.is_stalled();
+        stall.into_iter().for_each(|stall| self.reporter.ended_during(stall, ending));
+        let farewell = self.for_others(last);
+        if let Some(whole) = self.together.meeting.leave(&farewell).filter(|_| !is_told) {
+            self.last_words(whole, ending);
         }
         self.reporter.finish(&self.observer.recorder, ending);
+    }
+
+    /// The rings' last state, with the job's ending as that of the rank that this watcher was started as.
+    fn last_look(&mut self, ending: Ending) -> Snapshot {
+        // The threads that wait for ranks learn of their ends a moment after the launcher.
+        if self.observer.exits.follows_any() {
+            std::thread::sleep(Duration::from_millis(10));
+            self.observer.suspects();
+        }
+        let mut last = Snapshot { ending: Some(ending), ..self.observer.glance() };
+        let is_innermost =
+            |own: &Launched| self.observer.exits.innermost.is_none_or(|depth| depth == own.depth);
+        let Some(own) = ranks::from_environment(std::process::id()).filter(is_innermost) else { return last };
+        if last.processes.iter().all(|process| process.rank.is_none()) {
+            last.processes.push(Process { rank: Some(own.rank), ..Process::default() });
+        }
+        last.world_size = last.world_size.or(launch::own_rank_and_size().map(|(_, size)| size));
+        for process in last.processes.iter_mut().filter(|process| process.rank == Some(own.rank)) {
+            process.host.state = RunState::Ended;
+            process.exit.get_or_insert_default().how.get_or_insert(ending);
+        }
+        last
+    }
+
+    /// The last watcher of a job says how the whole of it ended.
+    fn last_words(&mut self, mut whole: Snapshot, ending: Ending) {
+        // A stall that matters has had its verdict.
+        let activities = whole.processes.iter_mut().filter_map(|process| process.activity.as_mut());
+        activities.for_each(|activity| activity.waits.clear());
+        let (verdict, ending) = (diagnose(&whole, &self.hints), whole.ending.unwrap_or(ending));
+        let has_used_a_gpu = whole.processes.iter().any(|process| process.activity.is_some())
+            || self.observer.recorder.lock().totals().calls > 0;
+        let is_whole = whole.world_size.is_none_or(|size| whole.processes.len() >= size as usize);
+        if verdict.kind == Kind::RankExited {
+            return self.reporter.incident(
+                Event::Stall,
+                &format!("the job {}", words::ending(ending)),
+                whole,
+                &verdict,
+            );
+        }
+        self.reporter.status(&verdict);
+        if !has_used_a_gpu && is_whole && !self.settings.has_warned && ending == Ending::Status(0) {
+            self.reporter.voice.line(NO_GPU);
+        }
     }
 }

@@ -3,8 +3,8 @@
 mod debugger;
 mod ending;
 mod node;
+mod together;
 
-use std::os::unix::process::ExitStatusExt;
 use std::time::{Duration, Instant};
 
 use gpuwhy_diagnose::hints::Hints;
@@ -12,20 +12,23 @@ use gpuwhy_diagnose::verdict::{Confidence, Kind, Verdict};
 use gpuwhy_diagnose::{diagnose, words};
 use gpuwhy_inspect::proc;
 use gpuwhy_launcher::{Control, Message};
-use gpuwhy_recording::snapshot::{Ending, RunState};
+use gpuwhy_recording::meeting::Stage;
+use gpuwhy_recording::snapshot::{Ending, RunState, Snapshot};
 
 use crate::callers::Callers;
 use crate::episode::{Episode, Repeats};
 use crate::faults::{Faults, News};
 use crate::hook::Event;
 use crate::look::Pace;
+use crate::meeting::Meeting;
 use crate::observer::Observer;
 use crate::recorder::{Listener, SharedRecorder};
 use crate::reporter::Reporter;
 use crate::schedule::{Schedule, Suspect, Symptom};
 use crate::tree::Tree;
 use crate::warps::LiveLook;
-use crate::{Settings, millis};
+use crate::{Settings, exits, launch, millis};
+use together::Together;
 
 const TICK: Duration = Duration::from_millis(100);
 /// A tick that comes this late means that the watcher was frozen, and so was the job.
@@ -36,6 +39,11 @@ struct Watcher {
     settings: Settings,
     hints: Hints,
     control: Control,
+    /// What the launcher said while a round went on.
+    unread: Option<Message>,
+    together: Together,
+    /// `status.json` has been written once, or left to the watcher that has the floor.
+    has_greeted: bool,
     callers: Callers,
     observer: Observer,
     reporter: Reporter,
@@ -55,7 +63,9 @@ pub fn watch(settings: Settings, hints: Hints, listener: Listener) {
     let control = Control::from_stdin();
     let launcher = std::os::unix::process::parent_id();
     let callers = Callers::beside(&listener);
-    let reporter = Reporter::start(&settings);
+    let member = launch::membership();
+    let meeting = Meeting::join(&settings, &member);
+    let reporter = Reporter::start(&settings, member.clone(), meeting.fault_claim());
     let recorder = SharedRecorder::start(
         listener,
         launcher,
@@ -65,7 +75,7 @@ pub fn watch(settings: Settings, hints: Hints, listener: Listener) {
     );
     let node = crate::node::Link::start(&settings, reporter.voice.clone());
     let mut watcher = Watcher {
-        observer: Observer::new(recorder, Tree::new(launcher), node, settings.stall),
+        observer: Observer::new(recorder, Tree::new(launcher), node, member.id, settings.stall),
         schedule: Schedule::new(settings.stall),
         repeats: Repeats::default(),
         episode: None,
@@ -76,6 +86,9 @@ pub fn watch(settings: Settings, hints: Hints, listener: Listener) {
         settings,
         hints,
         control,
+        unread: None,
+        together: Together::new(meeting),
+        has_greeted: false,
         callers,
         reporter,
     };
@@ -85,22 +98,18 @@ pub fn watch(settings: Settings, hints: Hints, listener: Listener) {
 
 impl Watcher {
     fn run(&mut self) -> Ending {
-        self.show_health();
         loop {
             let asleep = Instant::now();
-            match self.control.recv(TICK) {
+            match self.unread.take().or_else(|| self.control.recv(TICK)) {
                 Some(Message::Started { helpers, .. }) => self.observer.tree.leave_out(&helpers),
                 Some(Message::Terminating { .. }) => self.save_evidence(),
-                Some(Message::Ended(status)) => {
-                    return status
-                        .signal()
-                        .map_or(Ending::Status(status.code().unwrap_or(0)), Ending::Signal);
-                }
+                Some(Message::Ended(status)) => return exits::ending(status),
                 Some(Message::LauncherGone) => return Ending::LauncherKilled,
                 None if asleep.elapsed() > FROZEN => self.restart_clocks(),
                 None => {
+                    let is_ordered_to = self.attend();
                     self.tick();
-                    if self.must_kill() {
+                    if is_ordered_to || self.must_kill() {
                         return self.kill();
                     }
                 }
@@ -109,6 +118,7 @@ impl Watcher {
     }
 
     fn tick(&mut self) {
+        self.greet();
         self.notice_faults();
         self.tend_pipes();
         self.tend_node();
@@ -122,7 +132,8 @@ impl Watcher {
             return;
         }
         let stall = self.episode.as_ref().filter(|episode| episode.is_stall());
-        if self.schedule.take_turn(Instant::now(), &suspects, stall.map_or(&[], |stall| &stall.causes))
+        if self.together.may_call()
+            && self.schedule.take_turn(Instant::now(), &suspects, stall.map_or(&[], |stall| &stall.causes))
             && !suspects
                 .iter()
                 .any(|suspect| suspect.symptom == Symptom::Wait && self.faults.is_dumping(suspect.pid))
@@ -130,8 +141,23 @@ impl Watcher {
             self.examine(Pace::USUAL);
         }
         self.speak();
+        if let Some(warning) = self.observer.warning.take().filter(|_| !self.settings.has_warned) {
+            self.settings.has_warned = true;
+            self.reporter.voice.line(&warning);
+        }
         self.attach_if_due();
         self.reporter.save_manifest_if_due(&self.observer.recorder);
+    }
+
+    /// A watcher that starts late must not hide the verdict of another.
+    fn greet(&mut self) {
+        if !self.has_greeted && self.together.meeting.has_begun() {
+            let theirs = self.together.meeting.view().theirs.filter(|round| round.notice.stage.is_held());
+            self.has_greeted = theirs.as_ref().is_none_or(|round| round.is_ours);
+            if theirs.is_none() && self.episode.is_none() {
+                self.show_health();
+            }
+        }
     }
 
     /// Time spent paused is no stall.
@@ -139,20 +165,26 @@ impl Watcher {
         self.observer.recorder.lock().floor = Instant::now();
         if self.episode.take().is_some() {
             self.show_health();
+            self.rule();
         }
     }
 
     fn examine(&mut self, pace: Pace) {
-        let mut snapshot = self.observer.snapshot(pace);
-        // A fault has had its verdict. What is left to explain is why the job has not ended.
-        snapshot
-            .processes
-            .iter_mut()
-            .filter_map(|process| process.activity.as_mut())
-            .for_each(|activity| activity.fault = None);
+        let own = self.look(pace);
         let suspects = self.observer.suspects();
         self.close_if_over(&suspects);
+        if let Some(whole) = self.with_others(own, &suspects, pace) {
+            self.conclude(whole);
+            self.rule();
+        }
+    }
+
+    fn conclude(&mut self, mut snapshot: Snapshot) {
+        let suspects = self.observer.suspects();
         let verdict = self.diagnose_with_warps(&mut snapshot);
+        if self.episode.is_none() && self.is_bystander(&snapshot, &verdict) {
+            return self.post(Stage::Abandoned);
+        }
         let Some(mut episode) = Episode::new(snapshot, verdict, &suspects) else {
             return self.close();
         };
@@ -170,6 +202,7 @@ impl Watcher {
             }
             _ => {}
         }
+        self.inherit_told(&mut episode);
         self.reporter.status(&episode.verdict);
         match episode.incident {
             Some(_) => self.reporter.save_incident(&mut episode, None),
@@ -198,6 +231,7 @@ impl Watcher {
                 self.repeats.remember(&episode.verdict, Duration::MAX / 2);
             }
             _ => {
+                self.reporter.save_manifest(&self.observer.recorder);
                 self.reporter.save_incident(episode, None);
                 self.reporter.announce(
                     Event::Stall,
@@ -207,11 +241,13 @@ impl Watcher {
             }
         }
         episode.told.push((episode.verdict.kind, episode.verdict.busy));
+        self.rule();
     }
 
     fn close_if_over(&mut self, suspects: &[Suspect]) {
         if self.episode.as_ref().is_some_and(|episode| episode.is_over(suspects)) {
             self.close();
+            self.rule();
         }
     }
 
@@ -270,7 +306,11 @@ fn has_lost_a_process(episode: &Episode) -> bool {
 
 fn was_continued(episode: &Episode) -> bool {
     let is_stopped = |state| matches!(state, RunState::Stopped | RunState::Traced);
-    let mut stopped = episode.snapshot.processes.iter().filter(|process| is_stopped(process.host.state));
+    let mut stopped = episode
+        .snapshot
+        .processes
+        .iter()
+        .filter(|process| process.node.is_none() && is_stopped(process.host.state));
     episode.verdict.kind == Kind::Paused
         && stopped.any(|process| proc::pulse(process.host.pid).is_none_or(|now| !is_stopped(now.state)))
 }

@@ -1,7 +1,10 @@
 //! Opens a recording. What is damaged becomes a gap, and the rest is still read.
 
+mod runs;
+
 use std::fs::{self, File};
 use std::io::{BufReader, Read};
+use std::marker::PhantomData;
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
@@ -31,70 +34,113 @@ pub struct WatcherFolder {
     files: Vec<String>,
 }
 
+/// A JSON file of one of a recording's watchers.
+#[derive(Debug)]
+pub struct Saved<T> {
+    /// An index into `Recording::watchers`.
+    pub watcher: usize,
+    path: PathBuf,
+    document: PhantomData<T>,
+}
+
+impl<T: DeserializeOwned> Saved<T> {
+    pub fn read(&self) -> Result<T, Error> {
+        read_json(&self.path)
+    }
+}
+
+#[derive(Default, serde::Deserialize)]
+#[serde(default)]
+struct Taken {
+    taken_unix_ms: u64,
+}
+
 impl Recording {
     /// Opens the latest run in a job's folder, or one watcher's folder.
     pub fn open(path: &Path) -> Result<Self, Error> {
         let mut gaps = Vec::new();
         let mut all: Vec<WatcherFolder> = WatcherFolder::open(path, &mut gaps)?.into_iter().collect();
         if all.is_empty() {
-            for folder in
-                names_in(path)?.into_iter().map(|name| path.join(name)).filter(|folder| folder.is_dir())
-            {
-                match WatcherFolder::open(&folder, &mut gaps) {
-                    Err(error @ Error::Io { .. }) => {
-                        gaps.push(Gap::new("a part of the recording", error.to_string()))
-                    }
-                    watcher => all.extend(watcher?),
-                }
-            }
+            all = watchers_in(path, &mut gaps)?;
         }
-        all.sort_by_key(|watcher| watcher.manifest.started_unix_ms);
-        let (mut watchers, mut earlier, mut run_ends) = (Vec::<WatcherFolder>::new(), Vec::new(), 0);
-        for watcher in all {
-            if watcher.manifest.started_unix_ms > run_ends {
-                earlier.extend(watchers.drain(..).map(|watcher| watcher.path));
-            }
-            run_ends = run_ends.max(watcher.manifest.updated_unix_ms);
-            watchers.push(watcher);
-        }
-        if watchers.is_empty() {
-            return Err(Error::NotARecording(path.to_owned()));
-        }
+        let mut runs = runs::runs(all, |watcher| &watcher.manifest);
+        let watchers = runs.pop().ok_or_else(|| Error::NotARecording(path.to_owned()))?;
+        let earlier = runs.into_iter().flatten().map(|watcher| watcher.path).collect();
         Ok(Self { watchers, earlier, gaps })
+    }
+
+    /// For one watcher's folder, adds those beside it that were of the same run.
+    pub fn with_its_run(self) -> Self {
+        let whole = || {
+            let [WatcherFolder { path, manifest, .. }] = &self.watchers[..] else { return None };
+            // Only watchers that could meet have an id.
+            let id = Some(&manifest.member.id).filter(|id| !id.is_empty() && self.earlier.is_empty())?;
+            let mut gaps = Vec::new();
+            let runs =
+                runs::runs(watchers_in(&path.join(".."), &mut gaps).ok()?, |watcher| &watcher.manifest);
+            let own =
+                runs.into_iter().find(|run| run.iter().any(|watcher| watcher.manifest.member.id == *id))?;
+            (own.len() > 1).then_some(Self { watchers: own, earlier: Vec::new(), gaps })
+        };
+        whole().unwrap_or(self)
     }
 
     /// The incidents that are still kept, the oldest first.
     pub fn incidents(&self, gaps: &mut Vec<Gap>) -> Vec<Incident> {
-        let paths =
-            self.watchers.iter().flat_map(|watcher| watcher.paths(|name| name.starts_with(INCIDENT_PREFIX)));
-        let mut incidents: Vec<Incident> =
-            paths.filter_map(|path| or_gap(read_json(&path), "an incident", gaps)).collect();
-        incidents.sort_by_key(|incident| incident.snapshot.taken_unix_ms);
-        incidents
+        let files = self.incident_files(gaps);
+        files.iter().filter_map(|file| or_gap(file.read(), "an incident", gaps)).collect()
+    }
+
+    /// The same without their snapshots, of which a large job's would not fit in memory together.
+    pub fn incident_files(&self, gaps: &mut Vec<Gap>) -> Vec<Saved<Incident>> {
+        #[derive(serde::Deserialize)]
+        struct Outline {
+            #[serde(default)]
+            snapshot: Taken,
+        }
+        let taken = |path: &Path| Ok(read_json::<Outline>(path)?.snapshot.taken_unix_ms);
+        self.saved(|name| name.starts_with(INCIDENT_PREFIX), taken, "an incident", gaps)
     }
 
     /// The latest look that found nothing wrong.
-    pub fn last_look(&self, gaps: &mut Vec<Gap>) -> Option<Snapshot> {
-        let paths = self.watchers.iter().flat_map(|watcher| watcher.paths(|name| name == LAST_LOOK_FILE));
-        let looks = paths.filter_map(|path| or_gap(read_json::<Snapshot>(&path), "the last look", gaps));
-        looks.max_by_key(|look| look.taken_unix_ms)
+    pub fn last_look(&self, gaps: &mut Vec<Gap>) -> Option<Saved<Snapshot>> {
+        let taken = |path: &Path| Ok(read_json::<Taken>(path)?.taken_unix_ms);
+        self.saved(|name| name == LAST_LOOK_FILE, taken, "the last look", gaps).pop()
+    }
+
+    fn saved<T>(
+        &self,
+        wanted: fn(&str) -> bool,
+        taken: impl Fn(&Path) -> Result<u64, Error>,
+        what: &str,
+        gaps: &mut Vec<Gap>,
+    ) -> Vec<Saved<T>> {
+        let mut found = Vec::new();
+        for (watcher, folder) in self.watchers.iter().enumerate() {
+            for path in folder.paths(wanted) {
+                let ms =
+                    or_gap(taken(&path), what, gaps).map(|ms| folder.manifest.member.on_folder_clock(ms));
+                found.extend(ms.map(|ms| (ms, Saved { watcher, path, document: PhantomData })));
+            }
+        }
+        found.sort_by_key(|(ms, _)| *ms);
+        found.into_iter().map(|(_, saved)| saved).collect()
+    }
+
+    /// How the job ended: as the first watcher that saw it fail.
+    pub fn ending(&self) -> Option<Ending> {
+        let endings = self.watchers.iter().filter_map(|watcher| watcher.manifest.ending);
+        endings.reduce(|first, second| if first == Ending::Status(0) { second } else { first })
     }
 
     /// Every process as it was last recorded, and how the job ended. It has no stacks.
     pub fn last_state(&self) -> Snapshot {
-        let mut snapshot = Snapshot::default();
-        for watcher in &self.watchers {
-            let manifest = &watcher.manifest;
-            snapshot.host.clone_from(&manifest.host);
-            snapshot.stall_ms = manifest.stall_ms;
-            snapshot.taken_unix_ms = snapshot.taken_unix_ms.max(manifest.updated_unix_ms);
-            snapshot.ending =
-                snapshot.ending.filter(|ending| *ending != Ending::Status(0)).or(manifest.ending);
-            snapshot.gaps.extend_from_slice(&manifest.gaps);
-            for track in watcher.tracks() {
-                snapshot.processes.extend(track.last_state(&mut snapshot.gaps));
-            }
-        }
+        let mut gaps = Vec::new();
+        let mut snapshot = Snapshot::merge(self.watchers.iter().map(|watcher| watcher.last_state(&mut gaps)));
+        snapshot.gaps.append(&mut gaps);
+        snapshot.taken_unix_ms =
+            self.watchers.iter().map(|watcher| watcher.manifest.updated_unix_ms).max().unwrap_or(0);
+        snapshot.ending = self.ending();
         snapshot.nodes = crate::telemetry::nodes(self);
         snapshot
     }
@@ -171,6 +217,27 @@ impl WatcherFolder {
         Ok(Some(Self { path: path.to_owned(), manifest, files }))
     }
 
+    /// Every snapshot with stacks that it has kept, one at a time.
+    pub fn looks(&self, gaps: &mut Vec<Gap>) -> impl Iterator<Item = Snapshot> {
+        let incidents = self.paths(|name| name.starts_with(INCIDENT_PREFIX));
+        let incidents = incidents.map(|path| read_json::<Incident>(&path).map(|incident| incident.snapshot));
+        let all = incidents.chain(self.paths(|name| name == LAST_LOOK_FILE).map(|path| read_json(&path)));
+        all.filter_map(|snapshot| or_gap(snapshot, "a look at some ranks", gaps))
+    }
+
+    /// Its processes as they were last recorded.
+    pub fn last_state(&self, gaps: &mut Vec<Gap>) -> Snapshot {
+        Snapshot {
+            host: self.manifest.host.clone(),
+            taken_unix_ms: self.manifest.updated_unix_ms,
+            stall_ms: self.manifest.stall_ms,
+            processes: self.tracks().iter().filter_map(|track| track.last_state(gaps)).collect(),
+            gaps: self.manifest.gaps.clone(),
+            ending: self.manifest.ending,
+            ..Snapshot::default()
+        }
+    }
+
     fn paths(&self, wanted: fn(&str) -> bool) -> impl Iterator<Item = PathBuf> {
         self.files.iter().filter(move |name| wanted(name)).map(|name| self.path.join(name))
     }
@@ -181,6 +248,21 @@ impl WatcherFolder {
         let paths = |names: &[&String]| names.iter().map(|name| self.path.join(name)).collect();
         processes.map(|names| Track { manifest: &self.manifest, segments: paths(names) }).collect()
     }
+}
+
+fn watchers_in(job: &Path, gaps: &mut Vec<Gap>) -> Result<Vec<WatcherFolder>, Error> {
+    let mut all = Vec::new();
+    for folder in names_in(job)?.into_iter().map(|name| job.join(name)).filter(|folder| folder.is_dir()) {
+        match WatcherFolder::open(&folder, gaps) {
+            // The last watcher to leave takes the meeting's folder away.
+            Err(Error::Io { cause, .. }) if cause.kind() == std::io::ErrorKind::NotFound => {}
+            Err(error @ Error::Io { .. }) => {
+                gaps.push(Gap::new("a part of the recording", error.to_string()))
+            }
+            watcher => all.extend(watcher?),
+        }
+    }
+    Ok(all)
 }
 
 fn names_in(folder: &Path) -> Result<Vec<String>, Error> {
@@ -211,6 +293,7 @@ fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T, Error> {
         Some(extension) if extension == "zst" => Box::new(zstd::Decoder::new(file).map_err(Error::io(path))?),
         _ => Box::new(file),
     };
-    serde_json::from_reader(BufReader::new(input.take(MAX_DOCUMENT_BYTES)))
-        .map_err(|error| Error::damaged(path, error))
+    let mut json = Vec::new();
+    input.take(MAX_DOCUMENT_BYTES).read_to_end(&mut json).map_err(|error| Error::damaged(path, error))?;
+    serde_json::from_slice(&json).map_err(|error| Error::damaged(path, error))
 }

@@ -1,0 +1,234 @@
+//! Chooses what to explain in a recording: an incident, else the job's present state, else its end.
+
+mod others;
+
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
+
+use anyhow::{Context, Result, ensure};
+use gpuwhy_diagnose::hints::Hints;
+use gpuwhy_diagnose::verdict::Kind;
+use gpuwhy_diagnose::{MOST_WHOLE_RANKS, diagnose, words};
+use gpuwhy_recording::meeting::WatcherFolder;
+use gpuwhy_recording::snapshot::{Ending, Gap, Process, Snapshot, Totals};
+use gpuwhy_recording::{Error, Manifest, Recording};
+use gpuwhy_watcher::shell_word;
+use serde::Serialize;
+
+use super::Case;
+use crate::args::Explain;
+use crate::hints;
+
+/// The keys that `explain --json` adds to a recording's verdict.
+#[derive(Serialize)]
+pub struct Facts {
+    incident: Option<usize>,
+    incidents: usize,
+    /// Stalls and faults that were only counted, because they were like an earlier one.
+    repeats: u64,
+    pub resumed_after_seconds: Option<f64>,
+    ending: Option<Ending>,
+    totals: Totals,
+}
+
+/// A folder of jobs, such as `gpuwhy-out`, stands for the one that ran last.
+pub fn latest(folder: &Path) -> Result<(PathBuf, Recording), Error> {
+    match Recording::open(folder) {
+        Err(error @ Error::NotARecording(_)) => {
+            let jobs = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+            let opened = jobs.filter_map(|job| Some((job.clone(), Recording::open(&job).ok()?)));
+            opened.max_by_key(|(_, recording)| recording.watchers[0].manifest.started_unix_ms).ok_or(error)
+        }
+        opened => Ok((folder.to_owned(), opened?)),
+    }
+}
+
+/// Several folders are the parts of one job, whose nodes had no folder in common.
+fn together(folders: &[PathBuf]) -> Result<(Vec<PathBuf>, Recording)> {
+    let (mut found, mut whole) =
+        (Vec::new(), Recording { watchers: Vec::new(), earlier: Vec::new(), gaps: Vec::new() });
+    let mut known = HashSet::new();
+    for folder in folders {
+        ensure!(
+            folder.is_dir(),
+            "{} is not a folder, and recordings cannot be explained together with files",
+            folder.display()
+        );
+        let (folder, recording) = latest(folder)?;
+        let recording = recording.with_its_run();
+        // The same watcher may be named twice, or have been copied.
+        let is_new = |watcher: &WatcherFolder| {
+            watcher.manifest.member.id.is_empty() || known.insert(watcher.manifest.member.id.clone())
+        };
+        whole.watchers.extend(recording.watchers.into_iter().filter(is_new));
+        whole.earlier.extend(recording.earlier.into_iter().filter(|_| folders.len() == 1));
+        whole.gaps.extend(recording.gaps);
+        found.push(folder);
+    }
+    Ok((found, whole))
+}
+
+pub fn open(folders: &[PathBuf], options: &Explain) -> Result<Case> {
+    ensure!(!options.calls, "--calls lists one recording at a time");
+    let (folders, recording) = together(folders)?;
+    let hints = hints::table(options.hints.file.as_ref())?;
+    let mut gaps = recording.gaps.clone();
+    let incidents = recording.incident_files(&mut gaps);
+    // Before watchers met, each one's snapshots stood alone.
+    let complete = |snapshot: Snapshot, watcher, gaps: &mut Vec<Gap>| match snapshot.watchers.is_empty()
+        && folders.len() == 1
+    {
+        true => snapshot,
+        false => others::complete(snapshot, watcher, &recording, &hints, gaps),
+    };
+    let manifests = || recording.watchers.iter().map(|watcher| &watcher.manifest);
+    let mut facts = Facts {
+        incident: options
+            .incident
+            .map(|number| number as usize)
+            .or(Some(incidents.len()).filter(|last| *last > 0)),
+        incidents: incidents.len(),
+        repeats: manifests().map(|manifest| manifest.repeats).fold(0, u64::saturating_add),
+        resumed_after_seconds: None,
+        ending: recording.ending(),
+        totals: Totals::default(),
+    };
+    manifests().for_each(|manifest| facts.totals += manifest.totals);
+
+    let mut heading = vec![title(&recording, &facts)];
+    let mut snapshot = if let Some(number) = facts.incident {
+        let kept = words::count(incidents.len() as u64, "incident");
+        let missing = || format!("there is no incident {number}: {} has {kept}", folders[0].display());
+        let file = incidents.get(number - 1).with_context(missing)?;
+        let incident = file.read()?;
+        facts.resumed_after_seconds = incident.resumed_after_ms.map(|ms| ms as f64 / 1000.0);
+        let outcome =
+            incident.resumed_after_ms.map(|ms| format!(" It was over after {}.", words::duration(ms)));
+        let when = time(incident.snapshot.taken_unix_ms);
+        heading.push(format!(
+            "Incident {number} of {}, at {when}.{}",
+            facts.incidents,
+            outcome.unwrap_or_default()
+        ));
+        // Reading every rank's calls only to find damage would take a large job minutes.
+        if recording.tracks().nth(MOST_WHOLE_RANKS).is_none() {
+            gaps.extend(recording.last_state().gaps);
+        }
+        complete(incident.snapshot, file.watcher, &mut gaps)
+    } else {
+        let look = recording.last_look(&mut gaps).map(|file| file.read().map(|look| (look, file.watcher)));
+        let look = look.transpose()?.map(|(look, watcher)| complete(look, watcher, &mut gaps));
+        without_incident(look, recording.last_state(), &hints, options)
+    };
+    add_gaps(&mut snapshot, gaps);
+    Ok(Case {
+        footer: footer(&folders, &recording, &facts, &snapshot, options),
+        snapshot,
+        heading,
+        facts: Some(facts),
+    })
+}
+
+fn without_incident(look: Option<Snapshot>, mut end: Snapshot, hints: &Hints, options: &Explain) -> Snapshot {
+    match look {
+        Some(look) if options.snapshot || end.ending.is_none() && still_holds(&look, &end) => look,
+        // Workers that waited for an idle server until the end were not stalled.
+        Some(look) if still_holds(&look, &end) && diagnose(&look, hints).kind == Kind::Idle => {
+            let activities = end.processes.iter_mut().filter_map(|process| process.activity.as_mut());
+            activities.for_each(|activity| activity.waits.clear());
+            end
+        }
+        _ => end,
+    }
+}
+
+/// A job that has made no call since it was last looked at is still as it was seen then.
+fn still_holds(look: &Snapshot, now: &Snapshot) -> bool {
+    let calls = |process: &Process| {
+        let totals = process.activity.as_ref()?.totals;
+        Some(((process.rank, process.host.pid), totals.calls.saturating_sub(totals.polls)))
+    };
+    let then: HashMap<_, _> = look.processes.iter().filter_map(calls).collect();
+    let now: HashMap<_, _> = now.processes.iter().filter_map(calls).collect();
+    let has_same = |process: &Process| {
+        let key = (process.rank, process.host.pid);
+        then.get(&key) == now.get(&key)
+    };
+    look.processes.iter().all(has_same)
+}
+
+fn add_gaps(snapshot: &mut Snapshot, gaps: Vec<Gap>) {
+    let mut known: HashSet<Gap> = snapshot.gaps.iter().cloned().collect();
+    snapshot.gaps.extend(gaps.into_iter().filter(|gap| known.insert(gap.clone())));
+}
+
+fn title(recording: &Recording, facts: &Facts) -> String {
+    let first = &recording.watchers[0].manifest;
+    let on_folder_clock = |manifest: &Manifest| manifest.member.on_folder_clock(manifest.updated_unix_ms);
+    let updated =
+        recording.watchers.iter().map(|watcher| on_folder_clock(&watcher.manifest)).max().unwrap_or(0);
+    let lasted = |manifest: &Manifest| manifest.updated_unix_ms.saturating_sub(manifest.started_unix_ms);
+    let longest = recording.watchers.iter().map(|watcher| lasted(&watcher.manifest)).max().unwrap_or(0);
+    // Some ranks of a job may end long before the rest.
+    let is_running = |watcher: &WatcherFolder| {
+        watcher.manifest.ending.is_none() && on_folder_clock(&watcher.manifest) == updated
+    };
+    let hosts: HashSet<&str> =
+        recording.watchers.iter().map(|watcher| watcher.manifest.host.as_str()).collect();
+    let job = match (first.program.as_str(), first.host.as_str()) {
+        ("", _) => "the job".into(),
+        (program, _) if hosts.len() > 1 => {
+            format!("{program} on {}", words::count(hosts.len() as u64, "node"))
+        }
+        (program, host) => format!("{program} on {host}"),
+    };
+    let state = match facts.ending.filter(|_| !recording.watchers.iter().any(is_running)) {
+        Some(ending) => format!("{} after {}", words::ending(ending), words::duration(longest)),
+        None if updated == 0 => "has no record of its end".into(),
+        None => format!("was still running at {}", time(updated)),
+    };
+    format!("gpuwhy: {job} {state}")
+}
+
+fn footer(
+    folders: &[PathBuf],
+    recording: &Recording,
+    facts: &Facts,
+    snapshot: &Snapshot,
+    options: &Explain,
+) -> Vec<String> {
+    let Totals { calls, kernel_launches, graph_launches, .. } = facts.totals;
+    let counts = [
+        (calls, "driver call"),
+        (kernel_launches, "kernel launch"),
+        (graph_launches, "graph launch"),
+        (facts.repeats, "repeated incident"),
+    ];
+    let counts: Vec<_> = counts
+        .into_iter()
+        .filter(|(count, _)| *count > 0)
+        .map(|(count, noun)| words::count(count, noun))
+        .collect();
+    let has_stacks = snapshot.processes.iter().any(|process| !process.host.threads.is_empty());
+    let more = [
+        (has_stacks && !options.all, "--all (every stack)"),
+        (facts.incidents > 1, "--incident N"),
+        (calls > 0 && folders.len() == 1, "--calls"),
+    ];
+    let more: Vec<_> = more.into_iter().filter_map(|(offered, option)| offered.then_some(option)).collect();
+    let named = if let [folder] = folders { shell_word(folder) } else { "FOLDER…".into() };
+    let lines = [
+        (!counts.is_empty()).then(|| format!("Recorded: {}.", counts.join(", "))),
+        (!more.is_empty()).then(|| format!("More: gpuwhy explain {} {}", named, more.join(", "))),
+        recording.earlier.last().map(|run| format!("The run before: gpuwhy explain {}", shell_word(run))),
+    ];
+    lines.into_iter().flatten().collect()
+}
+
+fn time(unix_ms: u64) -> String {
+    const YEAR_9999_MS: u64 = 253_370_764_800_000;
+    let time =
+        humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis(unix_ms.min(YEAR_9999_MS)));
+    time.to_string().replace('T', " ").replace('Z', " UTC")
+}

@@ -1,0 +1,230 @@
+//! The thread that polls the meeting's folder, and does the main loop's errands there.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use gpuwhy_recording::meeting::{Membership, Notice, Room, Stage};
+use gpuwhy_recording::snapshot::Snapshot;
+
+use super::gather::{self, Gathering};
+use super::{Order, Progress, Round, View, lock};
+use crate::faults::AFTERMATH;
+use crate::{Settings, unix_ms};
+
+const BEAT_EVERY: Duration = Duration::from_secs(1);
+pub const TOUCH_EVERY: Duration = Duration::from_secs(5);
+/// A notice that stays the same for this long, and over this many polls, is a dead watcher's.
+const SILENCE: (Duration, u32) = (Duration::from_secs(3), 6);
+/// File times are too coarse to show less.
+const LEAST_SKEW_MS: i64 = 2000;
+
+pub struct Courier {
+    job: PathBuf,
+    member: Membership,
+    poll_every: Duration,
+    view: Arc<Mutex<View>>,
+    room: Option<Room>,
+    /// The latest notice, since when it has been the same, and in how many polls.
+    latest: Option<(Round, Instant, u32)>,
+    has_polled: bool,
+    /// This watcher's own round, until another takes the floor; and when it last posted.
+    own: Option<(u64, Notice, Instant)>,
+    acknowledged: u64,
+    touched_at: Instant,
+    joined_at: Instant,
+}
+
+impl Courier {
+    pub fn new(settings: &Settings, member: Membership, view: Arc<Mutex<View>>) -> Self {
+        Self {
+            job: PathBuf::from(&settings.output),
+            member,
+            poll_every: (settings.stall / 20).clamp(Duration::from_millis(100), Duration::from_millis(500)),
+            view,
+            room: None,
+            latest: None,
+            has_polled: false,
+            own: None,
+            acknowledged: 0,
+            touched_at: Instant::now(),
+            joined_at: Instant::now(),
+        }
+    }
+
+    pub fn run(mut self, orders: &Receiver<Order>) {
+        loop {
+            // What fails is tried again, because a disk can be cleared and a server can come back.
+            let is_in_reach = self.poll().and_then(|()| self.keep_alive()).is_ok();
+            lock(&self.view).seen_at.get_or_insert_with(Instant::now);
+            match orders.recv_timeout(if is_in_reach { self.poll_every } else { BEAT_EVERY }) {
+                Ok(Order::Leave(farewell, reply)) => {
+                    return drop(self.leave(*farewell).map(|whole| reply.send(whole)));
+                }
+                Ok(order) => drop(self.obey(order)),
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => return,
+            }
+        }
+    }
+
+    fn room(&mut self) -> io::Result<&mut Room> {
+        if self.room.is_none() {
+            let before = unix_ms();
+            let room = Room::join(&self.job, self.member.launch.as_deref(), &self.member.id)?;
+            let offset = room.joined_ms as i64 - room.joined_ms.clamp(before, unix_ms().max(before)) as i64;
+            lock(&self.view).clock_offset_ms = if offset.abs() < LEAST_SKEW_MS { 0 } else { offset };
+            (self.room, self.joined_at) = (Some(room), Instant::now());
+        }
+        self.room.as_mut().ok_or_else(|| io::ErrorKind::NotFound.into())
+    }
+
+    fn poll(&mut self) -> io::Result<()> {
+        let found = self.room()?.floor()?;
+        let before = self.latest.take();
+        self.latest = found.map(|(number, notice)| match before {
+            Some((round, since, polls)) if round.number == number && round.notice == notice => {
+                (round, since, polls.saturating_add(1))
+            }
+            _ => (Round { number, notice, is_ours: self.has_polled }, Instant::now(), 0),
+        });
+        self.has_polled = true;
+        let number = self.latest.as_ref().map(|(round, ..)| round.number);
+        self.own.take_if(|(own, ..)| number.is_some_and(|number| number > *own));
+        let theirs = self.theirs();
+        if let Some(round) = theirs.as_ref().filter(|round| round.notice.stage == Stage::Asking)
+            && round.number != self.acknowledged
+        {
+            self.room()?.acknowledge(round.number)?;
+            self.acknowledged = round.number;
+        }
+        // The others of a job start at about the same time. Later ones are noticed by the next touch.
+        let is_early = self.joined_at.elapsed() < TOUCH_EVERY && !lock(&self.view).has_company;
+        let is_met = theirs.as_ref().is_some_and(|round| round.is_ours && round.notice.stage.is_held());
+        let has_company = is_met || is_early && self.room()?.others()?.next().is_some();
+        let mut view = lock(&self.view);
+        (view.theirs, view.seen_at) = (theirs, Some(Instant::now()));
+        view.has_company |= has_company;
+        Ok(())
+    }
+
+    fn theirs(&self) -> Option<Round> {
+        let (round, since, polls) = self.latest.as_ref().filter(|_| self.own.is_none())?;
+        let mut round = round.clone();
+        // On a slow disk a beat takes as long as a few polls do.
+        if round.notice.stage.is_held() && since.elapsed() >= SILENCE.0 && *polls >= SILENCE.1 {
+            round.notice.stage = Stage::Abandoned;
+        }
+        Some(round)
+    }
+
+    fn keep_alive(&mut self) -> io::Result<()> {
+        self.beat()?;
+        let is_asked = self.theirs().is_some_and(|round| round.notice.stage == Stage::Asking);
+        if self.touched_at.elapsed() >= TOUCH_EVERY && !is_asked {
+            self.touched_at = Instant::now();
+            self.room()?.touch()?;
+            if !lock(&self.view).has_company && self.room()?.others()?.next().is_some() {
+                lock(&self.view).has_company = true;
+            }
+        }
+        Ok(())
+    }
+
+    fn beat(&mut self) -> io::Result<()> {
+        match &self.own {
+            Some((_, notice, at)) if notice.stage.is_held() && at.elapsed() >= BEAT_EVERY => {
+                self.post(notice.clone())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn post(&mut self, notice: Notice) -> io::Result<()> {
+        let (Some((round, old, at)), Some(room)) = (&mut self.own, &self.room) else { return Ok(()) };
+        (*old, *at) = (Notice { beat: old.beat + 1, ..notice }, Instant::now());
+        room.post(*round, old)
+    }
+
+    fn obey(&mut self, order: Order) -> io::Result<()> {
+        match order {
+            Order::Call { own, notice, hurry, progress } => self.call(*own, notice, &hurry, &progress)?,
+            Order::Post(notice) => self.post(notice)?,
+            Order::Answer(round, snapshot) if round == self.acknowledged => {
+                self.room()?.answer(round, &snapshot)?
+            }
+            Order::ClaimFault(reply) => drop(reply.send(self.room()?.claim_fault(AFTERMATH)?)),
+            Order::Answer(..) | Order::Leave(..) => {}
+        }
+        Ok(())
+    }
+
+    fn call(
+        &mut self,
+        own: Snapshot,
+        notice: Notice,
+        hurry: &AtomicBool,
+        progress: &Sender<Progress>,
+    ) -> io::Result<()> {
+        let began = Instant::now();
+        self.poll()?;
+        let is_taken =
+            self.theirs().is_some_and(|round| matches!(round.notice.stage, Stage::Asking | Stage::Stalled));
+        let round = self.latest.as_ref().map_or(0, |(round, ..)| round.number).saturating_add(1);
+        if is_taken || hurry.load(Relaxed) || !self.room()?.claim(round, &notice)? {
+            let _ = progress.send(Progress::Taken);
+            return Ok(());
+        }
+        self.own = Some((round, notice.clone(), Instant::now()));
+        lock(&self.view).theirs = None;
+        let _ = progress.send(Progress::Won);
+        let gathered = self.gather(own, Gathering::new(round, began.elapsed(), self.poll_every), hurry);
+        // Nobody will rule on it: the folder has failed, or the main loop has gone on alone.
+        if gathered.ok().is_none_or(|whole| progress.send(Progress::Gathered(Box::new(whole))).is_err()) {
+            self.post(Notice { stage: Stage::Abandoned, ..notice })?;
+        }
+        Ok(())
+    }
+
+    fn gather(
+        &mut self,
+        own: Snapshot,
+        mut gathering: Gathering,
+        hurry: &AtomicBool,
+    ) -> io::Result<Snapshot> {
+        let now_ms = self.room()?.touch()?;
+        // Reading thousands of answers takes longer than a beat may.
+        while !gathering.collect(self.room()?, now_ms, BEAT_EVERY / 2)? && !hurry.load(Relaxed) {
+            self.beat()?;
+            lock(&self.view).seen_at = Some(Instant::now());
+        }
+        let slack = self.slack_ms();
+        gathering.merge(own, self.room()?, slack, now_ms)
+    }
+
+    /// A watcher that left before any of those present had joined is of an earlier run, unless one launcher
+    /// started them all.
+    fn slack_ms(&self) -> u64 {
+        if self.member.launch.is_some() { Membership::STAGGER_MS } else { 0 }
+    }
+
+    fn leave(&mut self, farewell: Snapshot) -> io::Result<Option<Snapshot>> {
+        if let Some((_, notice, _)) = self.own.clone().filter(|(_, notice, _)| notice.stage.is_held()) {
+            let told = if notice.stage == Stage::Resting { Vec::new() } else { notice.told.clone() };
+            let _ = self.post(Notice { stage: Stage::Abandoned, told, ..notice });
+        }
+        let (slack, room) = (self.slack_ms(), self.room.take().ok_or(io::ErrorKind::NotFound)?);
+        let Some(now_ms) = gather::leave(&room, &farewell)? else { return Ok(None) };
+        let others = room.farewells(room.joined_ms.saturating_sub(slack), now_ms)?;
+        let others: Vec<Snapshot> = others.filter(|other| other.watchers != farewell.watchers).collect();
+        // Ranks that have yet to start will want to know of those that have ended.
+        let size = crate::launch::own_rank_and_size().map_or(0, |(_, size)| size);
+        if others.len() + 1 >= size as usize {
+            room.remove();
+        }
+        Ok(Some(Snapshot::merge([farewell].into_iter().chain(others))))
+    }
+}

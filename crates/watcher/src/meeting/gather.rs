@@ -1,0 +1,118 @@
+//! Collects the other watchers' answers, and waits for each as long as it deserves.
+
+use std::collections::HashMap;
+use std::io;
+use std::time::{Duration, Instant};
+
+use gpuwhy_diagnose::coalesce::distinct;
+use gpuwhy_diagnose::words;
+use gpuwhy_recording::meeting::{Room, Seat};
+use gpuwhy_recording::snapshot::{Gap, Snapshot};
+
+use super::courier::TOUCH_EVERY;
+use crate::millis;
+
+/// For a watcher to notice the question, beyond its own polling and the folder's slowness.
+const TO_HEAR: Duration = Duration::from_millis(1500);
+/// For one that has heard it to look at its processes.
+const TO_ANSWER: Duration = Duration::from_secs(15);
+const LIST_EVERY: Duration = Duration::from_millis(50);
+/// A seat that has not been touched for this long is not waited for.
+const STALE: Duration = TOUCH_EVERY.saturating_mul(3);
+const HOSTS_NAMED: usize = 3;
+
+pub struct Gathering {
+    round: u64,
+    to_hear: Duration,
+    began: Instant,
+    answers: HashMap<String, Snapshot>,
+    /// When the silent ones were last alive.
+    touched_ms: HashMap<String, u64>,
+    missing: Vec<Seat>,
+    first_joined_ms: u64,
+}
+
+impl Gathering {
+    /// `claim_took` shows how slow the folder is.
+    pub fn new(round: u64, claim_took: Duration, poll_every: Duration) -> Self {
+        Self {
+            round,
+            to_hear: TO_HEAR + 2 * poll_every + 3 * claim_took,
+            began: Instant::now(),
+            answers: HashMap::new(),
+            touched_ms: HashMap::new(),
+            missing: Vec::new(),
+            first_joined_ms: u64::MAX,
+        }
+    }
+
+    /// Reads what has come, for at most `slice`. Gives whether there is nothing more to wait for.
+    pub fn collect(&mut self, room: &Room, now_ms: u64, slice: Duration) -> io::Result<bool> {
+        let (listed_at, mut is_complete) = (Instant::now(), true);
+        let waited = listed_at - self.began;
+        let seats: Vec<Seat> = room.others()?.filter(|seat| !self.answers.contains_key(&seat.id)).collect();
+        let (took, mut missing) = (listed_at.elapsed(), Vec::new());
+        for seat in seats {
+            if listed_at.elapsed() > took + slice {
+                return Ok(false);
+            }
+            let has_heard = seat.round == self.round;
+            if let Some(Ok(answer)) = (has_heard && seat.has_answered).then(|| room.read(&seat)) {
+                self.first_joined_ms = self.first_joined_ms.min(seat.joined_ms);
+                self.answers.insert(seat.id, answer);
+                continue;
+            }
+            // A seat that has just been renamed is alive.
+            let touched = *self
+                .touched_ms
+                .entry(seat.id.clone())
+                .or_insert_with(|| room.touched_ms(&seat).unwrap_or(now_ms));
+            let is_stale = touched < now_ms.saturating_sub(millis(STALE));
+            is_complete &=
+                waited >= self.to_hear + TO_ANSWER || !has_heard && (is_stale || waited >= self.to_hear);
+            missing.extend((has_heard || touched >= room.joined_ms).then_some(seat));
+        }
+        self.missing = missing;
+        if !is_complete {
+            std::thread::sleep(LIST_EVERY.max(4 * took).min(slice));
+        }
+        Ok(is_complete)
+    }
+
+    pub fn merge(self, own: Snapshot, room: &Room, slack_ms: u64, now_ms: u64) -> io::Result<Snapshot> {
+        let since_ms = self.first_joined_ms.min(room.joined_ms).saturating_sub(slack_ms);
+        let has_answered =
+            |farewell: &Snapshot| farewell.watchers.iter().any(|id| self.answers.contains_key(id));
+        let farewells: Vec<Snapshot> =
+            room.farewells(since_ms, now_ms)?.filter(|one| !has_answered(one)).collect();
+        let mut answers: Vec<Snapshot> = self.answers.into_values().collect();
+        answers.sort_by_cached_key(|answer| answer.processes.iter().filter_map(|process| process.rank).min());
+        let mut whole = Snapshot::merge([own].into_iter().chain(answers).chain(farewells));
+        whole.forget_replaced();
+        whole.gaps.splice(0..0, gap(&self.missing));
+        Ok(whole)
+    }
+}
+
+fn gap(missing: &[Seat]) -> Option<Gap> {
+    // An id is the host, a pid and a random number.
+    let hosts = distinct(missing.iter().filter_map(|seat| seat.id.rsplitn(3, '-').nth(2)));
+    let named = hosts.get(..HOSTS_NAMED).unwrap_or(&hosts).join(", ");
+    let more = hosts.len().checked_sub(HOSTS_NAMED).filter(|more| *more > 0);
+    let more =
+        more.map_or_else(String::new, |more| format!(" and {}", words::count(more as u64, "more node")));
+    let why = format!("{} did not answer", words::count(missing.len() as u64, "watcher"));
+    let fix = "check that the node is up and can write to the recording's folder";
+    (!missing.is_empty()).then(|| Gap::new(format!("processes on {named}{more}"), why).fix(fix))
+}
+
+/// Gives the folder's time to the last watcher that leaves.
+pub fn leave(room: &Room, farewell: &Snapshot) -> io::Result<Option<u64>> {
+    // The seats of a run that was killed would keep every later one from being the last. Looking no further than
+    // the first live seat keeps this from growing with the job.
+    let is_dead = |seat: &Seat| {
+        room.touched_ms(seat).is_ok_and(|touched| touched.saturating_add(millis(STALE)) < room.joined_ms)
+    };
+    room.others()?.take_while(is_dead).for_each(|seat| room.clear(&seat));
+    room.leave(farewell)
+}

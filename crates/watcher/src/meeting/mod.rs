@@ -1,0 +1,154 @@
+//! Meets the job's other watchers. A thread of its own touches the folder, which may be slow or gone.
+
+mod courier;
+mod gather;
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use gpuwhy_recording::meeting::{Membership, Notice, Stage};
+use gpuwhy_recording::snapshot::Snapshot;
+
+use crate::Settings;
+
+/// A folder that has not answered for this long is out of reach.
+const OUT_OF_REACH: Duration = Duration::from_secs(8);
+
+/// What the courier last saw.
+#[derive(Clone, Default)]
+pub struct View {
+    /// The latest round, if it is another watcher's.
+    pub theirs: Option<Round>,
+    /// Other watchers have seats.
+    pub has_company: bool,
+    pub clock_offset_ms: i64,
+    /// When the folder last answered, or first refused.
+    seen_at: Option<Instant>,
+}
+
+#[derive(Clone)]
+pub struct Round {
+    pub number: u64,
+    /// The stage is `Abandoned` too once its watcher has stopped beating.
+    pub notice: Notice,
+    /// It has changed since this watcher joined, so it is not left over from an earlier run.
+    pub is_ours: bool,
+}
+
+/// How a call for a round goes, step by step.
+pub enum Progress {
+    /// Another watcher has the floor.
+    Taken,
+    Won,
+    /// The whole job, this watcher's own snapshot first.
+    Gathered(Box<Snapshot>),
+}
+
+enum Order {
+    Call { own: Box<Snapshot>, notice: Notice, hurry: Arc<AtomicBool>, progress: Sender<Progress> },
+    Post(Notice),
+    Answer(u64, Box<Snapshot>),
+    ClaimFault(Sender<bool>),
+    Leave(Box<Snapshot>, Sender<Option<Snapshot>>),
+}
+
+pub struct Meeting {
+    orders: Sender<Order>,
+    view: Arc<Mutex<View>>,
+    started_at: Instant,
+}
+
+/// A call in progress. Dropping it calls it off.
+pub struct Call {
+    pub progress: Receiver<Progress>,
+    hurry: Arc<AtomicBool>,
+}
+
+impl Call {
+    /// Settle for the answers that have come.
+    pub fn hurry(&self) {
+        self.hurry.store(true, Relaxed);
+    }
+}
+
+impl Drop for Call {
+    fn drop(&mut self) {
+        self.hurry();
+    }
+}
+
+pub struct FaultClaim(Sender<Order>);
+
+impl FaultClaim {
+    /// Whether no other watcher has told of a fault. In doubt it is so: twice is better than never.
+    pub fn is_first(&self) -> bool {
+        let (sender, reply) = mpsc::channel();
+        let _ = self.0.send(Order::ClaimFault(sender));
+        reply.recv_timeout(Duration::from_secs(1)).unwrap_or(true)
+    }
+}
+
+fn lock(view: &Mutex<View>) -> MutexGuard<'_, View> {
+    view.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Meeting {
+    pub fn join(settings: &Settings, member: &Membership) -> Self {
+        let (orders, inbox) = mpsc::channel();
+        let view = Arc::<Mutex<View>>::default();
+        let courier = courier::Courier::new(settings, member.clone(), view.clone());
+        std::thread::spawn(move || courier.run(&inbox));
+        Self { orders, view, started_at: Instant::now() }
+    }
+
+    pub fn view(&self) -> View {
+        lock(&self.view).clone()
+    }
+
+    /// Whether the folder has been tried, or has had its time.
+    pub fn has_begun(&self) -> bool {
+        lock(&self.view).seen_at.is_some() || self.started_at.elapsed() > OUT_OF_REACH
+    }
+
+    /// The stage of another watcher's round, unless the folder is out of reach.
+    pub fn their_stage(&self) -> Option<Stage> {
+        let view = lock(&self.view);
+        let is_in_reach = view.seen_at.is_some_and(|at| at.elapsed() < OUT_OF_REACH);
+        view.theirs.as_ref().filter(|_| is_in_reach).map(|round| round.notice.stage)
+    }
+
+    /// Claims the floor and asks everyone for a snapshot. A folder that fails closes the channel.
+    pub fn call(&self, own: Snapshot, notice: Notice) -> Call {
+        let ((sender, progress), hurry) = (mpsc::channel(), Arc::<AtomicBool>::default());
+        let _ = self.orders.send(Order::Call {
+            own: Box::new(own),
+            notice,
+            hurry: hurry.clone(),
+            progress: sender,
+        });
+        Call { progress, hurry }
+    }
+
+    /// It does nothing unless this watcher has the floor.
+    pub fn post(&self, notice: Notice) {
+        let _ = self.orders.send(Order::Post(notice));
+    }
+
+    pub fn answer(&self, round: u64, snapshot: Snapshot) {
+        let _ = self.orders.send(Order::Answer(round, Box::new(snapshot)));
+    }
+
+    pub fn fault_claim(&self) -> FaultClaim {
+        FaultClaim(self.orders.clone())
+    }
+
+    /// The last watcher to leave gets the whole job as it ended. So does one that was always alone.
+    pub fn leave(&self, farewell: &Snapshot) -> Option<Snapshot> {
+        let (sender, reply) = mpsc::channel();
+        let _ = self.orders.send(Order::Leave(Box::new(farewell.clone()), sender));
+        let alone = |_| (!lock(&self.view).has_company).then(|| farewell.clone());
+        reply.recv_timeout(Duration::from_secs(1)).unwrap_or_else(alone)
+    }
+}

@@ -1,0 +1,264 @@
+//! The watcher among its job's others. One that has something to report takes the floor, asks the rest for their
+//! snapshots, and speaks for the whole job until the stall is over. The rest only answer.
+
+use std::sync::mpsc::RecvTimeoutError;
+use std::time::{Duration, Instant};
+
+use gpuwhy_diagnose::verdict::{Kind, Role, Verdict};
+use gpuwhy_diagnose::{MOST_WHOLE_RANKS, brief, diagnose};
+use gpuwhy_recording::meeting::{Notice, Stage};
+use gpuwhy_recording::snapshot::Snapshot;
+
+use super::Watcher;
+use crate::episode::Episode;
+use crate::look::Pace;
+use crate::meeting::{Meeting, Progress, Round, View};
+use crate::schedule::{Suspect, Symptom};
+
+/// A look this recent serves as an answer.
+const FRESH: Duration = Duration::from_secs(1);
+/// For the floor, with other watchers and without. After that, each speaks for itself.
+const CLAIM_PATIENCE: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(8)];
+const GATHER_PATIENCE: Duration = Duration::from_secs(60);
+const HURRIED_PATIENCE: Duration = Duration::from_millis(400);
+
+pub struct Together {
+    pub meeting: Meeting,
+    /// This watcher has won a round, and has not given it up.
+    has_floor: bool,
+    last_look: Option<(Instant, Snapshot, Vec<Suspect>)>,
+    answered: u64,
+    /// The suspects that another watcher's verdict has taken into account.
+    covered: Vec<Suspect>,
+    /// What this watcher sees would be a stall by itself.
+    has_trouble: bool,
+    /// The round and stage last acted on.
+    followed: Option<(u64, Stage)>,
+    /// What the user has been told of the stall that covers them.
+    told: Vec<(String, bool)>,
+}
+
+impl Together {
+    pub fn new(meeting: Meeting) -> Self {
+        let (covered, told) = (Vec::new(), Vec::new());
+        Self {
+            meeting,
+            has_floor: false,
+            last_look: None,
+            answered: 0,
+            covered,
+            has_trouble: false,
+            followed: None,
+            told,
+        }
+    }
+
+    pub fn may_call(&self) -> bool {
+        !matches!(self.meeting.their_stage(), Some(Stage::Asking | Stage::Stalled))
+    }
+
+    /// Whether another watcher has told of a stall that it has not seen end.
+    pub fn is_stalled(&self) -> bool {
+        let is_open = |round: Round| {
+            round.is_ours && !round.notice.told.is_empty() && round.notice.stage != Stage::Resting
+        };
+        self.meeting.view().theirs.is_some_and(is_open)
+    }
+
+    pub fn covers(&self, suspects: &[Suspect]) -> bool {
+        suspects
+            .iter()
+            .any(|suspect| suspect.symptom <= Symptom::GpuSilence && self.covered.contains(suspect))
+    }
+}
+
+/// A fault has had its verdict. What is left to explain is why the job has not ended.
+fn forget_faults(snapshot: &mut Snapshot) {
+    let activities = snapshot.processes.iter_mut().filter_map(|process| process.activity.as_mut());
+    activities.for_each(|activity| activity.fault = None);
+}
+
+fn kind_name(kind: Kind) -> String {
+    serde_json::to_value(kind).ok().and_then(|name| Some(name.as_str()?.to_owned())).unwrap_or_default()
+}
+
+impl Watcher {
+    /// Two looks at this watcher's own processes.
+    pub(super) fn look(&mut self, pace: Pace) -> Snapshot {
+        let suspects = self.observer.suspects();
+        let mut snapshot = self.observer.snapshot(pace);
+        forget_faults(&mut snapshot);
+        let View { has_company, theirs, .. } = self.together.meeting.view();
+        self.together.last_look =
+            (has_company || theirs.is_some()).then(|| (Instant::now(), snapshot.clone(), suspects));
+        snapshot
+    }
+
+    pub(super) fn for_others(&self, mut snapshot: Snapshot) -> Snapshot {
+        if snapshot.world_size.is_some_and(|size| size as usize > MOST_WHOLE_RANKS) {
+            brief(&mut snapshot, &self.hints);
+        }
+        snapshot
+    }
+
+    /// Follows the round of another watcher. Gives whether that one has ended the job.
+    pub(super) fn attend(&mut self) -> bool {
+        let view = self.together.meeting.view();
+        self.reporter.set_clock_offset(view.clock_offset_ms);
+        let Some(Round { number, notice, is_ours }) = view.theirs else { return false };
+        if notice.stage.is_held() && is_ours {
+            (self.together.has_floor, self.episode) = (false, None);
+        }
+        if notice.stage == Stage::Asking && number != self.together.answered {
+            self.answer(number);
+        }
+        if !is_ours || self.together.followed.replace((number, notice.stage)) == Some((number, notice.stage))
+        {
+            return is_ours && notice.stage == Stage::Killing && self.settings.kill_after.is_some();
+        }
+        self.repeats.adopt(&notice.repeats);
+        match notice.stage {
+            Stage::Stalled | Stage::Resting | Stage::Over if number == self.together.answered => {
+                self.schedule.count_as_seen(Instant::now(), &self.together.covered);
+            }
+            Stage::Abandoned if self.together.has_trouble => self.schedule.forget(),
+            _ => {}
+        }
+        self.together.told = notice.told;
+        false
+    }
+
+    fn answer(&mut self, round: u64) {
+        if self.together.last_look.as_ref().is_none_or(|(at, ..)| at.elapsed() > FRESH) {
+            self.look(Pace::USUAL);
+        }
+        let Some((_, snapshot, suspects)) = self.together.last_look.take() else { return };
+        self.together.meeting.answer(round, self.for_others(snapshot.clone()));
+        (self.together.answered, self.together.covered) = (round, suspects);
+        self.together.has_trouble = diagnose(&snapshot, &self.hints).kind.is_trouble();
+        // Whole stacks stay in this watcher's own folder, and serve `explain` should the answer be late.
+        self.reporter.save_look(&snapshot);
+        self.reporter.save_manifest(&self.observer.recorder);
+    }
+
+    /// The snapshot of the whole job, or `None` if it is not this watcher's turn to speak.
+    pub(super) fn with_others(
+        &mut self,
+        own: Snapshot,
+        suspects: &[Suspect],
+        pace: Pace,
+    ) -> Option<Snapshot> {
+        let (kind, has_company) =
+            (diagnose(&own, &self.hints).kind, self.together.meeting.view().has_company);
+        let has = |symptom| suspects.iter().any(|suspect| suspect.symptom == symptom);
+        // Only the other ranks know whether they have joined a collective.
+        let needs_others = has_company && has(Symptom::Collective);
+        self.together.has_trouble = kind.is_trouble();
+        if kind == Kind::Healthy && !needs_others {
+            return Some(own);
+        }
+        // A silent rank may be the culprit of a stall, which those that wait are about to report.
+        let is_recent = |suspect: &Suspect| {
+            suspect.symptom != Symptom::HostSilence && suspect.since.elapsed() < self.settings.stall * 3 / 2
+        };
+        let has_waits = needs_others || has(Symptom::Wait);
+        if kind == Kind::Idle
+            && has_company
+            && self.episode.is_none()
+            && !has_waits
+            && suspects.iter().any(is_recent)
+        {
+            self.reporter.save_look(&own);
+            return None;
+        }
+        let is_told = self.together.covers(suspects) && !self.together.told.is_empty();
+        match self.call(&own, pace, has_company) {
+            Ok(whole) => whole,
+            // A verdict on a part of the job would be worse than the one that was given on the whole.
+            Err(()) if is_told || has_company && self.together.has_floor && self.episode.is_some() => None,
+            Err(()) => Some(own),
+        }
+    }
+
+    /// `Err` if the folder is out of reach.
+    fn call(&mut self, own: &Snapshot, pace: Pace, has_company: bool) -> Result<Option<Snapshot>, ()> {
+        let notice = self.notice(Stage::Asking);
+        let call = self
+            .together
+            .meeting
+            .call(if has_company { self.for_others(own.clone()) } else { own.clone() }, notice);
+        let (began, mut patience) = (Instant::now(), CLAIM_PATIENCE[usize::from(has_company)]);
+        let mut hurry_at = (pace == Pace::HURRIED).then_some(began + HURRIED_PATIENCE);
+        while began.elapsed() < patience && hurry_at.is_none_or(|at| at.elapsed() < HURRIED_PATIENCE / 2) {
+            match call.progress.recv_timeout(Duration::from_millis(20)) {
+                Ok(Progress::Taken) => return Ok(None),
+                Ok(Progress::Won) => patience = GATHER_PATIENCE,
+                Ok(Progress::Gathered(mut whole)) => {
+                    forget_faults(&mut whole);
+                    (self.together.has_floor, self.together.last_look) = (true, None);
+                    return Ok(Some(*whole));
+                }
+                Err(RecvTimeoutError::Disconnected) => break,
+                Err(RecvTimeoutError::Timeout) => {}
+            }
+            // The launcher does not wait long for us.
+            if self.unread.is_none() {
+                self.unread = self.control.recv(Duration::ZERO);
+                hurry_at = hurry_at.or(self.unread.as_ref().map(|_| Instant::now()));
+            }
+            if hurry_at.is_some_and(|at| Instant::now() >= at) {
+                call.hurry();
+            }
+        }
+        Err(())
+    }
+
+    /// Whether the stall is another watcher's to follow: this one would not see it end.
+    pub(super) fn is_bystander(&self, snapshot: &Snapshot, verdict: &Verdict) -> bool {
+        let own = snapshot.processes.iter().filter(|process| process.node.is_none());
+        let victims = verdict.host_groups.iter().filter(|group| group.role == Role::Victim);
+        let waiting: Vec<&Vec<u32>> = victims
+            .map(|group| &group.ranks)
+            .chain(verdict.collectives.iter().map(|group| &group.ranks))
+            .collect();
+        let waits = |rank: u32| waiting.iter().any(|ranks| ranks.binary_search(&rank).is_ok());
+        let has_others = snapshot.watchers.len() > 1 && verdict.kind.is_trouble();
+        has_others && !self.together.has_trouble && !own.filter_map(|process| process.rank).any(waits)
+    }
+
+    /// A watcher that takes over does not repeat what the one before it has said.
+    pub(super) fn inherit_told(&self, episode: &mut Episode) {
+        let told = self.together.told.iter().filter(|(kind, _)| *kind == kind_name(episode.verdict.kind));
+        if self.together.covers(&episode.causes) && episode.told.is_empty() {
+            episode.told = told.map(|(_, busy)| (episode.verdict.kind, *busy)).collect();
+        }
+    }
+
+    fn notice(&self, stage: Stage) -> Notice {
+        let told = match &self.episode {
+            Some(episode) => episode.told.iter().map(|(kind, busy)| (kind_name(*kind), *busy)).collect(),
+            None if stage == Stage::Over => Vec::new(),
+            None => self.together.told.clone(),
+        };
+        Notice { stage, beat: 0, told, repeats: self.repeats.all() }
+    }
+
+    /// Tells the others how things stand, if this watcher has the floor.
+    pub(super) fn rule(&mut self) {
+        self.post(match &self.episode {
+            Some(episode) if episode.is_stall() => Stage::Stalled,
+            Some(_) => Stage::Resting,
+            None => Stage::Over,
+        });
+    }
+
+    pub(super) fn post(&mut self, stage: Stage) {
+        if self.together.has_floor {
+            self.together.meeting.post(self.notice(stage));
+            self.together.has_floor = stage.is_held();
+        }
+        if stage == Stage::Over {
+            self.together.told.clear();
+        }
+    }
+}
