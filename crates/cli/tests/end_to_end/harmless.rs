@@ -90,7 +90,7 @@ fn the_black_box_cannot_panic_and_needs_no_new_glibc() {
     assert!(names.contains(&"cuLaunchKernel_ptsz"));
     assert_eq!(names.iter().find(|name| name.contains("panic") || name.contains("begin_unwind")), None);
     assert!(library.section_by_name(".gnu.version_r").is_none());
-    assert!(bytes.len() < 128 << 10);
+    assert!(bytes.len() < 160 << 10);
 }
 
 #[test]

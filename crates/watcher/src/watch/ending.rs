@@ -164,7 +164,9 @@ impl Watcher {
             );
         }
         self.reporter.status(&verdict);
-        if !has_used_a_gpu && is_whole && !self.settings.has_warned && ending == Ending::Status(0) {
+        // The tracer, and a process that could not be recorded, have a line of their own.
+        let is_told = self.settings.has_warned || self.settings.trace || !whole.gaps.is_empty();
+        if !has_used_a_gpu && is_whole && !is_told && ending == Ending::Status(0) {
             self.reporter.voice.line(NO_GPU);
         }
     }
