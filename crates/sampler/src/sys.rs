@@ -1,0 +1,59 @@
+//! Signals, descriptors and ending a process.
+
+use std::os::fd::OwnedFd;
+use std::{io, mem, ptr};
+
+const TERMINATING: [i32; 3] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP];
+
+/// Blocks exactly these, in this thread and those that it starts.
+fn block_only(signals: impl IntoIterator<Item = i32>) -> libc::sigset_t {
+    // SAFETY: the set is emptied before it is used, and every pointer is to it.
+    unsafe {
+        let mut set = mem::zeroed();
+        libc::sigemptyset(&mut set);
+        signals.into_iter().for_each(|signal| _ = libc::sigaddset(&mut set, signal));
+        libc::pthread_sigmask(libc::SIG_SETMASK, &set, ptr::null_mut());
+        set
+    }
+}
+
+/// Calls back at SIGINT, SIGTERM and SIGHUP, unless they are ignored. The process must have only one thread.
+pub fn on_termination(mut react: impl FnMut() + Send + 'static) -> io::Result<()> {
+    let is_ignored = |signal| {
+        // SAFETY: this only reads the action, into a valid place.
+        unsafe {
+            let mut action: libc::sigaction = mem::zeroed();
+            libc::sigaction(signal, ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
+        }
+    };
+    // A shell ignores SIGINT in a background command, which a script still expects to stop with it.
+    let set =
+        block_only(TERMINATING.into_iter().filter(|signal| *signal != libc::SIGHUP || !is_ignored(*signal)));
+    crate::spawn("signals", move || {
+        // SAFETY: both pointers are valid.
+        while unsafe { libc::sigwait(&set, &mut 0) } == 0 {
+            react();
+        }
+    })
+}
+
+/// Begins a hidden command, whose stdin is a socket. A scheduler signals every process of a job, but these end
+/// only when the job has, so that plugins are finalised and the job's last moments are sampled.
+pub fn begin_helper(name: &str) -> io::Result<OwnedFd> {
+    let others = [libc::SIGQUIT, libc::SIGUSR1, libc::SIGUSR2, libc::SIGXFSZ, libc::SIGTTOU];
+    block_only(TERMINATING.into_iter().chain(others));
+    // Otherwise `top` calls it "exe".
+    let _ = std::fs::write("/proc/self/comm", name);
+    let socket = rustix::io::fcntl_dupfd_cloexec(io::stdin(), 3)?;
+    rustix::stdio::dup2_stdin(std::fs::File::open("/dev/null")?)?;
+    Ok(socket)
+}
+
+/// Ends this process's group, whatever its threads and exit handlers are doing.
+pub fn end_group() -> ! {
+    if rustix::process::getpgrp() == rustix::process::getpid() {
+        let _ = rustix::process::kill_current_process_group(rustix::process::Signal::KILL);
+    }
+    // SAFETY: ends the process.
+    unsafe { libc::_exit(1) }
+}
