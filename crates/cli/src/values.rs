@@ -15,14 +15,18 @@ pub struct OrNever(pub Option<Duration>);
 
 /// A bare number is seconds, as for `timeout` and `sleep`.
 pub fn duration(text: &str) -> Result<Duration, String> {
+    duration_from(SHORTEST, text)
+}
+
+pub fn duration_from(shortest: Duration, text: &str) -> Result<Duration, String> {
     let text = text.trim();
     let parsed = match text.parse::<f64>() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
         Err(_) => humantime::parse_duration(text).ok(),
     };
     match parsed.ok_or("expected a duration, such as 10s, 5m or 1h30m")? {
-        duration if (SHORTEST..=LONGEST).contains(&duration) => Ok(duration),
-        _ => Err("it must be between 100ms and 365d".into()),
+        duration if (shortest..=LONGEST).contains(&duration) => Ok(duration),
+        _ => Err(format!("it must be between {}ms and 365d", shortest.as_millis())),
     }
 }
 

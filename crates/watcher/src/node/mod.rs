@@ -1,21 +1,75 @@
 //! The watcher's link to its node's sampler.
 
-use gpuwhy_recording::snapshot::Node;
+use std::time::Duration;
+
+use gpuwhy_recording::snapshot::{Node, NodeEventKind, Usage};
+use gpuwhy_recording::telemetry::KEEP_SHARE;
+use gpuwhy_sampler::{Options, Presence};
 use serde::{Deserialize, Serialize};
 
 use crate::voice::Voice;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Settings {}
+pub struct Settings {
+    /// `None` under `--no-telemetry`.
+    pub sampler: Option<Options>,
+}
 
-pub(crate) struct Link {}
+pub(crate) struct Link {
+    sampler: Option<gpuwhy_sampler::Link>,
+    voice: Voice,
+    /// The events as they were last dealt with.
+    known: Vec<(u64, bool, Usage)>,
+    /// A fault of the node has had its verdict.
+    pub has_told: bool,
+}
 
 impl Link {
-    pub fn start(_: &crate::Settings, _: Voice) -> Self {
-        Self {}
+    pub fn start(settings: &crate::Settings, voice: Voice) -> Self {
+        let sampler = settings.node.sampler.clone().map(|options| {
+            let (output, room, voice) = (settings.output.clone(), settings.keep / KEEP_SHARE, voice.clone());
+            let settings = gpuwhy_sampler::Settings { options, output, room, alone: false };
+            gpuwhy_sampler::Link::start(settings, move |line| voice.line(line))
+        });
+        Self { sampler, voice, known: Vec::new(), has_told: false }
     }
 
     pub fn describe(&self) -> Vec<Node> {
-        Vec::new()
+        self.sampler.iter().filter_map(|sampler| sampler.with_node(Node::clone)).collect()
+    }
+
+    pub fn tell(&self, presence: Presence) {
+        if let Some(sampler) = &self.sampler {
+            sampler.tell(presence);
+        }
+    }
+
+    pub fn take_orphans(&self) -> Vec<u32> {
+        self.sampler.iter().flat_map(gpuwhy_sampler::Link::take_orphans).collect()
+    }
+
+    /// Whether something has happened on the node that could change a verdict.
+    pub fn has_news(&mut self) -> bool {
+        let events = |node: &Node| {
+            let grave = node.events.iter().filter(|event| event.kind != NodeEventKind::Retries);
+            grave.map(|event| (event.first_unix_ms, event.is_over, event.usage)).collect()
+        };
+        let now: Vec<_> =
+            self.sampler.as_ref().and_then(|sampler| sampler.with_node(events)).unwrap_or_default();
+        std::mem::replace(&mut self.known, now) != self.known
+    }
+
+    /// With `refresh`, waits until the node has been sampled once more.
+    pub fn leave(&self, refresh: bool) {
+        self.sampler.iter().for_each(|sampler| sampler.leave(refresh));
+    }
+}
+
+/// The sampler stops while the recording is being completed, and may still have something to say.
+impl Drop for Link {
+    fn drop(&mut self) {
+        if self.sampler.take().is_some() {
+            self.voice.catch_up(Duration::from_millis(300));
+        }
     }
 }
