@@ -3,6 +3,7 @@
 import hashlib
 import importlib.util
 import os
+import socket
 import subprocess
 import sys
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -18,6 +19,7 @@ NVSHMEM_ENV = {
     "NVSHMEM_SYMMETRIC_SIZE": "64M",
     "NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME": "lo",
 }
+TORCHRUN = ["-m", "torch.distributed.run", "--standalone", "--nproc-per-node", "4"]
 
 
 class Programs:
@@ -35,7 +37,11 @@ class Programs:
 
     def command(self, case: Case) -> list[str]:
         if case.source.suffix == ".py":
-            words = [sys.executable, str(case.source)]
+            words = [
+                sys.executable,
+                *(TORCHRUN if case.launcher == "torchrun" else []),
+                str(case.source),
+            ]
         else:
             words = [str(self._builds[case.source, case.line_info].result())]
         if case.nvshmem:
@@ -76,7 +82,15 @@ def environment(case: Case) -> dict[str, str]:
     if case.nvshmem:
         libraries = [str(_nvshmem_home() / "lib"), env.get("LD_LIBRARY_PATH", "")]
         env |= NVSHMEM_ENV | {"LD_LIBRARY_PATH": ":".join(filter(None, libraries))}
+    if case.launcher == "each":
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            env["ZOO_PORT"] = str(free.getsockname()[1])
     return env | case.env
+
+
+def in_each_rank(case: Case, words: list[str]) -> list[str]:
+    """Start a watcher for each rank, as srun would, if the case asks for that."""
+    return ["sh", str(SOURCES / "four_ranks.sh"), *words] if case.launcher == "each" else words
 
 
 def _nvshmem_home() -> Path:

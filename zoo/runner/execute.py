@@ -12,8 +12,8 @@ import time
 from pathlib import Path
 
 from . import score
-from .build import environment
-from .manifest import STALL_SECONDS, Case
+from .build import environment, in_each_rank
+from .manifest import Case
 from .observation import Event, Observation, Verdict
 
 START_LINE = re.compile(r"zoo: start ([\d.]+) pid (\d+)\n")
@@ -38,8 +38,10 @@ class Job:
         self._released = self._acted = False
 
         words = [str(gpuwhy), "run", "-o", str(folder / "recording")]
-        words += ["--stall", f"{STALL_SECONDS}s", "--gpu-look", case.gpu_look]
+        if not case.launcher:
+            words += ["--stall", f"{case.stall_seconds}s", "--gpu-look", case.gpu_look]
         words += ["--hook", shlex.quote(str(hook)), *case.options, "--", *command]
+        words = in_each_rank(case, words)
         (folder / "command").write_text(shlex.join(words) + "\n")
         with (folder / "stdout").open("wb") as stdout, (folder / "stderr").open("wb") as stderr:
             self._process = subprocess.Popen(

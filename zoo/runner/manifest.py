@@ -8,9 +8,11 @@ from typing import Any
 
 ZOO = Path(__file__).resolve().parent.parent
 SOURCES = ZOO / "cases"
-SUITES = ("host", "warps", "profilers", "trace")
+SUITES = ("host", "warps", "profilers", "trace", "ranks")
+LAUNCHERS = (None, "torchrun", "each")
 ACTIONS = (None, "stop", "type-continue", "interrupt-attach")
 STALL_SECONDS = 3
+DEFAULT_STALL_SECONDS = 10
 
 
 class ZooError(Exception):
@@ -41,6 +43,12 @@ class Case:
     progresses: bool = False
     max_pause: float | None = None
     known_miss: str | None = None
+    launcher: str | None = None
+    culprits: list[int] = field(default_factory=list)
+
+    @property
+    def stall_seconds(self) -> int:
+        return DEFAULT_STALL_SECONDS if self.launcher else STALL_SECONDS
 
     @property
     def source(self) -> Path:
@@ -62,19 +70,19 @@ def load() -> list[Case]:
 
 
 def _parse(entry: dict[str, Any]) -> Case:
-    host = entry.get("suite") in ("host", "trace")
+    host = entry.get("suite") in ("host", "trace", "ranks")
     stops_gpu = not host and not entry.get("refuses_look")
     defaults: dict[str, Any] = {
         "gpu_look": "never" if host else "4s",
-        "hang_seconds": 25 if stops_gpu else 7 if host else 10,
+        "hang_seconds": 25 if stops_gpu else 18 if "launcher" in entry else 7 if host else 10,
         "alone": stops_gpu,
     }
     try:
         case = Case(**(defaults | entry))
     except TypeError as error:
         raise ZooError(f"cases.toml: {entry.get('name')}: {error}") from error
-    if case.suite not in SUITES or case.action not in ACTIONS:
-        raise ZooError(f"cases.toml: {case.name}: unknown suite or action")
+    if case.suite not in SUITES or case.action not in ACTIONS or case.launcher not in LAUNCHERS:
+        raise ZooError(f"cases.toml: {case.name}: unknown suite, action or launcher")
     if not case.source.is_file():
         raise ZooError(f"cases.toml: {case.name}: {case.source} does not exist")
     return replace(case, contains=[_resolve(text, case.source) for text in case.contains])
@@ -101,6 +109,7 @@ def _fixed_twin(case: Case) -> Case:
         twin=True,
         alone=False,
         kinds=[],
+        culprits=[],
         contains=[],
         waits=[],
         exit=[0],

@@ -57,6 +57,7 @@ def save_fixture(
         "kinds": case.kinds,
         "contains": case.contains + (["CUPTI"] if case.refuses_look else []),
         "waits": case.waits,
+        **({"culprits": case.culprits} if case.culprits else {}),
         "twin": case.twin,
         **hardware,
     }

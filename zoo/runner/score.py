@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import PurePath
 
-from .manifest import STALL_SECONDS, Case
+from .manifest import Case
 from .observation import Event, Observation, Verdict
 
 MAX_DELAY_SECONDS = 2.0
+# With the default --stall, that is 15 s in all.
+RANKS_DELAY = 5.0
 KILLED = 124
 PAUSE_LINE = re.compile(r"zoo: longest pause ([\d.]+) s")
 
@@ -35,8 +37,8 @@ def judge(case: Case, seen: Observation) -> Score:
     delay = None
     if not case.twin and seen.start and seen.alarms_since_start:
         first = seen.alarms_since_start[0]
-        delay = first.time - seen.start - (STALL_SECONDS if first.name == "stall" else 0)
-        if first.name == "stall" and delay > MAX_DELAY_SECONDS:
+        delay = first.time - seen.start - (case.stall_seconds if first.name == "stall" else 0)
+        if first.name == "stall" and delay > (RANKS_DELAY if case.launcher else MAX_DELAY_SECONDS):
             misses.append(f"the verdict came {delay:.1f} s after --stall ran out")
 
     match = PAUSE_LINE.search(seen.stdout)
@@ -82,7 +84,8 @@ def _final_verdict(case: Case, seen: Observation) -> Verdict | None:
     if case.core:
         return seen.explained
     alarms = seen.alarms_since_start
-    return alarms[-1].verdict if alarms else None
+    # Of ranks, it is the first verdict that must be right.
+    return alarms[0 if case.launcher else -1].verdict if alarms else None
 
 
 def _case_misses(case: Case, seen: Observation, verdict: Verdict) -> list[str]:
@@ -91,6 +94,8 @@ def _case_misses(case: Case, seen: Observation, verdict: Verdict) -> list[str]:
     misses = _false_alarms([event for event in seen.alarms if event.time < seen.start])
     if not seen.alarms_since_start:
         misses.append("the hook was not called")
+    if case.launcher and len(seen.alarms_since_start) > 1:
+        misses.append(f"{len(seen.alarms_since_start)} verdicts for one stall")
     if verdict:
         misses += _verdict_misses(case, verdict)
     if (kind := (seen.explained or {}).get("kind")) not in case.kinds and not misses:
@@ -111,6 +116,8 @@ def _verdict_misses(case: Case, verdict: Verdict) -> list[str]:
     misses = []
     if verdict.get("kind") not in case.kinds:
         misses.append(f"kind {verdict.get('kind')}, expected {_either(case.kinds)}")
+    if case.culprits and verdict.get("culprits") != case.culprits:
+        misses.append(f"blames ranks {verdict.get('culprits')}, expected {case.culprits}")
     # Every recent kernel is among the last launches, so finding a name there proves nothing.
     text = "\n".join(_strings({k: v for k, v in verdict.items() if k != "last_launches"}))
     for wanted in case.contains:

@@ -17,6 +17,7 @@ struct Expected {
     contains: Vec<String>,
     waits: Vec<String>,
     twin: bool,
+    culprits: Option<Vec<u32>>,
 }
 
 fn fixture(name: &str) -> File {
@@ -44,6 +45,7 @@ fn misses(case: &str, expected: &Expected) -> Vec<String> {
         .host_groups
         .iter()
         .flat_map(|group| &group.frames)
+        .chain(verdict.collectives.iter().flat_map(|group| &group.frames))
         .chain(verdict.gpu_groups.iter().flat_map(|group| &group.frames));
     let text =
         frames.filter_map(words::place).fold(json.to_string(), |text, place| format!("{text} {place} "));
@@ -57,7 +59,8 @@ fn misses(case: &str, expected: &Expected) -> Vec<String> {
 
     let is_right_kind = expected.kinds.is_empty() || expected.kinds.iter().any(|kind| json["kind"] == *kind);
     let is_false_alarm = expected.twin && verdict.kind.is_trouble() && !verdict.busy;
-    let wrong_kind = (!is_right_kind || is_false_alarm).then_some(&verdict.summary);
+    let blames_others = expected.culprits.as_ref().is_some_and(|culprits| *culprits != verdict.culprits);
+    let wrong_kind = (!is_right_kind || is_false_alarm || blames_others).then_some(&verdict.summary);
     let absent = expected
         .contains
         .iter()

@@ -1,0 +1,92 @@
+"""Show what PyTorch's timeout and Flight Recorder say of the suite `ranks`. See docs/zoo.md."""
+
+import argparse
+import contextlib
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+from runner import manifest
+from runner.build import Programs, environment, in_each_rank
+from runner.execute import START_LINE
+from runner.manifest import Case
+
+COMPLAINT = re.compile(r"(?m)^.*(caught collective operation timeout|NCCL error|Timed out).*$")
+RANK = re.compile(r"\[rank(\d+)\]")
+TO_START = 90
+TO_DUMP = 6
+
+
+def run(case: Case, command: list[str], folder: Path, timeout: float) -> str:
+    """Run the case without gpuwhy until PyTorch complains, and give a row of the table."""
+    shutil.rmtree(folder, ignore_errors=True)
+    (folder / "dumps").mkdir(parents=True)
+    env = environment(replace(case, hang_seconds=timeout + 2 * TO_DUMP)) | {
+        "ZOO_TIMEOUT_SECONDS": str(timeout),
+        "TORCH_FR_BUFFER_SIZE": "2000",
+        "TORCH_NCCL_DUMP_ON_TIMEOUT": "1",
+        "TORCH_FR_DUMP_TEMP_FILE": str(folder / "dumps" / "rank_"),
+    }
+    log = folder / "output"
+    with log.open("wb") as output:
+        job = subprocess.Popen(
+            in_each_rank(case, command), stdout=output, stderr=output, env=env, process_group=0
+        )
+    began, after, first = time.time(), None, ""
+    while after is None and time.time() < began + TO_START + timeout:
+        has_ended = job.poll() is not None
+        text = log.read_text(errors="replace")
+        if (start := START_LINE.search(text)) and (found := COMPLAINT.search(text, start.end())):
+            after, first = time.time() - float(start[1]), found[0]
+        elif has_ended:
+            break
+        time.sleep(0.1)
+    for stop in (signal.SIGTERM, signal.SIGKILL):
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            job.wait(TO_DUMP)
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(job.pid, stop)
+
+    analyser = [sys.executable, "-m", "torch.distributed.flight_recorder.fr_trace"]
+    analyser += [str(folder / "dumps"), "-p", "rank_", "--allow-incomplete-ranks"]
+    said = subprocess.run(analyser, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=False)
+    (folder / "analysis").write_bytes(said.stdout)
+    findings = re.findall(r"(?m)^.*(?:issing ranks|ulprit rank).*$", said.stdout.decode())
+    speaker = RANK.search(first)
+    cells = [
+        case.name,
+        "never" if after is None else f"{after:.0f} s",
+        f"rank {speaker[1]}" if speaker else "",
+        str(len(list((folder / "dumps").iterdir()))),
+        "; ".join(finding.strip() for finding in findings[:2]) or "nothing",
+    ]
+    return f"| {' | '.join(cells)} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--timeout", type=float, default=20, help="PyTorch's; its default is 600")
+    parser.add_argument("--jobs", type=int, default=4, help="cases at a time")
+    parser.add_argument("--out", type=Path, default="gpuwhy-out/peer", help="for logs and dumps")
+    options = parser.parse_args()
+    cases = [case for case in manifest.load() if case.launcher and not case.twin]
+    programs, out = Programs(cases, options.out, "nvcc", "native", "nsys"), options.out.resolve()
+
+    def row(case: Case) -> str:
+        return run(case, programs.command(case), out / case.name, options.timeout)
+
+    print("| Case | First error after | From | Dumps | The analyser finds |\n|---|---|---|---|---|")
+    with ThreadPoolExecutor(options.jobs) as pool:
+        for line in pool.map(row, cases):
+            print(line, flush=True)
+
+
+if __name__ == "__main__":
+    main()
