@@ -23,6 +23,7 @@ use gpuwhy_recording::snapshot::{Process, Snapshot};
 
 pub use brief::{MOST_WHOLE_RANKS, brief};
 use hints::Hints;
+pub use rules::node::{describe_event, device_name};
 use scene::Scene;
 use verdict::{LastLaunch, Verdict};
 

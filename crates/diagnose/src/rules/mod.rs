@@ -7,7 +7,7 @@ mod driver_call;
 mod fault;
 mod known_wait;
 mod lazy_load;
-mod node;
+pub(crate) mod node;
 mod paused;
 mod quiet;
 mod ranks;
