@@ -25,7 +25,7 @@ enum { RECORD = 208, NODES = 3, DURATION = 3000 };
 
 struct Buffer {
     uint8_t *bytes;
-    size_t size, used;
+    size_t size, used, most;
     struct Buffer *next;
 };
 
@@ -42,17 +42,19 @@ static int forced, result;
 int standin_patience_seconds = 1000000;
 atomic_int standin_flushes;
 
+#include "pc_sampling.h"
+
 static void stamp(uint8_t *record, int times) {
     FIELD(record, uint64_t, times) = now();
     FIELD(record, uint64_t, times + 8) = FIELD(record, uint64_t, times) + DURATION;
 }
 
 static uint8_t *add(int kind, int times, int is_held_up) {
-    if (!current || current->used + RECORD > current->size) {
+    if (!current || current->used + RECORD > current->size || (current->most && current->used / RECORD == current->most)) {
         struct Buffer **last = &buffers;
         while (*last) last = &(*last)->next;
         current = *last = calloc(1, sizeof *current);
-        requested(&current->bytes, &current->size, &(size_t){0});
+        requested(&current->bytes, &current->size, &current->most);
     }
     uint8_t *record = memset(current->bytes + current->used, 0, RECORD);
     current->used += RECORD;
@@ -91,7 +93,9 @@ static void on_work(const struct Work *work) {
         record = add(DRIVER, 8, 0);
         FIELD(record, uint32_t, 28) = gettid(), FIELD(record, uint32_t, 32) = correlation;
     }
+    uint32_t id = correlation;
     pthread_mutex_unlock(&lock);
+    sample(work, id);
 }
 
 static int is_finished(struct Buffer *buffer) {
@@ -159,11 +163,13 @@ int cuptiActivityGetNumDroppedRecords(void *context, uint32_t stream, size_t *dr
 int cuptiActivitySetAttribute(uint32_t attribute, size_t *size, void *value) { return 0; }
 int cuptiActivityConfigureUnifiedMemoryCounter(void *configs, uint32_t count) { return 0; }
 int cuptiSetThreadIdType(uint32_t type) { return 0; }
-int cuptiGetVersion(uint32_t *version) { return *version = 130001, 0; }
+int cuptiGetVersion(uint32_t *version) { return *version = release(), 0; }
 int cuptiGetResultString(uint32_t code, const char **text) { return *text = "CUPTI_ERROR_NOT_COMPATIBLE", 0; }
 int cuptiGetCallbackName(uint32_t domain, uint32_t id, const char **name) { return *name = "cuStandIn", 0; }
 
-/* Its callback comes at the start of an unload. It fails once another copy of this library has attached. */
-int cuptiSubscribe(void **subscriber, void (*callback)(void), void *data) {
-    return standin_on_work && standin_on_work != on_work ? MULTIPLE_SUBSCRIBERS : (standin_on_unload = callback, 0);
+/* It fails once another copy of this library has attached, and for a second subscriber. */
+int cuptiSubscribe(void **handle, Subscriber callback, void *data) {
+    if ((standin_on_work && standin_on_work != on_work) || subscriber) return MULTIPLE_SUBSCRIBERS;
+    subscriber = callback, standin_on_unload = on_unload, standin_on_resource = on_resource;
+    return 0;
 }

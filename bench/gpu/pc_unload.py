@@ -7,7 +7,7 @@ from typing import Any
 from harness import HERE, Bench
 
 ROUNDS = 500
-# A module's share of the samples may differ this much from its share of the traced time.
+# A module's share of the samples may be this much above its share of the traced time.
 MOST_MIXED = 0.03
 
 
@@ -26,9 +26,11 @@ def faults(report: dict[str, Any], tier: str) -> list[str]:
     for kernel in kernels:
         if f"loop of {kernel['name']}" not in kernel["lines"][0].get("source", ""):
             found.append(f"the hottest line of {kernel['name']} is not its loop")
-        share = kernel["samples"] / report["pc_sampling"]["samples"]
-        if tier == "continuous" and abs(share - times[kernel["name"]]) > MOST_MIXED:
-            found.append(f"{kernel['name']} has {share:.1%} of the samples, unlike its time")
+        stalls = {stall["reason"]: stall["share"] for stall in kernel["stalls"]}
+        has_too_many = tier == "continuous" and kernel["share"] > times[kernel["name"]] + MOST_MIXED
+        # Only `second` uses the unit that warps queue for with this reason.
+        if has_too_many or (kernel["name"] == "first" and stalls.get("mio_throttle", 0) > 0.005):
+            found.append(f"{kernel['name']} has samples of the other module")
     return found
 
 

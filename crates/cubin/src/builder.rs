@@ -74,6 +74,9 @@ impl<'a> LookBuilder<'a> {
     ) {
         let site = match place {
             Ok((device, pc)) => {
+                let position = self.images.position(device, pc).ok().filter(|_| !at_barrier);
+                let pc =
+                    position.map_or(pc, |position| position.address(position.code.sampled_at(position.at)));
                 let raw = RawLanes { mask: 1, pc, at_barrier: Some(at_barrier), ..RawLanes::default() };
                 let reading = self.read(device, &raw);
                 self.site(device, &reading, &[], &mut NoState)

@@ -66,7 +66,7 @@ pub struct RawSamples {
     pub cubin: Option<usize>,
     pub symbol: String,
     pub offset: u32,
-    /// Their stall reason is the barrier.
+    /// Most have the barrier as their stall reason. A switch between processes gives them all another for a moment.
     pub at_barrier: bool,
     pub count: u64,
 }

@@ -3,16 +3,29 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::Mutex;
 
+use crate::sys::Clock;
 use crate::{contained, lock, pc, sys, tracer};
 
-/// About 1,200 kernels. One unfinished record holds back its whole buffer, so they are small.
+/// One unfinished record holds back its whole buffer, so they are small.
 const BYTES: usize = 256 << 10;
+/// About this many kernels fit.
+const FULL: usize = 1200;
 /// When it was handed out is noted behind it. A profiler that takes over may `free` it, so nothing is in front.
 const WHOLE: Layout = Layout::new::<[u64; BYTES / 8 + 1]>();
 
 /// A fresh buffer would cost the launching thread a page fault for every 20 kernels.
 static SPARE: Mutex<Vec<usize>> = Mutex::new(Vec::new());
 const MOST_SPARE: usize = 16;
+
+/// When the last buffer was handed out, and for how many records.
+static PACE: Mutex<(u64, usize)> = Mutex::new((0, 0));
+
+/// While the GPU is busy, the open buffer always has an unfinished record, and comes back only when it is full. So
+/// each is given as many records as the last one's pace brings in 0.2 s. `None` is as many as fit.
+fn records_for(last: usize, lasted_ns: u64) -> Option<usize> {
+    let paced = last as u64 * 200_000_000 / lasted_ns.max(1);
+    Some((paced as usize).min(4 * last).max(8)).filter(|records| *records < FULL)
+}
 
 /// Declining can crash CUPTI before 12.9, so it happens only when the process is out of memory.
 pub extern "C" fn requested(buffer: &mut *mut u8, size: &mut usize, most_records: &mut usize) {
@@ -23,7 +36,10 @@ pub extern "C" fn requested(buffer: &mut *mut u8, size: &mut usize, most_records
             buffer.add(BYTES).cast::<u64>().write(sys::ticks());
         }
     }
-    (*size, *most_records) = (if buffer.is_null() { 0 } else { BYTES }, 0);
+    let (now, mut pace) = (sys::nanoseconds(Clock::Monotonic), lock(&PACE));
+    let records = records_for(pace.1, now.saturating_sub(pace.0));
+    *pace = (now, records.unwrap_or(FULL));
+    (*size, *most_records) = (if buffer.is_null() { 0 } else { BYTES }, records.unwrap_or(0));
 }
 
 /// # Safety

@@ -83,9 +83,9 @@ pub fn from_core(path: PathBuf) -> Warps {
 /// Where samples fell in the kernels that `wait` is behind, others are left out: they only run beside it.
 pub fn from_samples(Window { samples, cubins, unattributed }: Window, wait: &Wait) -> Warps {
     let attributed: u64 = samples.iter().map(|samples| samples.count).sum();
-    let why = "CUPTI gives no PCs for the kernels of NCCL and some other libraries";
+    let why = gpuwhy_recording::samples::WHY_UNATTRIBUTED;
     // Even the job's own kernels have a few such samples, between launches.
-    let hidden = (unattributed > attributed / 100).then(|| {
+    let hidden = (unattributed > attributed / 20).then(|| {
         let share = 100.0 * unattributed as f64 / (unattributed + attributed) as f64;
         Gap::new(format!("where {share:.0}% of the PC samples fell"), why)
             .fix("run without --pc, and with --kill-after")

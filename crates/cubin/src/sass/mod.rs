@@ -150,6 +150,13 @@ impl<'a> Code<'a> {
         (at <= test + 1 || at == branch).then_some(Found { at: test, ..retry })
     }
 
+    /// Each time that a warp goes round a loop, it is also sampled at the instruction after the loop's branch.
+    pub fn sampled_at(self, at: usize) -> usize {
+        let is_in_wait = |at| self.candidates(at, false).poll.is_some();
+        let branch = at.checked_sub(1).filter(|&before| self.target(before).is_some() && is_in_wait(before));
+        branch.filter(|_| !is_in_wait(at)).unwrap_or(at)
+    }
+
     /// The barrier that a warp at `at` waits at, given that it waits at one.
     pub fn barrier_behind(self, at: usize) -> Option<Found> {
         self.barrier_before(at, OVERRUN)

@@ -58,9 +58,9 @@ impl Trace {
         let kinds = self.kinds.iter().filter(|kind| kind.status == "enabled" || kind.records > 0);
         let counts = kinds.map(|kind| (kind.kind.to_lowercase(), kind.records)).chain(self.counters.clone());
         let head = format!("tracer={} cupti={} platform={}", self.state, self.cupti_version, self.platform());
+        let line = counts.fold(head, |line, (key, value)| format!("{line} {key}={value}"));
         let words = [("pc_sampling", &self.pc_sampling), ("nvperf", &self.nvperf)];
         let words = words.into_iter().filter(|(_, word)| !word.is_empty());
-        let head = words.fold(head, |line, (key, word)| format!("{line} {key}={word}"));
-        counts.fold(head, |line, (key, value)| format!("{line} {key}={value}"))
+        words.fold(line, |line, (key, word)| format!("{line} {key}={word}"))
     }
 }

@@ -3,7 +3,7 @@
 //! A sampled launch waits for all earlier kernels, and then for its own. Nothing can end that wait. So a launch is
 //! sampled only while every unfinished kernel, its own included, has been seen to finish soon and alone.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::time::Duration;
 
 /// A burst ends when its launches have taken this long. The first also waits for the queue, which does not count.
@@ -51,8 +51,8 @@ pub enum Choice {
 pub struct Bursts {
     /// Whether each kernel that has ever finished has always done so soon and alone.
     is_proven: HashMap<u64, bool>,
-    /// The unfinished launches of other kernels.
-    unproven: HashSet<u32>,
+    /// The unfinished launches of other kernels, each with its kernel.
+    unproven: HashMap<u32, u64>,
     /// The latest run in each stream.
     latest: Vec<Run>,
     /// In a burst, how long its first launch took, and how long all have.
@@ -72,7 +72,7 @@ impl Bursts {
 
     pub fn launching(&mut self, kernel: u64, correlation: u32, now: Duration) -> Choice {
         if self.is_proven.get(&kernel) != Some(&true) {
-            self.unproven.insert(correlation);
+            self.unproven.insert(correlation, kernel);
         }
         match self.unproven.len() {
             many if many.max(self.is_proven.len()) > MOST_TRACKED => Choice::GiveUp,
@@ -98,8 +98,9 @@ impl Bursts {
     }
 
     /// Runs come in the order of their launches. `is_brief` if the GPU's buffer can hold its samples.
-    pub fn finished(&mut self, run: Run, is_brief: bool) {
-        self.unproven.remove(&run.correlation);
+    pub fn finished(&mut self, mut run: Run, is_brief: bool) {
+        // While modules come and go, a record can have the name of an earlier kernel.
+        run.kernel = self.unproven.remove(&run.correlation).unwrap_or(run.kernel);
         self.latest.retain(|earlier| earlier.lane != run.lane && earlier.end > run.start);
         // A kernel that ended after a later one began may have been waiting for it.
         self.is_proven.extend(self.latest.iter().map(|earlier| (earlier.kernel, false)));

@@ -220,11 +220,11 @@ pub fn losses(trace: &Trace) -> Vec<Gap> {
         ),
         ("untied", "the launches of ", "record", "no recorded call matches them"),
         ("unnamed", "the names of ", "record", "a process has more than 8 MiB of names"),
-        ("flush_failed", "the records of ", "flush", "CUPTI answered with an error"),
+        ("flush_failed", "the records of ", "flush call", "CUPTI answered with an error"),
         (
             "cupti_flush_under_guard",
             "the safety of ",
-            "flush",
+            "flush call",
             "they ran under the guard, which is a bug in gpuwhy",
         ),
         ("samples_dropped", "", "PC sample", "the GPU had no room for them"),

@@ -62,9 +62,9 @@ impl Hot {
 
     fn gaps_of(&self, shown: &[HotKernel]) -> Vec<Gap> {
         let hidden = ratio(self.unattributed, self.samples.saturating_add(self.unattributed));
-        let why = "CUPTI gives no PCs for the kernels of NCCL and some other libraries";
+        let why = gpuwhy_recording::samples::WHY_UNATTRIBUTED;
         let hidden =
-            (hidden >= 0.01).then(|| Gap::new(format!("where {} of the samples fell", whole(hidden)), why));
+            (hidden >= 0.05).then(|| Gap::new(format!("where {} of the samples fell", whole(hidden)), why));
         let bare = shown.iter().filter(|kernel| kernel.has_lines == Some(false)).count() as u64;
         let bare = (bare > 0).then(|| {
             let why =

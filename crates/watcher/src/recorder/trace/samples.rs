@@ -128,11 +128,12 @@ impl SampleTap {
     pub fn window(&self, lasted: Duration) -> Window {
         let recent = self.recent.iter().filter(|(at, ..)| at.elapsed() + LAG <= lasted);
         let reasons = self.process.describe().reasons;
-        let mut sums: HashMap<_, u64> = HashMap::default();
+        let mut sums: HashMap<_, [u64; 2]> = HashMap::default();
         for pc in recent.clone().flat_map(|(_, pcs, _)| pcs.iter()) {
             for (reason, count) in pc.stalls.into_iter().filter(|(_, count)| *count > 0) {
                 let at_barrier = reasons.get(usize::from(reason)).is_some_and(|reason| reason == "barrier");
-                *sums.entry((pc.cubin, pc.function, pc.offset, at_barrier)).or_default() += u64::from(count);
+                sums.entry((pc.cubin, pc.function, pc.offset)).or_default()[usize::from(at_barrier)] +=
+                    u64::from(count);
             }
         }
         let mut sums: Vec<_> = sums.into_iter().collect();
@@ -142,8 +143,14 @@ impl SampleTap {
             let bytes = self.process.cubin(same[0].0.0);
             let cubin = bytes.is_some().then_some(window.cubins.len());
             window.cubins.extend(bytes);
-            window.samples.extend(same.iter().map(|&((_, function, offset, at_barrier), count)| {
-                RawSamples { cubin, symbol: self.process.name(function), offset, at_barrier, count }
+            window.samples.extend(same.iter().map(|&((_, function, offset), [others, at_barrier])| {
+                RawSamples {
+                    cubin,
+                    symbol: self.process.name(function),
+                    offset,
+                    at_barrier: at_barrier > others,
+                    count: at_barrier + others,
+                }
             }));
         }
         window
