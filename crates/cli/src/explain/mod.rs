@@ -1,21 +1,25 @@
 //! `gpuwhy explain`.
 
 mod calls;
+pub mod colour;
 mod cores;
 mod recording;
+mod saved;
 
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use gpuwhy_diagnose::diagnose;
+use gpuwhy_diagnose::hints::Hints;
 use gpuwhy_diagnose::render::{Detail, render};
 use gpuwhy_diagnose::verdict::Verdict;
-use gpuwhy_recording::snapshot::Snapshot;
+use gpuwhy_recording::snapshot::{Process, Snapshot};
 use serde::Serialize;
 
 use crate::args::Explain;
-use crate::{hints, print_json, print_lines};
+use crate::{hints, print_json};
 pub use recording::latest;
+pub use saved::SNAPSHOT_FILE;
 
 const FOUND_TROUBLE: u8 = 3;
 
@@ -34,34 +38,51 @@ struct Json<'a> {
     verdict: &'a Verdict,
     #[serde(flatten)]
     facts: Option<&'a recording::Facts>,
+    #[serde(flatten)]
+    attached: Option<&'a crate::attach::Facts>,
 }
 
 pub fn explain(options: &Explain) -> Result<ExitCode> {
-    let case = match (&options.paths[..], options.paths.iter().find(|path| path.is_dir())) {
-        ([folder], Some(_)) if options.calls => return calls::list(folder).map(|()| ExitCode::SUCCESS),
-        (folders, Some(_)) => recording::open(folders, options)?,
-        (files, None) => {
+    let hints = hints::table(options.hints.file.as_ref())?;
+    let needs_recording = options.calls || options.incident.is_some();
+    let mut case = match (saved::open(&options.paths, &hints)?, &options.paths[..]) {
+        (Some(_), _) if needs_recording => {
+            bail!("--calls and --incident need a recording's folder, and backtraces hold neither")
+        }
+        (Some(case), _) => case,
+        (None, [folder]) if options.calls && folder.is_dir() => {
+            return calls::list(folder).map(|()| ExitCode::SUCCESS);
+        }
+        (None, folders) if folders.iter().any(|path| path.is_dir()) => recording::open(folders, options)?,
+        (None, files) => {
             let case = cores::open(files)?;
-            if options.calls || options.incident.is_some() {
+            if needs_recording {
                 bail!("--calls and --incident need a recording's folder, and a core dump holds neither");
             }
             case
         }
     };
+    options.reports.cull(&mut case.snapshot.processes, &hints);
     show(&case, options)
 }
 
 pub fn show(case: &Case, options: &Explain) -> Result<ExitCode> {
+    show_with(case, options, None)
+}
+
+pub fn show_with(
+    case: &Case,
+    options: &Explain,
+    attached: Option<&crate::attach::Facts>,
+) -> Result<ExitCode> {
     let verdict = diagnose(&case.snapshot, &hints::table(options.hints.file.as_ref())?);
     if options.snapshot {
         print_json(&case.snapshot)?;
     } else if options.json {
-        print_json(&Json { verdict: &verdict, facts: case.facts.as_ref() })?;
+        print_json(&Json { verdict: &verdict, facts: case.facts.as_ref(), attached })?;
     } else {
         let body = render(&verdict, if options.all { Detail::Everything } else { Detail::OneScreen });
-        let parts =
-            [case.heading.clone(), body, case.footer.clone()].into_iter().filter(|part| !part.is_empty());
-        print_lines(parts.collect::<Vec<_>>().join(&String::new()))?;
+        colour::print(options.reports.colour, &case.heading, &body, &case.footer)?;
     }
     // A job that was seen working, and then went on, was only slow.
     let was_only_slow =
@@ -69,6 +90,25 @@ pub fn show(case: &Case, options: &Explain) -> Result<ExitCode> {
     Ok(if verdict.kind.is_trouble() && !was_only_slow { FOUND_TROUBLE.into() } else { ExitCode::SUCCESS })
 }
 
-/// The options of `explain` that concern saved backtraces.
-#[derive(clap::Args, Default)]
-pub struct ReportOptions {}
+/// The options that `explain` shares with `attach`.
+#[derive(clap::Args, Clone, Default)]
+pub struct ReportOptions {
+    /// Leave out waves at the GPU's own barriers, or those whose backtrace contains one of the patterns
+    #[arg(long, value_name = "PATTERN,...", num_args = 0..=1, require_equals = true, default_missing_value = "1", env = "ROCSHMEM_DEADLOCK_CULL")]
+    cull: Option<String>,
+    #[command(flatten)]
+    pub colour: colour::Choice,
+}
+
+impl ReportOptions {
+    pub fn cull(&self, processes: &mut [Process], hints: &Hints) {
+        let patterns = match self.cull.as_deref().map(str::trim) {
+            None | Some("0") => return,
+            Some("1") => Vec::new(),
+            Some(list) => {
+                list.split(',').map(str::trim).filter(|text| !text.is_empty()).map(String::from).collect()
+            }
+        };
+        gpuwhy_diagnose::waves::cull(processes, &patterns, hints);
+    }
+}

@@ -10,7 +10,10 @@ use crate::verdict::Role;
 #[serde(remote = "Self")]
 pub struct GpuGroup {
     pub ranks: Vec<u32>,
+    /// How many of the job's ranks have this pattern, where all were looked at.
+    pub spread: Option<Spread>,
     pub kernel: Option<String>,
+    pub unit: Unit,
     /// Warps with at least one lane here.
     #[serde(skip)]
     pub warps: u64,
@@ -27,7 +30,7 @@ pub struct GpuGroup {
     pub odd: bool,
     pub grid: Option<[u32; 3]>,
     pub block: Option<[u32; 3]>,
-    /// Blocks with at least one lane here.
+    /// Blocks with at least one lane here, or 0 if that is not known.
     #[serde(skip)]
     pub blocks: u64,
     /// Linear block indices, such as "0-6,8-263". Each set is the union over the group.
@@ -57,7 +60,34 @@ impl Serialize for GpuGroup {
         }
         let [warps, threads, blocks] =
             [self.warps, self.threads, self.blocks].map(|count| self.share.is_none().then_some(count));
+        let blocks = blocks.filter(|&blocks| blocks > 0 || self.warps == 0);
         Json { group: self, warps, threads, blocks }.serialize(serializer)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Spread {
+    Unique,
+    Uncommon,
+    Common,
+}
+
+/// A wave's lanes are not read, and it counts as 64 threads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Unit {
+    Warp,
+    Wave,
+}
+
+impl Unit {
+    pub fn word(self) -> &'static str {
+        if self == Self::Wave { "wave" } else { "warp" }
+    }
+
+    pub(super) fn block_word(self) -> &'static str {
+        if self == Self::Wave { "workgroup" } else { "block" }
     }
 }
 

@@ -6,7 +6,7 @@ use gpuwhy_recording::snapshot::{
     Frame, GpuBlock, GpuKernel, GpuLanes, GpuLook, GpuMbarrier, GpuSite, GpuWait, SpinOn,
 };
 
-use super::group::{GpuGroup, LibraryCall, WaitKind};
+use super::group::{GpuGroup, LibraryCall, Unit, WaitKind};
 use super::phrases;
 use crate::coalesce::{coalesce, distinct, ranges};
 use crate::hints::{Hint, HintRole, Hints, Side};
@@ -25,6 +25,8 @@ pub struct Launch<'a> {
     pub rank: u32,
     pub look: &'a GpuLook,
     pub kernel: &'a GpuKernel,
+    /// Its grid, or where that is unknown the smallest that holds its blocks.
+    pub extent: [u32; 3],
 }
 
 #[derive(Clone, Copy)]
@@ -71,8 +73,12 @@ impl Launch<'_> {
             .into()
     }
 
+    pub fn unit(&self) -> Unit {
+        if self.lanes_per_warp() == 64 { Unit::Wave } else { Unit::Warp }
+    }
+
     pub fn linear(&self, block: &GpuBlock) -> u64 {
-        let ([x, y, z], [width, height, _]) = (block.index.map(u64::from), self.kernel.grid.map(u64::from));
+        let ([x, y, z], [width, height, _]) = (block.index.map(u64::from), self.extent.map(u64::from));
         (z * height + y).saturating_mul(width).saturating_add(x).min(u64::MAX - 1)
     }
 }
@@ -83,8 +89,13 @@ pub fn volume(size: [u32; 3]) -> u64 {
 
 pub fn groups<'a>(looks: &[(u32, &'a GpuLook)], hints: &'a Hints) -> Vec<Group<'a>> {
     let kernels = looks.iter().flat_map(|&(rank, look)| look.kernels.iter().map(move |k| (rank, look, k)));
-    let launches =
-        kernels.enumerate().map(|(number, (rank, look, kernel))| Launch { number, rank, look, kernel });
+    let launches = kernels.enumerate().map(|(number, (rank, look, kernel))| Launch {
+        number,
+        rank,
+        look,
+        kernel,
+        extent: extent(kernel),
+    });
     // Lanes are gathered by site first, so that stacks are compared once for each site.
     let by_site = launches.flat_map(|launch| coalesce(members(launch), |member| member.lanes.site));
     let by_stack = coalesce(by_site.map(|(_, members)| members), |members| {
@@ -105,6 +116,12 @@ pub fn groups<'a>(looks: &[(u32, &'a GpuLook)], hints: &'a Hints) -> Vec<Group<'
         (shown.role, *standing, !shown.odd, if rare_first { shown.threads } else { u64::MAX - shown.threads })
     });
     groups
+}
+
+fn extent(kernel: &GpuKernel) -> [u32; 3] {
+    let placed = || kernel.blocks.iter().filter(|block| block.is_placed());
+    let side = |axis: usize| placed().map(|block| block.index[axis].saturating_add(1)).max().unwrap_or(0);
+    if volume(kernel.grid) > 0 { kernel.grid } else { [0, 1, 2].map(side) }
 }
 
 fn members(launch: Launch<'_>) -> impl Iterator<Item = Member<'_>> {
@@ -147,6 +164,18 @@ pub fn group<'a>(
     members: Vec<Member<'a>>,
     hints: &'a Hints,
 ) -> Group<'a> {
+    let unit = members.first().map_or(Unit::Warp, |member| member.launch.unit());
+    // Without instructions, the frames say what kind of wait this is.
+    let wait = match wait {
+        GpuWait::Unknown if hints.is_at_barrier(frames) => GpuWait::Barrier(Default::default()),
+        GpuWait::Unknown
+            if unit == Unit::Wave && hints.explain(Side::Gpu, frames.iter().copied()).is_some() =>
+        {
+            GpuWait::Spin(Default::default())
+        }
+        wait => wait,
+    };
+    let placed = || members.iter().filter(|member| member.block.is_placed());
     // A hint says what a poll is for. Lanes at a barrier in the same function wait for the lanes that poll.
     let polls = matches!(wait, GpuWait::Spin(_) | GpuWait::Mbarrier(_) | GpuWait::Unknown);
     let hint = hints.explain(Side::Gpu, frames.iter().copied()).filter(|_| polls);
@@ -170,6 +199,8 @@ pub fn group<'a>(
     };
     let shown = GpuGroup {
         ranks: distinct(members.iter().map(|member| member.launch.rank)),
+        spread: None,
+        unit,
         kernel: kernel.and_then(|kernel| kernel.name.clone()),
         warps: warps(&members),
         threads: members
@@ -184,9 +215,9 @@ pub fn group<'a>(
         odd: false,
         grid: common(|kernel| kernel.grid),
         block: common(|kernel| kernel.block),
-        blocks: blocks(&members),
-        block_ranges: ranges(members.iter().map(|member| member.launch.linear(member.block)), MOST_RANGES),
-        warp_ranges: ranges(members.iter().flat_map(|member| member.lanes.warp_numbers()), MOST_RANGES),
+        blocks: if placed().count() == members.len() { blocks(&members) } else { 0 },
+        block_ranges: ranges(placed().map(|member| member.launch.linear(member.block)), MOST_RANGES),
+        warp_ranges: ranges(placed().flat_map(|member| member.lanes.warp_numbers()), MOST_RANGES),
         lane_ranges: phrases::lanes(&members).map(|lanes| ranges(lanes, MOST_RANGES)),
         members: phrases::members(&members),
         offset,
@@ -196,10 +227,16 @@ pub fn group<'a>(
     Group { shown, members, wait, hint, standing, kernel_warps: 0 }
 }
 
-fn warps<'a, 'b: 'a>(members: impl IntoIterator<Item = &'a Member<'b>>) -> u64 {
-    let each =
-        |&m: &Member<'b>| m.lanes.warp_numbers().map(move |warp| (m.launch.number, m.block.index, warp));
-    distinct(members.into_iter().flat_map(each)).len() as u64
+pub fn warps<'a, 'b: 'a>(members: impl IntoIterator<Item = &'a Member<'b>>) -> u64 {
+    let run =
+        |m: &Member<'b>| ((m.launch.number, m.block.index), m.lanes.first_warp, m.lanes.warp_numbers().end);
+    let (mut total, mut counted) = (0, None);
+    for (block, first, end) in distinct(members.into_iter().map(run)) {
+        let done = counted.filter(|(last, _)| *last == block).map_or(0, |(_, done)| done);
+        total += u64::from(end.saturating_sub(done.max(first.into())));
+        counted = Some((block, done.max(end)));
+    }
+    total
 }
 
 fn blocks<'a, 'b: 'a>(members: impl IntoIterator<Item = &'a Member<'b>>) -> u64 {

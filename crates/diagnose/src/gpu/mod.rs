@@ -11,7 +11,8 @@ mod samples;
 mod waits;
 
 use gpuwhy_recording::snapshot::{Gap, GpuLook};
-pub use group::{GpuGroup, LibraryCall, WaitKind};
+pub use group::{GpuGroup, LibraryCall, Spread, Unit, WaitKind};
+pub(crate) use phrases::location;
 pub use render::render;
 
 use crate::hints::Hints;
@@ -34,7 +35,10 @@ pub fn analyse(looks: &[(u32, &GpuLook)], hints: &Hints) -> Option<Verdict> {
         && first.shown.frames.iter().any(|frame| frame.function.is_some())
     {
         let gap = Gap::new("GPU source lines", "the kernel was built without line information");
-        gaps.push(gap.fix("compile with nvcc -lineinfo, which does not change the code"));
+        gaps.push(gap.fix(match first.shown.unit {
+            Unit::Warp => "compile with nvcc -lineinfo, which does not change the code",
+            Unit::Wave => "compile with hipcc -g, and rocSHMEM with -DCMAKE_BUILD_TYPE=RelWithDebInfo",
+        }));
     }
     for gap in gaps {
         if !verdict.gaps.contains(&gap) {

@@ -2,8 +2,8 @@
 
 use gpuwhy_recording::snapshot::{BarrierCount, GpuBarrier, GpuMbarrier, GpuWait, SpinOn};
 
-use super::group::GpuGroup;
-use super::grouping::{Group, Member, volume};
+use super::group::{GpuGroup, Unit};
+use super::grouping::{Group, Member, volume, warps};
 use crate::coalesce::{distinct, ranges};
 use crate::words::{count, number, place};
 
@@ -26,12 +26,23 @@ pub fn lanes(members: &[Member<'_>]) -> Option<Vec<u32>> {
 /// "warp 3 of block 7", "thread 0 of blocks 0-1", "some of warps 1-31 of blocks 0-263"
 pub fn members(members: &[Member<'_>]) -> String {
     let Some(first) = members.first() else { return "warps that have ended".to_owned() };
+    let unit = first.launch.unit();
+    let (placed, unplaced): (Vec<Member<'_>>, Vec<Member<'_>>) =
+        members.iter().partition(|member| member.block.is_placed());
+    if !unplaced.is_empty() {
+        let rest = count(warps(&unplaced), unit.word());
+        return if placed.is_empty() {
+            rest
+        } else {
+            format!("{}, and {rest} not listed", self::members(&placed))
+        };
+    }
     let linear = distinct(members.iter().map(|member| member.launch.linear(member.block)));
     let blocks = match first.block.index {
-        [x, y, z] if linear.len() == 1 && first.launch.kernel.grid[1..].iter().any(|&side| side > 1) => {
-            format!("block ({x},{y},{z})")
+        [x, y, z] if linear.len() == 1 && first.launch.extent[1..].iter().any(|&side| side > 1) => {
+            format!("{} ({x},{y},{z})", unit.block_word())
         }
-        _ => set("block", linear.iter().copied()),
+        _ => set(unit.block_word(), linear.iter().copied()),
     };
     let (within, each) = within(members);
     // The sets are unions, which say too much unless every block has the same lanes here.
@@ -55,7 +66,7 @@ fn within(members: &[Member<'_>]) -> (String, u64) {
     }
     let warps = || (0u64..).zip(masks).filter(|&(_, mask)| mask != 0);
     let within = if lanes(members).is_none() {
-        set("warp", warps().map(|(warp, _)| warp))
+        set(members[0].launch.unit().word(), warps().map(|(warp, _)| warp))
     } else {
         let width = members[0].launch.lanes_per_warp();
         let threads = |(warp, mask): (u64, u64)| {
@@ -94,6 +105,9 @@ pub fn amount<'a>(groups: impl IntoIterator<Item = &'a GpuGroup> + Clone) -> Str
             let rest = if percent < 100.0 - 1e-6 { digits(100.0 - percent) } else { 0.0 };
             format!("{percent:.0$}%", (digits(percent) + 1.0).max(rest) as usize)
         }
+        None if groups.clone().into_iter().all(|group| group.unit == Unit::Wave) => {
+            count(groups.into_iter().map(|group| group.warps).sum(), "wave")
+        }
         None => count(groups.into_iter().map(|group| group.threads).sum(), "thread"),
     }
 }
@@ -130,13 +144,18 @@ pub fn clause(group: &Group<'_>) -> String {
         && group.members.iter().all(alike);
     let (subject, singular) = match (shown.blocks, &shown.lane_ranges) {
         _ if shown.share.is_some() => (format!("{} of the sampled warps", amount([shown])), false),
-        _ if one_each => {
-            (format!("{} of each of {}", within(&group.members).0, count(shown.blocks, "block")), true)
-        }
+        _ if one_each => (
+            format!(
+                "{} of each of {}",
+                within(&group.members).0,
+                count(shown.blocks, shown.unit.block_word())
+            ),
+            true,
+        ),
         (1, None) => (shown.members.clone(), shown.warps == 1),
         (1, Some(_)) => (shown.members.clone(), shown.threads == 1),
-        (_, None) => (count(shown.warps, "warp"), false),
-        (_, Some(_)) => (count(shown.threads, "thread"), false),
+        (_, None) => (count(shown.warps, shown.unit.word()), shown.warps == 1),
+        (_, Some(_)) => (count(shown.threads, "thread"), shown.threads == 1),
     };
     format!("{subject} {}{rest} {}", if singular { one } else { many }, location(shown))
 }
@@ -148,6 +167,7 @@ pub fn barrier(barrier: GpuBarrier) -> String {
 
 pub fn notes(wait: &GpuWait, members: &[Member<'_>]) -> Vec<String> {
     let note = match wait {
+        _ if members.first().is_some_and(|member| member.site.wait == GpuWait::Unknown) => return Vec::new(),
         GpuWait::Spin(spin) => match spin.on {
             SpinOn::GlobalFlag => "polls global memory",
             SpinOn::SharedFlag => "polls shared memory",

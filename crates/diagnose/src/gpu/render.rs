@@ -90,7 +90,10 @@ fn group_rows(group: &GpuGroup, detail: Detail, several_ranks: bool) -> Vec<Row>
     }
     shown.sort_unstable();
     let unknown = Frame::default();
-    let mut lead = Some([amount([group]), group.wait.word().to_owned()]);
+    // Across ranks, who has a pattern matters more than anything else about it.
+    let who =
+        group.spread.map_or_else(String::new, |_| format!("{}: ", cut(&ranks(&group.ranks), WIDEST_PLACE)));
+    let mut lead = Some([who + &amount([group]), group.wait.word().to_owned()]);
     let mut rows = Vec::new();
     for at in shown {
         let frame = group.frames.get(at).unwrap_or(&unknown);
@@ -105,7 +108,7 @@ fn group_rows(group: &GpuGroup, detail: Detail, several_ranks: bool) -> Vec<Row>
             mark.or_else(|| frame.source.clone()).unwrap_or_default(),
         ]));
     }
-    let members = if several_ranks {
+    let members = if several_ranks && group.spread.is_none() {
         format!("{}: {}", ranks(&group.ranks), group.members)
     } else {
         group.members.clone()

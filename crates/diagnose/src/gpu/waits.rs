@@ -3,6 +3,7 @@
 use gpuwhy_recording::snapshot::{Gap, GpuProgress, GpuWait, SpinOn};
 
 use super::barriers::{self, Unfillable};
+use super::group::Unit;
 use super::grouping::{Group, Standing};
 use super::phrases::{clause, kernel, location};
 use super::residency::{self, Absent, Residency};
@@ -131,7 +132,8 @@ fn held_up(
     }
     if let Some(odd) = same_kernel().find(|group| group.shown.odd) {
         let (members, location) = (&odd.shown.members, location(&odd.shown));
-        let share = format!("{} in {}", count(odd.shown.warps, "warp"), number(odd.kernel_warps));
+        let share =
+            format!("{} in {}", count(odd.shown.warps, odd.shown.unit.word()), number(odd.kernel_warps));
         let verb = if odd.shown.warps == 1 { "is" } else { "are" };
         verdict.evidence.push(format!("The odd one is {members}: only {share} {verb} {location}."));
     }
@@ -145,11 +147,12 @@ fn held_up(
         [_] if circle.is_some() => {}
         [only] => verdict.evidence.push(format!("Behind that, {}.", clause(only))),
         ref several => {
-            let threads = several.iter().map(|group| group.shown.threads).sum();
+            let others = match first.shown.unit {
+                Unit::Wave => count(several.iter().map(|group| group.shown.warps).sum(), "other wave"),
+                Unit::Warp => count(several.iter().map(|group| group.shown.threads).sum(), "other thread"),
+            };
             let places = count(several.len() as u64, "place");
-            verdict
-                .evidence
-                .push(format!("Behind that, {} wait in {places}.", count(threads, "other thread")));
+            verdict.evidence.push(format!("Behind that, {others} wait in {places}."));
         }
     }
     let polls_global = matches!(first.wait, GpuWait::Spin(spin) if spin.on == SpinOn::GlobalFlag);

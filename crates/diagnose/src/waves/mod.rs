@@ -1,1 +1,51 @@
-//! What AMD's waves wait for.
+//! What is particular to AMD's waves: culling, misused collective calls, and the report that rocSHMEM's users
+//! know. They are grouped as warps are. `docs/rocshmem.md` is the manual.
+
+mod cull;
+mod misuse;
+mod progress;
+mod report;
+
+use gpuwhy_recording::snapshot::{Frame, GpuLook, GpuSite};
+
+pub use cull::cull;
+pub use misuse::{NOT_ALL, misuses};
+pub use progress::progress;
+pub use report::{report, summary};
+
+use crate::hints::{Hints, Side};
+
+const LIBRARY: &str = "rocSHMEM";
+
+fn stack<'a>(look: &'a GpuLook, site: &'a GpuSite) -> Vec<&'a Frame> {
+    look.stack(site).collect()
+}
+
+fn is_inside(stack: &[&Frame], hints: &Hints) -> bool {
+    stack.iter().any(|frame| hints.library(Side::Gpu, frame) == Some(LIBRARY))
+}
+
+/// "rocshmem_putmem_wg"
+fn short_name(frame: &Frame) -> &str {
+    let name = frame.function.as_deref().unwrap_or_default();
+    let name = name.split('<').next().unwrap_or(name);
+    name.rsplit("::").next().unwrap_or(name)
+}
+
+/// How many waves are at each site.
+pub(crate) fn counts(look: &GpuLook) -> Vec<u64> {
+    let mut counts = vec![0; look.sites.len()];
+    for lanes in look.kernels.iter().flat_map(|kernel| &kernel.blocks).flat_map(|block| &block.lanes) {
+        counts.get_mut(lanes.site as usize).into_iter().for_each(|count| *count += u64::from(lanes.warps));
+    }
+    counts
+}
+
+fn position(index: [u32; 3]) -> String {
+    let [x, y, z] = index;
+    if index == gpuwhy_recording::snapshot::GpuBlock::unplaced(x) {
+        "(?,?,?)".into()
+    } else {
+        format!("({x},{y},{z})")
+    }
+}

@@ -16,6 +16,8 @@ pub struct Attached {
     pub outcome: Outcome,
     /// Why its warps were not seen.
     pub obstacle: Option<Gap>,
+    /// Nothing said which rank it is, so its rank is its place in the list.
+    pub unranked: bool,
     /// How many ranks its launcher started.
     pub world_size: Option<u32>,
     /// Every node of the job was searched, so a rank that was not found has ended.

@@ -1,0 +1,130 @@
+//! A process's warps, through cuda-gdb where that is safe, or from a core dump on request.
+
+use std::io::IsTerminal;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use gpuwhy_debugger::{SafeToAttach, Signs, cupti_signs, dump};
+use gpuwhy_diagnose::words;
+use gpuwhy_inspect::proc::pulse;
+use gpuwhy_recording::snapshot::{CoreDump, DumpCause, Gap, Outcome, Process, RunState, Snapshot};
+
+use super::node::{Request, without_gpu};
+use super::{CANCEL, in_parallel};
+use crate::say;
+
+/// Time to press Ctrl-C after the warning.
+const SECOND_THOUGHTS: Duration = Duration::from_secs(3);
+
+pub fn read(process: &Process, request: &Request) -> Process {
+    let ready = SafeToAttach::prove_from_outside(process, request.assume_no_cupti)
+        .and_then(|proof| Ok((gpuwhy_debugger::find()?, proof)));
+    let (debugger, proof) = match ready {
+        Ok(ready) => ready,
+        Err(gap) => return without_gpu(process, for_attach(gap, process)),
+    };
+    let (start, timeout) = (Instant::now(), request.timeout.unwrap_or(Duration::MAX));
+    let mut sources = |file: &str| gpuwhy_inspect::source_text(file.as_ref());
+    match gpuwhy_debugger::look(&debugger, proof, timeout, &CANCEL, &mut sources) {
+        Ok(look) => Process { gpu: Some(look), ..process.clone() },
+        Err(gap) => {
+            let mut process = without_gpu(process, for_attach(gap, process));
+            process.attached.get_or_insert_default().outcome = match pulse(process.host.pid) {
+                _ if start.elapsed() >= timeout => Outcome::TimedOut,
+                Some(pulse) if pulse.state != RunState::Ended => Outcome::Failed,
+                _ => Outcome::Skipped,
+            };
+            process
+        }
+    }
+}
+
+/// The debugger's advice names options of `run`.
+fn for_attach(gap: Gap, process: &Process) -> Gap {
+    let fix = gap
+        .fix
+        .as_deref()
+        .filter(|fix| !fix.starts_with("run again"))
+        .map(|fix| fix.split("; with --kill-after").next().unwrap_or(fix));
+    let dump = || can_dump(process).is_ok().then_some("--dump shows the warps, and ends the job");
+    Gap { fix: fix.or_else(dump).map(String::from), ..gap.clone() }
+}
+
+fn can_dump(process: &Process) -> Result<(), Gap> {
+    dump::is_armed(process.host.pid)?;
+    match cupti_signs(process.host.pid) {
+        Signs::Started => {
+            Err(Gap::new("a GPU core dump", "a profiler has started CUPTI, which turns dumps off"))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The pids that `--dump` applies to. For the other ranks, it adds a gap.
+pub fn to_dump(
+    request: &Request,
+    snapshot: &mut Snapshot,
+    is_nvidias: impl Fn(&Process) -> bool,
+) -> Vec<u32> {
+    let mut pids = Vec::new();
+    for process in snapshot.processes.iter().filter(|process| request.dump && process.attached.is_some()) {
+        let armed = if is_nvidias(process) {
+            can_dump(process)
+        } else {
+            Err(Gap::new("a GPU core dump", "the process has no NVIDIA GPU"))
+        };
+        match armed {
+            Ok(()) => pids.push(process.host.pid),
+            Err(gap) => snapshot.gaps.push(gap),
+        }
+    }
+    pids
+}
+
+/// Says that a dump ends the job, and on a terminal leaves time to call it off.
+pub fn warn(whom: &str) {
+    let waits = std::io::stderr().is_terminal();
+    say(&format!(
+        "warning: dumping {whom}, which ends the job.{}",
+        if waits { " Press Ctrl-C within 3 s to keep it." } else { "" }
+    ));
+    let start = Instant::now();
+    while waits && start.elapsed() < SECOND_THOUGHTS && !CANCEL.load(Relaxed) {
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+/// All at once, because a launcher ends the other ranks when the first has died.
+pub fn dump(processes: &[&Process], request: &Request, is_attended: bool) -> Vec<Process> {
+    if is_attended {
+        warn(&words::count(processes.len() as u64, "process"));
+    }
+    if CANCEL.load(Relaxed) {
+        return Vec::new();
+    }
+    in_parallel(processes, processes.len(), |&process| {
+        let path = match dump::trigger(process.host.pid, request.timeout.unwrap_or(Duration::MAX)) {
+            Ok(path) => path,
+            Err(gap) => {
+                return failed(
+                    process,
+                    Gap { fix: gap.fix.clone().filter(|fix| !fix.contains("--gpu-look")), ..gap },
+                );
+            }
+        };
+        let core = Some(CoreDump { path: path.display().to_string(), cause: DumpCause::Request });
+        match gpuwhy_watcher::read_core_file(&path) {
+            Ok(look) => Process { gpu: Some(look), core, ..process.clone() },
+            Err(error) => Process {
+                core,
+                ..failed(process, Gap::new("GPU warps", format!("the core dump cannot be read: {error}")))
+            },
+        }
+    })
+}
+
+fn failed(process: &Process, why: Gap) -> Process {
+    let mut process = without_gpu(process, why);
+    process.attached.get_or_insert_default().outcome = Outcome::Failed;
+    process
+}

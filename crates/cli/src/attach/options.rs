@@ -1,0 +1,81 @@
+//! The options of `attach`. Those that rocSHMEM's scripts have keep their names and their variables.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::builder::{BoolishValueParser, NonEmptyStringValueParser};
+use serde::{Deserialize, Serialize};
+
+use super::launchers::Launcher;
+use crate::args::HintOption;
+use crate::explain::ReportOptions;
+use crate::values::{self, OrNever};
+
+#[derive(clap::Args)]
+#[command(
+    group = clap::ArgGroup::new("job").required(true),
+    after_help = "Exits with 0 if nothing is wrong, 3 for a hang or a fault, 1 on an error, 2 on wrong usage.\n\
+                  ROCGDB, GPUWHY_CUDA_GDB and MPIEXEC name those programs."
+)]
+pub struct Options {
+    /// The job's program, Python script or Python module
+    #[arg(group = "job", value_parser = NonEmptyStringValueParser::new())]
+    pub name: Option<String>,
+    /// These processes, and those below them
+    #[arg(short, long, group = "job", value_name = "PID", num_args = 1.., value_delimiter = ',', value_parser = clap::value_parser!(u32).range(1..=i64::from(i32::MAX)))]
+    pub pid: Vec<u32>,
+    /// Run once on each node, through this launcher
+    #[arg(long, value_name = "LAUNCHER", conflicts_with = "pid")]
+    pub via: Option<Launcher>,
+    /// Read host stacks only, and start no debugger
+    #[arg(long, conflicts_with_all = ["dump", "assume_no_cupti"])]
+    pub no_gpu: bool,
+    /// Attach cuda-gdb even where it cannot be told whether CUPTI has started; if it has, the job dies
+    #[arg(long)]
+    pub assume_no_cupti: bool,
+    /// Take a GPU core dump where that was armed, which ends the job
+    #[arg(long)]
+    pub dump: bool,
+    /// How long the debugger may take for each process; 0 for no limit
+    #[arg(long, value_name = "DURATION", env = "ROCSHMEM_GDB_TIMEOUT", default_value = "120s", value_parser = timeout)]
+    pub timeout: OrNever,
+    /// Where reports go [default: rocshmem_deadlock_analysis_TIME, or without rocgdb gpuwhy-out/attach_TIME]
+    #[arg(long, value_name = "DIR")]
+    pub directory: Option<PathBuf>,
+    #[command(flatten)]
+    pub depth: Depth,
+    #[command(flatten)]
+    pub reports: ReportOptions,
+    /// Show every thread, every group and whole stacks
+    #[arg(long, group = "form")]
+    pub all: bool,
+    /// Print the verdict as JSON
+    #[arg(long, group = "form")]
+    pub json: bool,
+    /// Print the evidence behind the verdict, as JSON
+    #[arg(long, group = "form")]
+    pub snapshot: bool,
+    #[command(flatten)]
+    pub hints: HintOption,
+    /// The scripts need this. Here it is always so.
+    #[arg(long, hide = true)]
+    no_shared_fs: bool,
+    /// More for the launcher, such as --jobid=123 or --hostfile FILE
+    #[arg(last = true, value_name = "LAUNCHER_OPTION", requires = "via")]
+    pub launcher: Vec<OsString>,
+}
+
+/// What rocgdb is asked besides backtraces.
+#[derive(clap::Args, Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Depth {
+    /// Compare the lanes' arguments in rocSHMEM's _wg and _wave calls
+    #[arg(long, env = "ROCSHMEM_DEADLOCK_CHECK_LANES", value_parser = BoolishValueParser::new())]
+    pub check_lanes: bool,
+    /// Add rocSHMEM's counts of calls to each report
+    #[arg(long, env = "ROCSHMEM_DEADLOCK_STATS", value_parser = BoolishValueParser::new())]
+    pub stats: bool,
+}
+
+fn timeout(text: &str) -> Result<OrNever, String> {
+    if text.trim() == "0" { Ok(OrNever(None)) } else { values::or_never(text) }
+}

@@ -1,0 +1,52 @@
+//! Reads host stacks in a short-lived process. If that hangs on a stuck job and is killed, no thread stays stopped.
+
+use std::io::{self, BufReader, BufWriter, Seek, Write};
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use gpuwhy_inspect::{Look, Target};
+use gpuwhy_recording::snapshot::Gap;
+use gpuwhy_watcher::{in_memory, ourselves};
+
+use super::CANCEL;
+
+const INTERVAL: Duration = Duration::from_millis(400);
+const PATIENCE: Duration = Duration::from_secs(15);
+
+pub fn look(pids: &[u32]) -> Look {
+    let failed = |why: anyhow::Error| Look {
+        gaps: vec![Gap::new("threads and stacks", why.to_string())],
+        ..Look::default()
+    };
+    if pids.is_empty() { Look::default() } else { ask(pids).unwrap_or_else(failed) }
+}
+
+fn ask(pids: &[u32]) -> Result<Look> {
+    let (mut answer, start) = (in_memory(&[])?, Instant::now());
+    let mut reader = ourselves("attach-stacks")
+        .stdin(in_memory(&serde_json::to_vec(pids)?)?)
+        .stdout(answer.try_clone()?)
+        .spawn()?;
+    while start.elapsed() < PATIENCE && !CANCEL.load(Relaxed) {
+        match reader.try_wait()? {
+            None => std::thread::sleep(Duration::from_millis(5)),
+            Some(status) if status.success() => {
+                answer.rewind()?;
+                return Ok(serde_json::from_reader(BufReader::new(answer))?);
+            }
+            Some(status) => bail!("the process that reads them failed ({status})"),
+        }
+    }
+    reader.kill()?;
+    bail!("reading them took more than {PATIENCE:?}")
+}
+
+/// The other end.
+pub fn serve() -> Result<()> {
+    let pids: Vec<u32> = serde_json::from_reader(io::stdin().lock())?;
+    let targets: Vec<_> = pids.into_iter().map(|pid| Target { pid, ..Target::default() }).collect();
+    let mut out = BufWriter::new(io::stdout().lock());
+    serde_json::to_writer(&mut out, &gpuwhy_inspect::look_closely(&targets, INTERVAL))?;
+    Ok(out.flush()?)
+}
