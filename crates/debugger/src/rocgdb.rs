@@ -72,6 +72,8 @@ pub struct Rocgdb<'a> {
     pid: u32,
     /// It may be in the middle of a command.
     busy: bool,
+    /// What it said, if it could not get at the GPU. It then shows no waves although there may be some.
+    pub complaint: Option<String>,
 }
 
 impl<'a> Rocgdb<'a> {
@@ -91,7 +93,7 @@ impl<'a> Rocgdb<'a> {
             .map_err(|error| {
                 Failure::Other(format!("{} cannot be started: {error}", debugger.path().display()))
             })?;
-        let mut rocgdb = Self { session: Some(session), pid, busy: false };
+        let mut rocgdb = Self { session: Some(session), pid, busy: false, complaint: None };
         rocgdb.talk(Session::reply)?;
         let said = rocgdb.talk(Session::reply)?;
         if tracer(pid).is_none()
@@ -99,6 +101,8 @@ impl<'a> Rocgdb<'a> {
         {
             return Err(failure(pid, Stop::Failed(refusal)));
         }
+        rocgdb.complaint =
+            said.lines().find(|line| line.contains("amd-dbgapi") && line.contains("warning")).map(last_words);
         Ok(rocgdb)
     }
 

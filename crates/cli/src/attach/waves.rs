@@ -99,6 +99,17 @@ pub fn read(process: &Process, rocgdb: &Debugger, request: &Request, hints: &Hin
     let (mut seen, failure) = match Rocgdb::attach(rocgdb, pid, deadline, &CANCEL) {
         Err(failure) => (None, Some(failure)),
         Ok(mut session) => match collect(&mut |command| session.ask(command), request.depth, hints) {
+            Ok(seen)
+                if session.complaint.is_some() && seen.gpu.iter().all(|look| look.kernels.is_empty()) =>
+            {
+                (
+                    None,
+                    session
+                        .complaint
+                        .take()
+                        .map(|said| Failure::Other(format!("rocgdb did not reach the GPU: {said}"))),
+                )
+            }
             Ok(seen) => (Some((seen, packets(&mut session))), None),
             Err(failure) => (so_far(&session, hints).map(|seen| (seen, Vec::new())), Some(failure)),
         },

@@ -13,6 +13,7 @@ use gpuwhy_diagnose::hints::Hints;
 use gpuwhy_diagnose::words;
 use gpuwhy_recording::Error;
 use gpuwhy_recording::snapshot::{Gap, Process, Snapshot};
+use rustix::pipe::{SpliceFlags, tee};
 
 use super::{Case, latest};
 use crate::attach::in_parallel;
@@ -21,7 +22,7 @@ use crate::attach::in_parallel;
 pub const SNAPSHOT_FILE: &str = "snapshot.json";
 const MOST_BYTES: u64 = 256 << 20;
 const HEAD_BYTES: usize = 4096;
-const NOTHING: &str = "it is no GPU core dump, and holds no backtrace of gdb, rocgdb, cuda-gdb or py-spy and no rocSHMEM report";
+const NOTHING: &str = "it is not a GPU core dump, and holds no backtrace of gdb, rocgdb, cuda-gdb or py-spy and no rocSHMEM report";
 
 /// `None` if the paths are a recording or core dumps. A file that cannot be read is a gap, unless none can.
 pub fn open(paths: &[PathBuf], hints: &Hints) -> Result<Option<Case>> {
@@ -37,7 +38,10 @@ pub fn open(paths: &[PathBuf], hints: &Hints) -> Result<Option<Case>> {
             return Ok(None);
         }
     }
-    if paths.iter().any(|path| !path.is_dir() && !may_be_text(path)) {
+    let named = || paths.iter().filter(|path| !path.is_dir() && (path.exists() || *path == Path::new("-")));
+    if named().any(|path| !may_be_text(path))
+        || (named().count() == 0 && !paths.iter().any(|path| path.is_dir()))
+    {
         return Ok(None);
     }
     if let [only] = paths
@@ -100,7 +104,6 @@ fn listed(folder: &Path, depth: u32) -> Vec<PathBuf> {
     if files.is_empty() { deeper.collect() } else { files }
 }
 
-/// A pipe can be read only once, and so stays a core dump's unless it is stdin by the name of `-`.
 fn may_be_text(path: &Path) -> bool {
     let head = || {
         let (file, mut head) = (path.is_file().then(|| File::open(path).ok())??, vec![0; HEAD_BYTES]);
@@ -112,7 +115,16 @@ fn may_be_text(path: &Path) -> bool {
         }
         Some(head)
     };
-    path == Path::new("-") || head().is_some_and(|head| is_text(&head))
+    path == Path::new("-") || head().or_else(|| peek(path)).is_some_and(|head| is_text(&head))
+}
+
+/// The start of a pipe that we have inherited, such as `/dev/stdin`, without taking it out: it may be a core dump.
+fn peek(path: &Path) -> Option<Vec<u8>> {
+    let pipe =
+        (path.starts_with("/dev/fd") || path == Path::new("/dev/stdin")).then(|| File::open(path).ok())??;
+    let (mut copy, into_copy) = io::pipe().ok()?;
+    let mut head = vec![0; tee(&pipe, into_copy, HEAD_BYTES, SpliceFlags::empty()).ok()?];
+    copy.read_exact(&mut head).ok().map(|()| head)
 }
 
 const GZIP: &[u8] = &[0x1f, 0x8b];

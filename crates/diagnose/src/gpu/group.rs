@@ -73,6 +73,16 @@ pub enum Spread {
     Common,
 }
 
+impl Spread {
+    pub(super) fn word(self) -> &'static str {
+        match self {
+            Self::Unique => "unique",
+            Self::Uncommon => "uncommon",
+            Self::Common => "common",
+        }
+    }
+}
+
 /// A wave's lanes are not read, and it counts as 64 threads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]

@@ -46,8 +46,8 @@ pub fn render(groups: &[GpuGroup], max_lines: usize) -> Vec<String> {
     let table = |shown: usize, details: [Detail; 2]| {
         let mut rows = Vec::new();
         for (at, group) in groups[..shown].iter().enumerate() {
-            if at == 0 || groups[at - 1].kernel != group.kernel {
-                rows.push(Row::Heading(kernel(group) + &launch_size(group)));
+            if at == 0 || groups[at - 1].kernel != group.kernel || whose(&groups[at - 1]) != whose(group) {
+                rows.push(Row::Heading(kernel(group) + &launch_size(group) + &whose(group)));
             }
             // The first group keeps its notes longest: they say which warps it has.
             let detail = details[usize::from(group.role != Role::Culprit)];
@@ -74,6 +74,11 @@ pub fn render(groups: &[GpuGroup], max_lines: usize) -> Vec<String> {
     lay_out(&whole.chain(cut).find(|rows| rows.len() <= max_lines).unwrap_or_default(), marks)
 }
 
+/// " on ranks 0-1,3 (uncommon)", where all ranks were looked at.
+fn whose(group: &GpuGroup) -> String {
+    group.spread.map_or_else(String::new, |spread| format!(" on {} ({})", ranks(&group.ranks), spread.word()))
+}
+
 fn group_rows(group: &GpuGroup, detail: Detail, several_ranks: bool) -> Vec<Row> {
     // The user's call and the function that it called matter most, then the innermost frame, then callers.
     let called = group.library_call.as_ref().filter(|call| call.caller.is_some());
@@ -90,10 +95,7 @@ fn group_rows(group: &GpuGroup, detail: Detail, several_ranks: bool) -> Vec<Row>
     }
     shown.sort_unstable();
     let unknown = Frame::default();
-    // Across ranks, who has a pattern matters more than anything else about it.
-    let who =
-        group.spread.map_or_else(String::new, |_| format!("{}: ", cut(&ranks(&group.ranks), WIDEST_PLACE)));
-    let mut lead = Some([who + &amount([group]), group.wait.word().to_owned()]);
+    let mut lead = Some([amount([group]), group.wait.word().to_owned()]);
     let mut rows = Vec::new();
     for at in shown {
         let frame = group.frames.get(at).unwrap_or(&unknown);

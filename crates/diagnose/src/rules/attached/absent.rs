@@ -13,7 +13,8 @@ pub fn find(job: &Job) -> Option<Finding> {
         .filter(|_| !job.waiting.is_empty())
         .max_by_key(|(group, _)| (group.ranks.len(), group.warps))?;
     let waiters = numbers(job.waiting.iter().copied(), "waits", "wait");
-    let waits = format!("{waiters} {} for {}", location(group), hint.waits_for.as_ref()?);
+    let waits = format!("{waiters} {}", location(group));
+    let awaited = format!("There, {} waits for {}.", hint.library, hint.waits_for.as_ref()?);
     let others = |is: &dyn Fn(&Rank) -> bool| -> Vec<Rank> {
         job.ranks.iter().filter(|rank| !job.waiting.contains(&rank.number) && is(rank)).copied().collect()
     };
@@ -29,6 +30,7 @@ pub fn find(job: &Job) -> Option<Finding> {
         let summary = format!("{} ended, while {waits}", numbers(ended.iter().copied(), "has", "have"));
         let mut finding = Finding::new(Kind::RankExited, Confidence::Likely, summary);
         finding.verdict.culprits = ended;
+        finding.evidence(awaited);
         finding.advise("Look at the end of that rank's output, and at its exit status.");
         return Some(finding);
     }
@@ -47,7 +49,11 @@ pub fn find(job: &Job) -> Option<Finding> {
         Finding::new(Kind::RankAbsent, if is_sure { Confidence::Likely } else { Confidence::Guess }, summary);
     blame(&mut finding, &absent);
     describe(job, absent[0], absent.len() == 1, &mut finding);
-    hint.advice.iter().for_each(|advice| finding.advise(advice));
+    finding.evidence(awaited);
+    finding.advise(&format!(
+        "Find out why {} not made the matching call.",
+        numbers(absent.iter().map(|rank| rank.number), "has", "have")
+    ));
     Some(finding)
 }
 

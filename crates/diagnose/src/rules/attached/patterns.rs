@@ -25,13 +25,11 @@ pub fn show(Job { ranks, groups, .. }: Job, finding: &mut Finding) {
     let seen = distinct(ranks.iter().filter(|rank| rank.process.gpu.is_some()).map(|rank| rank.number)).len();
     if ranks.len() > 1 {
         for group in &mut kept {
-            let (spread, note) = match group.ranks.len() {
-                all if all >= seen => (Spread::Common, "common".into()),
-                1 => (Spread::Unique, "unique".into()),
-                some => (Spread::Uncommon, format!("uncommon: {some} of {seen} ranks")),
-            };
-            group.spread = Some(spread);
-            group.notes.insert(0, note);
+            group.spread = Some(match group.ranks.len() {
+                all if all >= seen => Spread::Common,
+                1 => Spread::Unique,
+                _ => Spread::Uncommon,
+            });
         }
         kept.sort_by_key(|group| group.ranks.len());
     }
