@@ -1,5 +1,6 @@
-"""Two seconds of a Triton kernel and a compiled function, for `gpuwhy run --pc continuous`."""
+"""Run a Triton kernel and a compiled function, to be sampled: `pc_generated.py SECONDS`."""
 
+import sys
 import time
 
 import torch
@@ -9,7 +10,7 @@ function = torch.compile(lambda values: (values.sin() * 2).softmax(-1))
 values = torch.randn(8192, 4096, device="cuda")
 function(values)
 increment[(values.numel() // 128,)](values)
-end = time.monotonic() + 2
+end = time.monotonic() + float(sys.argv[1])
 while time.monotonic() < end:
     increment[(values.numel() // 128,)](function(values))
     torch.cuda.synchronize()
