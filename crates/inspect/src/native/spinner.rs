@@ -1,0 +1,77 @@
+//! The stack of a main thread that spins in MPI. It never sleeps, so the kernel does not tell its registers.
+//!
+//! The frames above the spinning do not change, so they can be found in the stack's memory. That also holds the
+//! frames of calls long past, so one counts only if it leads to the program's start, if its caller still calls it,
+//! and if something further down keeps changing.
+
+use std::time::{Duration, Instant};
+
+use super::cfi::Rules;
+use super::code::Call;
+use super::space::AddressSpace;
+use super::unwind::{Start, unwind};
+use crate::memory::Memory;
+use crate::proc::{self, Mapping, Stat};
+
+const MOST_BYTES: u64 = 512 << 10;
+const PAGE: u64 = 4096;
+const MOST_TRIED: usize = 16;
+/// The thread gets this much of a core to show that it spins, within this time.
+const SPIN_NS: u64 = 10_000_000;
+const PATIENCE: Duration = Duration::from_millis(300);
+
+fn is_mpi(mapping: &Mapping) -> bool {
+    mapping.file_name().starts_with("libmpi")
+}
+
+/// From MPI's entry point outwards.
+pub fn spinning_in_mpi(pid: u32, memory: &Memory, space: &AddressSpace) -> Option<Vec<u64>> {
+    space.find(is_mpi)?;
+    let top = stack_top(pid)? & !7;
+    let pages = (1..=MOST_BYTES / PAGE).map_while(|count| (top & !(PAGE - 1)).checked_sub(count * PAGE));
+    let bottom = pages.take_while(|page| memory.u64(*page, 0).is_some()).last()?;
+    let words = memory.words(bottom, (top - bottom) as usize / 8);
+    let returns =
+        words.iter().enumerate().rev().filter(|(_, word)| space.mapping(**word).is_some_and(is_mpi));
+    let calls = returns.filter(|(_, word)| Call::before(memory, **word).is_some());
+    let (index, stack) = calls.take(MOST_TRIED).find_map(|(index, word)| {
+        let stack =
+            unwind(memory, space, Start { pc: word - 1, sp: bottom + 8 * (index as u64 + 1), fp: None });
+        is_whole(&stack, memory, space).then_some((index, stack))
+    })?;
+
+    let cpu_ns = || Some(proc::thread_cpu_ns(pid, pid, &Stat::of_thread(pid, pid)?));
+    let (began, before_ns) = (Instant::now(), cpu_ns()?);
+    while began.elapsed() < PATIENCE && cpu_ns()? < before_ns + SPIN_NS {
+        let now = memory.words(bottom, index + 1);
+        if now.get(..index)? != &words[..index] {
+            return (now.get(index) == words.get(index)).then_some(stack);
+        }
+        std::thread::sleep(Duration::from_micros(200));
+    }
+    None
+}
+
+/// `startstack` of proc_pid_stat(5).
+fn stack_top(pid: u32) -> Option<u64> {
+    let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
+    String::from_utf8_lossy(&stat).rsplit_once(')')?.1.split_ascii_whitespace().nth(28 - 3)?.parse().ok()
+}
+
+/// Whether it reaches the program's start, and the call into MPI is still the one being made.
+fn is_whole(stack: &[u64], memory: &Memory, space: &AddressSpace) -> bool {
+    let is_in_libc = |address: &u64| {
+        space
+            .mapping(*address)
+            .is_some_and(|code| ["libc.", "libc-"].iter().any(|name| code.file_name().starts_with(name)))
+    };
+    let is_called = |pair: &[u64]| {
+        let function =
+            space.loaded(pair[0]).and_then(|loaded| Rules::at(loaded, pair[0])).map(|rules| rules.function);
+        let call = Call::before(memory, pair[1] + 1);
+        call.zip(function)
+            .is_some_and(|(call, function)| call == Call::Computed || call.reaches(memory, function))
+    };
+    // Further out, an interpreter's tail calls hide who called whom.
+    stack.iter().rev().take(3).any(is_in_libc) && stack.windows(2).take(1).all(is_called)
+}
