@@ -1,4 +1,4 @@
-"""Healthy: rank 0 writes two checkpoints that each outlast --stall, and the rest wait in a barrier."""
+"""Healthy: rank 0 writes two checkpoints that outlast --stall. The rest wait in a barrier."""
 
 import tempfile
 import time

@@ -51,7 +51,16 @@ impl Episode {
             .into_iter()
             .find(|causes| !causes.is_empty())
             .filter(|_| verdict.kind != Kind::Healthy)?;
-        let since = causes.iter().map(|cause| cause.since).min()?;
+        let mut since = causes.iter().map(|cause| cause.since).min()?;
+        // These may have begun long before the stall did.
+        if let (Symptom::Collective | Symptom::NoGpu, Some(seconds)) =
+            (causes[0].symptom, verdict.stall_seconds)
+        {
+            let began = Duration::try_from_secs_f64(seconds)
+                .ok()
+                .and_then(|lasted| Instant::now().checked_sub(lasted));
+            since = since.max(began.unwrap_or(since));
+        }
         Some(Self { causes, since, snapshot, verdict, incident: None, told: Vec::new(), warps: None })
     }
 

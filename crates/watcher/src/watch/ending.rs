@@ -14,6 +14,7 @@ use crate::hook::Event;
 use crate::launch;
 use crate::look::Pace;
 use crate::ranks::{self, Launched};
+use crate::schedule::Symptom;
 use crate::warps::{LiveLook, gpu_is_suspect};
 
 const NO_GPU: &str = "no process of this job used a GPU. If it starts its work through a scheduler, a daemon or a container, put `gpuwhy run` inside that.";
@@ -105,7 +106,15 @@ impl Watcher {
         let died_stalled = |episode: &Episode| {
             ending == Ending::KillAfter || (ending != Ending::Status(0) && is_host_only(episode))
         };
-        if !self.episode.as_ref().is_some_and(died_stalled) {
+        // Nor need one that waited on the host call the driver again.
+        let got_through = |episode: &Episode| {
+            ending == Ending::Status(0)
+                && episode.causes.iter().all(|cause| cause.symptom > Symptom::Collective)
+        };
+        if self.episode.as_ref().is_some_and(got_through) {
+            self.close();
+            self.rule();
+        } else if !self.episode.as_ref().is_some_and(died_stalled) {
             self.close_if_over(&suspects);
         }
         let last = self.last_look(ending);

@@ -4,7 +4,7 @@
 use std::sync::mpsc::RecvTimeoutError;
 use std::time::{Duration, Instant};
 
-use gpuwhy_diagnose::verdict::{Kind, Role, Verdict};
+use gpuwhy_diagnose::verdict::{Kind, Verdict};
 use gpuwhy_diagnose::{MOST_WHOLE_RANKS, brief, diagnose};
 use gpuwhy_recording::meeting::{Notice, Stage};
 use gpuwhy_recording::snapshot::Snapshot;
@@ -216,12 +216,8 @@ impl Watcher {
     /// Whether the stall is another watcher's to follow: this one would not see it end.
     pub(super) fn is_bystander(&self, snapshot: &Snapshot, verdict: &Verdict) -> bool {
         let own = snapshot.processes.iter().filter(|process| process.node.is_none());
-        let victims = verdict.host_groups.iter().filter(|group| group.role == Role::Victim);
-        let waiting: Vec<&Vec<u32>> = victims
-            .map(|group| &group.ranks)
-            .chain(verdict.collectives.iter().map(|group| &group.ranks))
-            .collect();
-        let waits = |rank: u32| waiting.iter().any(|ranks| ranks.binary_search(&rank).is_ok());
+        let waits =
+            |rank: u32| verdict.collectives.iter().any(|group| group.ranks.binary_search(&rank).is_ok());
         let has_others = snapshot.watchers.len() > 1 && verdict.kind.is_trouble();
         has_others && !self.together.has_trouble && !own.filter_map(|process| process.rank).any(waits)
     }

@@ -98,10 +98,8 @@ fn one_is_elsewhere(job: &Job, elsewhere: &[usize], waiting: &[usize], longest: 
     let mut finding = match first.has_ended() {
         true => Finding::new(Kind::RankExited, confidence, format!("{name} {}", first.doing)),
         false => {
-            let summary = format!(
-                "{name} is{}, and not where the others wait",
-                there.as_deref().unwrap_or(" elsewhere")
-            );
+            let there = there.map_or_else(String::new, |there| format!("{there}, and"));
+            let summary = format!("{name} is{there} not where the others wait");
             Finding::new(Kind::RankAbsent, confidence, summary)
         }
     };
