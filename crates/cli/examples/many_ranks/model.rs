@@ -20,8 +20,9 @@ fn frame(function: &str, file: &str, line: u32) -> Frame {
 }
 
 fn python(function: &str, line: u32) -> Vec<Frame> {
-    let library = |depth| frame("_call_impl", &format!("{TORCH}/nn/modules/module.py"), 1700 + depth % 2);
-    let own = |depth| frame("forward", "/src/model/layers.py", 100 + depth);
+    let library =
+        |depth: u32| frame("_call_impl", &format!("{TORCH}/nn/modules/module.py"), 1700 + depth % 2);
+    let own = |depth: u32| frame("forward", "/src/model/layers.py", 100 + depth);
     let rest = (0..49).map(|depth| if depth % 4 == 3 { own(depth) } else { library(depth) });
     [frame(function, "/src/train.py", line)].into_iter().chain(rest).collect()
 }
