@@ -72,6 +72,15 @@ pub fn cupti() -> PathBuf {
     )
 }
 
+/// `programs/rank.c`, which finds the stand-in NCCL and the stand-in driver by itself.
+pub fn rank() -> String {
+    let driver = driver().join("libcuda.so.1");
+    let flags = ["-O2", "-shared", "-fPIC", "-Wl,-soname,libnccl.so.2", driver.to_str().unwrap()];
+    let nccl = compile("cc", "libnccl.c", "driver/libnccl.so.2", &flags);
+    let rpath = format!("-Wl,-rpath,{}", nccl.parent().unwrap().display());
+    program_with("rank", "rank", &[nccl.to_str().unwrap(), &rpath])
+}
+
 /// Something that was recorded on a real GPU.
 pub fn fixture(name: &str) -> String {
     format!("{}/tests/fixtures/{name}", env!("CARGO_MANIFEST_DIR"))

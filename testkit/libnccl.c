@@ -1,0 +1,151 @@
+/* A stand-in for libnccl.so.2, for tests and benchmarks. It moves no data, but its ranks really wait for each other.
+ *
+ * They meet in the file STANDIN_NCCL_FILE, or else ./nccl. A collective finishes once every rank's stream has reached
+ * it with the same operation, count, type and root, so a mismatch hangs. Every wait ends once ./release exists.
+ * STANDIN_NCCL_PLUGIN_VERSION, by default 5, is the newest profiler plugin that it knows.
+ * With STANDIN_NCCL_CONNECTS, a communicator's first collective blocks in the call until all have called, as in NCCL.
+ * With STANDIN_NCCL_INSTANT, nothing is launched or awaited. */
+#define _GNU_SOURCE
+#include "inside.h"
+#include "nccl_tools.h"
+
+#include <fcntl.h>
+#include <stdatomic.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+enum { SLOTS = 16, RANKS = 64, WINDOW = 16, GROUPED = 2 * RANKS };
+
+enum Stage { CREATED, CONNECTED };
+
+struct Seat {
+    atomic_ulong stages[2], reached, signatures[WINDOW], posted[2][RANKS];
+};
+
+struct Communicator {
+    struct Subject subject;
+    struct Seat *seats;
+    Handle stream;
+};
+
+/* What one kernel does. */
+struct Plan {
+    Comm comm;
+    Handle stream;
+    int count;
+    struct Operands operands[GROUPED];
+    unsigned long orders[GROUPED];
+};
+
+static __thread struct { int depth, count; struct Plan *plans[SLOTS]; } group;
+static int is_instant;
+
+static int is_released(void) { return access("release", F_OK) == 0; }
+
+static void meet(Comm comm, enum Stage stage) {
+    comm->seats[comm->subject.rank].stages[stage] = 1;
+    for (int peer = 0; peer < comm->subject.size; peer++)
+        while (!comm->seats[peer].stages[stage] && !is_released()) usleep(2000);
+}
+
+int ncclGetVersion(int *code) { return *code = atoi(getenv("STANDIN_NCCL_VERSION") ?: "22809"), 0; }
+
+int ncclCommInitRank(Comm *out, int size, int slot, int rank) {
+    static void *name;
+    static struct Seat (*seats)[RANKS];
+    start_nvtx();
+    push_range(&name, __func__, 0);
+    if (!seats) {
+        int file = open(getenv("STANDIN_NCCL_FILE") ?: "nccl", O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+        if (file < 0 || ftruncate(file, SLOTS * sizeof *seats)) abort();
+        seats = mmap(NULL, SLOTS * sizeof *seats, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+        close(file);
+        is_instant = getenv("STANDIN_NCCL_INSTANT") != NULL;
+    }
+    Comm comm = *out = calloc(1, sizeof *comm);
+    *comm = (struct Communicator){{0xc0ffee0000000000 + slot, size, rank}, seats[slot]};
+    if (!is_instant) meet(comm, CREATED);
+    start_plugin(&comm->subject);
+    return pop_range(newest_version() >= 3);
+}
+
+int ncclCommDestroy(Comm comm) {
+    static void *name;
+    push_range(&name, __func__, 0);
+    if (comm->stream) cuStreamSynchronize(comm->stream);
+    if (plugin) plugin->finalize(comm->subject.context);
+    return pop_range(0);
+}
+
+static int step(void *data, int is_new) {
+    struct Plan *plan = data;
+    struct Seat *seats = plan->comm->seats, *own = &seats[plan->comm->subject.rank];
+    int is_done = 1;
+    for (int i = 0; i < plan->count; i++) {
+        struct Operands op = plan->operands[i];
+        unsigned long signature = op.count << 24 | op.peer << 8 | op.datatype << 4 | op.operation;
+        if (op.operation >= SEND) {
+            if (is_new) plan->orders[i] = ++own->posted[op.operation == SEND][op.peer];
+            is_done &= seats[op.peer].posted[op.operation != SEND][own - seats] >= plan->orders[i];
+            continue;
+        }
+        if (is_new) {
+            own->signatures[(own->reached + 1) % WINDOW] = signature;
+            plan->orders[i] = ++own->reached;
+        }
+        for (struct Seat *peer = seats; peer < seats + plan->comm->subject.size; peer++)
+            is_done &= peer->reached >= plan->orders[i] && peer->signatures[plan->orders[i] % WINDOW] == signature;
+    }
+    return is_done || is_released();
+}
+
+static void launch(struct Plan *plan) {
+    static Handle kernel;
+    if (!kernel) cuModuleGetFunction(&kernel, NULL, "_Z21ncclDevKernel_Generic24ncclDevKernelArgsStorageILm4096EE");
+    if (getenv("STANDIN_NCCL_CONNECTS") && plan->operands[0].operation < SEND) meet(plan->comm, CONNECTED);
+    cuLaunchKernel(kernel, 2, 1, 1, 640, 1, 1, FINISHES, plan->comm->stream = plan->stream, NULL, NULL);
+    for (int i = 0; i < plan->count; i++) tell_of_task(&plan->comm->subject, plan->operands[i]);
+    standin_run(plan->stream, step, plan);
+}
+
+static void launch_unless_grouped(void) {
+    for (int i = 0; !group.depth && i < group.count; i++) launch(group.plans[i]);
+    if (!group.depth) group.count = 0;
+}
+
+static void append(struct Operands op, Comm comm, Handle stream) {
+    tell_of_call(&comm->subject, op, stream, standin_is_capturing());
+    if (is_instant) return tell_of_task(&comm->subject, op);
+    int at = 0;
+    while (at < group.count && group.plans[at]->comm != comm) at++;
+    if (at == group.count) *(group.plans[group.count++] = malloc(sizeof(struct Plan))) = (struct Plan){comm, stream};
+    group.plans[at]->operands[group.plans[at]->count++] = op;
+}
+
+int ncclEnqueue(enum Operation operation, size_t count, int datatype, int peer, Comm comm, Handle stream) {
+    static const char *const TEXTS[] = {"ncclBroadcast", "ncclReduce", "ncclAllGather", "ncclReduceScatter",
+                                        "ncclAllReduce", "",           "ncclSend",      "ncclRecv"};
+    static void *names[RECV + 1];
+    push_range(&names[operation], TEXTS[operation], peer);
+    append((struct Operands){operation, count, datatype, peer}, comm, stream);
+    launch_unless_grouped();
+    return pop_range(0);
+}
+
+int ncclAlltoAll(size_t count, int datatype, Comm comm, Handle stream) {
+    static void *name;
+    push_range(&name, __func__, 0);
+    for (int i = 0; i < 2 * comm->subject.size; i++) append((struct Operands){SEND + i % 2, count, datatype, i / 2}, comm, stream);
+    launch_unless_grouped();
+    return pop_range(0);
+}
+
+int ncclGroupStart(void) { return group.depth++, 0; }
+
+int ncclGroupEnd(void) {
+    static void *name;
+    push_range(&name, __func__, 0);
+    group.depth--;
+    launch_unless_grouped();
+    return pop_range(0);
+}

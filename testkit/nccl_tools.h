@@ -1,0 +1,130 @@
+/* How the stand-in NCCL finds and calls its tools, as NCCL does: the profiler plugin and NVTX. */
+#pragma once
+#include "nccl.h"
+
+#include <dlfcn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct Operands {
+    enum Operation operation;
+    size_t count;
+    int datatype, peer;
+};
+
+/* What a tool is told of a communicator. */
+struct Subject {
+    uint64_t id;
+    int size, rank;
+    void *context;
+};
+
+static const char *const FUNCTIONS[] = {"Broadcast", "Reduce", "AllGather", "ReduceScatter", "AllReduce", "", "Send", "Recv"};
+static const char *const DATATYPES[] = {"ncclInt8",   "Unknown",     "ncclInt32",   "ncclUint32",  "ncclInt64",
+                                        "ncclUint64", "ncclFloat16", "ncclFloat32", "ncclFloat64", "ncclBfloat16"};
+
+static struct Plugin *plugin;
+static int version, mask;
+
+static int newest_version(void) { return atoi(getenv("STANDIN_NCCL_PLUGIN_VERSION") ?: "5"); }
+
+static void start_plugin(struct Subject *it) {
+    void *library = plugin ? NULL : dlopen(getenv("NCCL_PROFILER_PLUGIN") ?: "libnccl-profiler.so", RTLD_NOW);
+    for (int next = newest_version(); library && !plugin && next; version = next--) {
+        char symbol[32];
+        snprintf(symbol, sizeof symbol, "ncclProfiler_v%d", next);
+        plugin = dlsym(library, symbol);
+    }
+    if (!plugin) return;
+    if (version <= 3) plugin->init(&it->context, &mask);
+    if (version == 4) plugin->init(&it->context, &mask, "stand-in", it->id, 1, it->size, it->rank, NULL);
+    if (version >= 5) plugin->init(&it->context, it->id, &mask, "stand-in", 1, it->size, it->rank, NULL);
+}
+
+static void *start_event(struct Subject *it, struct Event event) {
+    void *handle = NULL;
+    event.rank = it->rank;
+    plugin->start(it->context, &handle, &event);
+    return handle;
+}
+
+static void stop_event(void *handle) {
+    if (handle) plugin->stop(handle);
+}
+
+/* From version 5, as the job calls. */
+static void tell_of_call(struct Subject *it, struct Operands op, Handle stream, bool is_captured) {
+    const char *function = FUNCTIONS[op.operation], *datatype = DATATYPES[op.datatype];
+    int is_p2p = op.operation >= SEND;
+    if (!plugin || version < 5 || !mask) return;
+    void *group = start_event(it, (struct Event){GROUP_API});
+    if (is_p2p && mask & (P2P_API | P2P | PROXY_OP))
+        stop_event(start_event(it, (struct Event){P2P_API, group, .p2p_api = {function, op.count, datatype, stream, is_captured}}));
+    if (!is_p2p && mask & (COLL_API | COLL | PROXY_OP))
+        stop_event(start_event(it, (struct Event){COLL_API, group, .coll_api = {function, op.count, datatype, op.peer, stream, is_captured}}));
+    stop_event(group);
+}
+
+/* After the launch. */
+static void tell_of_task(struct Subject *it, struct Operands op) {
+    const char *function = FUNCTIONS[op.operation], *datatype = DATATYPES[op.datatype];
+    int is_p2p = op.operation >= SEND;
+    if (!plugin || !(mask & (GROUP | COLL | P2P | PROXY_OP))) return;
+    struct Event event = {is_p2p ? P2P : COLL, start_event(it, (struct Event){GROUP})};
+    if (version == 1 && is_p2p) event.p2p_1 = (typeof(event.p2p_1)){"", it->id, op.operation, 0, op.datatype, op.count, op.peer};
+    else if (version == 1) event.coll_1 = (typeof(event.coll_1)){"", it->id, 0, op.operation, 0, 0, op.count, op.peer, op.datatype};
+    else if (version <= 3 && is_p2p) event.p2p_2 = (typeof(event.p2p_2)){"", it->id, function, 0, datatype, op.count, op.peer};
+    else if (version <= 3) event.coll_2 = (typeof(event.coll_2)){"", it->id, 0, function, 0, 0, op.count, op.peer, datatype};
+    else if (is_p2p) event.p2p_4 = (typeof(event.p2p_4)){function, 0, datatype, op.count, op.peer};
+    else event.coll_4 = (typeof(event.coll_4)){0, function, 0, 0, op.count, op.peer, datatype};
+    if (mask & (event.kind | PROXY_OP) && (event.parent || version >= 4)) {
+        void *task = start_event(it, event);
+        if (mask & PROXY_OP) {
+            void *proxy = start_event(it, (struct Event){PROXY_OP, task});
+            plugin->record_state(proxy, 19, NULL);
+            stop_event(proxy);
+        }
+        stop_event(task);
+    }
+    stop_event(event.parent);
+}
+
+enum { NVTX_PUSH = 4, NVTX_POP = 5, NVTX_REGISTER = 10, NVTX_CREATE = 12, NVTX_POP_PAYLOAD = 4, NVTX_SLOTS = 16 };
+static void *(*nvtx[NVTX_SLOTS])(), *(*nvtx_payloads[NVTX_SLOTS])(), *domain;
+
+static int nvtx_table(int module, void ***table, unsigned *last) {
+    static void *places[NVTX_SLOTS];
+    for (int i = 0; i < NVTX_SLOTS; i++) places[i] = &nvtx[i];
+    return *table = places, *last = NVTX_SLOTS - 1, module == 5;
+}
+
+static const void *nvtx_exports(int id) {
+    static const struct { size_t size; void *get_table; } callbacks = {16, nvtx_table};
+    return &callbacks;
+}
+
+static void start_nvtx(void) {
+    const char *path = getenv("NVTX_INJECTION64_PATH");
+    void *tool = path && !domain && !getenv("NCCL_NVTX_DISABLE") ? dlopen(path, RTLD_LAZY) : NULL;
+    if (!tool || !((int (*)(void *))dlsym(tool, "InitializeInjectionNvtx2"))(nvtx_exports)) return;
+    struct { size_t id, count; void *slots; } segment = {0, NVTX_SLOTS, nvtx_payloads};
+    struct { uint16_t version, size, module, compatibility; size_t count; void *segments; } module = {3, 40, 2, 0x103, 1, &segment};
+    ((int (*)(void *))dlsym(tool, "InitializeInjectionNvtxExtension"))(&module);
+    domain = nvtx[NVTX_CREATE]("NCCL");
+}
+
+/* `name` is kept, so that each is registered once. */
+static void push_range(void **name, const char *text, int peer) {
+    if (!domain) return;
+    struct { uint64_t id; size_t bytes; int peer; } payload = {0, 0, peer};
+    struct { uint64_t schema; size_t size; void *payload; } data = {1, sizeof payload, &payload};
+    struct { uint32_t head[4], payload_type, count; void *payload; int message_type; void *message; } attributes = {
+        {48 << 16 | 3}, 0xdfbd0009, 1, &data, 3, *name = *name ?: nvtx[NVTX_REGISTER](domain, text)};
+    nvtx[NVTX_PUSH](domain, &attributes);
+}
+
+static int pop_range(int has_payload) {
+    if (domain) (has_payload ? nvtx_payloads[NVTX_POP_PAYLOAD] : nvtx[NVTX_POP])(domain, NULL, 1);
+    return 0;
+}
