@@ -33,6 +33,17 @@ impl Stack {
     }
 }
 
+/// The registers of the function that this is in, for where no stub has saved its caller's.
+#[inline(always)]
+pub fn caller() -> Caller {
+    let (pc, sp, fp);
+    // SAFETY: it only reads registers.
+    unsafe {
+        asm!("2: lea {}, [rip + 2b]", "mov {}, rsp", "mov {}, rbp", out(reg) pc, out(reg) sp, out(reg) fp, options(nomem, preserves_flags))
+    };
+    Caller { pc, sp, fp }
+}
+
 /// Every stub jumps here with its number in `eax`.
 #[unsafe(naked)]
 pub unsafe extern "C" fn enter() {

@@ -9,7 +9,7 @@ use gpuwhy_ring::{
 
 use crate::arch::{Args, Stack, forward, prefetch_to_write, ticks};
 use crate::process::{self, Region};
-use crate::{exports, names, sys, threads, thunks};
+use crate::{exports, names, sites, sys, threads, thunks};
 
 const CUDA_ERROR_DEINITIALIZED: u16 = 4;
 const CUDA_ERROR_NOT_FOUND: i32 = 500;
@@ -29,6 +29,10 @@ pub unsafe extern "C" fn handle(stack: &Stack, stub: u32) -> i32 {
     unsafe {
         match function.op {
             Op::ProcAddress => return proc_address(real, args),
+            Op::ContextState => {
+                sites::notice_backward();
+                return forward(real, args);
+            }
             Op::EnqueueCallback => args[1] = thunks::wrap(args[1], Form::CALLBACK),
             _ => {}
         }
@@ -60,6 +64,7 @@ unsafe fn record(real: usize, form: Form, function: &Function, args: Args, stack
     };
     let name = if op.is_kernel_launch() { names::cached(kernel) } else { Some(0) };
     let mut record = Record { function: form.row, tid: ring.owner(), stream, a, b, ..Record::default() };
+    record = record.with_site(if op.has_site() { sites::here(region, ring, stack.caller()) } else { 0 });
     (record.name, record.start) = (name.unwrap_or(0), ticks());
     ring.enter(&record, stack.caller());
     // The watcher's core was the last to read it. The fetch overlaps with the driver's work.
@@ -79,6 +84,10 @@ unsafe fn record(real: usize, form: Form, function: &Function, args: Args, stack
         unsafe { complete(region, function, &args, &mut record) };
     }
     if op.is_poll() {
+        // Most polls succeed at once, and leave no record.
+        if result != 0 {
+            record = record.with_site(sites::here(region, ring, stack.caller()));
+        }
         ring.leave_poll(&record);
     } else {
         ring.leave(&record, op.is_progress());

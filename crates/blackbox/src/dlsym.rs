@@ -7,9 +7,9 @@ use gpuwhy_ring::{Form, flag};
 
 use crate::loaded;
 use crate::sys::{self, RTLD_DEFAULT, RTLD_NEXT};
-use crate::{arch, exports, process, thunks};
+use crate::{arch, exports, nccl, process, thunks};
 
-type Dlsym = unsafe extern "C" fn(usize, *const c_char) -> usize;
+pub type Dlsym = unsafe extern "C" fn(usize, *const c_char) -> usize;
 
 /// Returned in two registers. The stub jumps to `pass_to` unless it is 0.
 #[repr(C)]
@@ -47,7 +47,15 @@ pub unsafe extern "C" fn answer(handle: usize, name: *const c_char, caller: usiz
         let is_cuda = !name.is_null() && byte(0) == b'c' && byte(1) == b'u';
         let is_driver_name =
             is_cuda && (byte(2).is_ascii_uppercase() || (cfg!(feature = "tracing") && byte(2) == b'p'));
-        if is_driver_name { driver_symbol(real, next, handle, name, caller) } else { None }
+        let is_plugin_name =
+            !name.is_null() && b"ncclP".iter().enumerate().all(|(index, known)| byte(index) == *known);
+        if is_driver_name {
+            driver_symbol(real, next, handle, name, caller)
+        } else if is_plugin_name && ![RTLD_DEFAULT, RTLD_NEXT].contains(&handle) {
+            nccl::lookup::answer(real, handle, name, caller)
+        } else {
+            None
+        }
     };
     value.map_or(Answer { value: 0, pass_to: next as usize }, |value| Answer { value, pass_to: 0 })
 }

@@ -72,5 +72,6 @@ pub unsafe extern "C" fn dlclose(handle: usize) -> i32 {
         )
     };
     DRIVER.iter().chain([&FUNC_GET_NAME, &KERNEL_GET_NAME]).for_each(|next| next.0.store(0, Relaxed));
+    crate::sites::doubt_addresses();
     result
 }

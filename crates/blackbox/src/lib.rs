@@ -2,7 +2,7 @@
 //!
 //! This is someone else's process. The code here never locks, prints, sets `errno`, starts a thread, keeps a
 //! descriptor or waits for the watcher, and allocates only when NVTX registers a string. It may call only what
-//! `sys` declares, and once a thread has its ring and a kernel its name, a call makes no system call either.
+//! `sys` declares, and once a thread has its ring, a kernel its name and a site its frames, a call makes no system call either.
 //! When anything fails, it steps aside.
 #![no_std]
 
@@ -15,9 +15,11 @@ mod dlsym;
 mod exports;
 mod loaded;
 mod names;
+mod nccl;
 mod nvtx;
 mod phases;
 mod process;
+mod sites;
 mod sys;
 mod threads;
 mod thunks;

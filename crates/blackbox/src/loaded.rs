@@ -21,14 +21,43 @@ pub fn code_at(address: usize) -> Option<*const c_char> {
     find(|object| object.has_code_at(address).then_some(object.path))
 }
 
-/// The last part of that path, or nothing.
+pub fn with_code_at<T>(address: usize, visit: impl Fn(&PhdrInfo) -> Option<T>) -> Option<T> {
+    find(|object| object.has_code_at(address).then(|| visit(object)))?
+}
+
+/// The path of the first object whose file's name begins so.
+pub fn path_of(start: &[u8]) -> Option<*const c_char> {
+    // SAFETY: the loader's paths are C strings.
+    find(|object| unsafe { file_name(object.path) }.starts_with(start).then_some(object.path))
+}
+
+unsafe fn file_name<'a>(path: *const c_char) -> &'a [u8] {
+    // SAFETY: it is null or a C string.
+    let path = unsafe { sys::text(path as usize) };
+    path.and_then(|path| path.rsplit(|byte| *byte == b'/').next()).unwrap_or_default()
+}
+
+/// The name of the file that has code at `address`, or nothing.
 ///
 /// # Safety
 /// The object stays loaded for `'a`.
 pub unsafe fn file_at<'a>(address: usize) -> &'a [u8] {
     // SAFETY: the loader's paths are C strings.
-    let path = code_at(address).and_then(|path| unsafe { sys::text(path as usize) });
-    path.and_then(|path| path.rsplit(|byte| *byte == b'/').next()).unwrap_or_default()
+    code_at(address).map_or(&[], |path| unsafe { file_name(path) })
+}
+
+/// The first definition of a function or a variable, in load order; else 0.
+#[inline(never)]
+pub fn symbol(name: &[u8]) -> usize {
+    // SAFETY: as in `function_after`.
+    find(|object| unsafe { object.symbol([name, b""], true) }).unwrap_or(0)
+}
+
+/// Its definition in the object that has code at `address`; else 0.
+#[inline(never)]
+pub fn symbol_beside(address: usize, name: &[u8]) -> usize {
+    // SAFETY: as in `function_after`.
+    with_code_at(address, |object| unsafe { object.symbol([name, b""], true) }).unwrap_or(0)
 }
 
 /// The first definition of a function, in load order, after the object at `address`, or in any for 0; else 0.
@@ -36,7 +65,7 @@ pub fn function_after(address: usize, name: [&[u8]; 2]) -> usize {
     let mut passed = address == 0;
     let search = |object: &PhdrInfo| {
         // SAFETY: the loader keeps the object mapped during the visit, and has itself relied on these tables.
-        let found = if passed { unsafe { object.function(name) } } else { None };
+        let found = if passed { unsafe { object.symbol(name, false) } } else { None };
         passed |= object.has_code_at(address);
         found
     };
@@ -83,6 +112,12 @@ impl PhdrInfo {
             .any(|h| h.kind == PT_LOAD && h.flags & PF_X != 0 && offset.wrapping_sub(h.address) < h.size)
     }
 
+    /// The address of `.eh_frame_hdr`.
+    pub fn unwind_index(&self) -> Option<usize> {
+        const PT_GNU_EH_FRAME: u32 = 0x6474_e550;
+        self.headers().find(|h| h.kind == PT_GNU_EH_FRAME).map(|h| self.base.wrapping_add(h.address))
+    }
+
     /// Where the dynamic section says a table is.
     unsafe fn table<T>(&self, tag: usize) -> Option<*const T> {
         const PT_DYNAMIC: u32 = 2;
@@ -94,7 +129,8 @@ impl PhdrInfo {
         Some(if address < self.base { self.base.wrapping_add(address) } else { address } as *const T)
     }
 
-    unsafe fn function(&self, name: [&[u8]; 2]) -> Option<usize> {
+    #[inline(never)]
+    unsafe fn symbol(&self, name: [&[u8]; 2], or_variable: bool) -> Option<usize> {
         const DT_HASH: usize = 4;
         const DT_STRTAB: usize = 5;
         const DT_SYMTAB: usize = 6;
@@ -108,7 +144,7 @@ impl PhdrInfo {
                 let symbol = &*symbols.add(index as usize);
                 let same =
                     name().chain([0]).zip(symbol.name as usize..).all(|(byte, at)| *strings.add(at) == byte);
-                (same && symbol.section != 0 && symbol.info & 0xf == STT_FUNC)
+                (same && symbol.section != 0 && (or_variable || symbol.info & 0xf == STT_FUNC))
                     .then(|| self.base + symbol.value)
             };
             if let Some(table) = self.table::<u32>(DT_GNU_HASH) {

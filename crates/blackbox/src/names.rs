@@ -104,7 +104,7 @@ fn remember(handle: usize, name: u32) {
     }
 }
 
-fn intern(region: Region, text: &[u8]) -> u32 {
+pub fn intern(region: Region, text: &[u8]) -> u32 {
     let text = text.get(..MAX_NAME_BYTES).unwrap_or(text);
     let hash = text.iter().fold(0usize, |hash, byte| hash.wrapping_mul(31).wrapping_add(usize::from(*byte)));
     let mut slots =

@@ -2,11 +2,13 @@
 
 use gpuwhy_ring::phase::MAX_PHASE_BYTES;
 
-use crate::{loaded, phases, sys};
+use crate::{loaded, nccl, phases, sys};
 
 /// A domain is known by one of these, or by null if it is the default one.
 const RECORDED: usize = 1;
 const IGNORED: usize = 2;
+/// Its ranges are no phases either, but they tell which of its calls a thread is inside.
+const NCCL: usize = 3;
 /// NVIDIA's libraries put ranges around their own steps, millions in a core dump. Those are not the job's phases.
 const FILES: [&[u8]; 7] =
     [b"libcudadebugger", b"libcuda.so", b"libcublas", b"libcudnn", b"libcufile", b"libnccl", b"libnvshmem"];
@@ -23,7 +25,10 @@ const REGISTERED: i32 = 3;
 struct Attributes {
     _version: u16,
     size: u16,
-    _others: [u32; 7],
+    _others: [u32; 3],
+    payload_type: u32,
+    _payload_count: u32,
+    payload: usize,
     message_type: i32,
     message: usize,
 }
@@ -40,13 +45,7 @@ unsafe fn with_text<T>(message_type: i32, message: usize, then: impl FnOnce(&[u8
                 let wide = (0..MAX_PHASE_BYTES)
                     .map(|index| *(message as *const u32).add(index))
                     .take_while(|unit| *unit != 0);
-                let bytes = wide.filter_map(char::from_u32).flat_map(|c| {
-                    let mut bytes = [0; 4];
-                    c.encode_utf8(&mut bytes);
-                    bytes.into_iter().take(c.len_utf8())
-                });
-                let length = utf8.iter_mut().zip(bytes).map(|(to, from)| *to = from).count();
-                then(utf8.get(..length).unwrap_or_default())
+                then(sys::utf8(wide, &mut utf8))
             }
             _ => then(&[]),
         }
@@ -59,6 +58,21 @@ unsafe fn with_message<T>(attributes: Option<&Attributes>, then: impl FnOnce(&[u
         whole.map_or((0, 0), |attributes| (attributes.message_type, attributes.message));
     // SAFETY: the job has said what the message is.
     unsafe { with_text(message_type, message, then) }
+}
+
+/// The payloads of NCCL's sends, receives, gathers and scatters have the peer or the root after two words.
+unsafe fn enter_nccl(attributes: Option<&Attributes>) -> i32 {
+    const EXTENDED: u32 = 0xdfbd_0009;
+    if let Some(range) = attributes.filter(|range| range.message_type == REGISTERED) {
+        let peer = || {
+            // SAFETY: an extended payload is a schema's id, a size, and a pointer to that many bytes.
+            let data = unsafe { (range.payload as *const [usize; 3]).as_ref() };
+            // SAFETY: as above.
+            data.filter(|[_, size, _]| *size >= 20).map_or(0, |[.., bytes]| unsafe { sys::load(bytes + 16) })
+        };
+        nccl::enter(range.message, || if range.payload_type == EXTENDED { peer() } else { 0 });
+    }
+    NOT_TRACKED
 }
 
 macro_rules! handlers {
@@ -78,18 +92,20 @@ handlers! {
     start_ex(attributes: Option<&Attributes>) -> u64 = with_message(attributes, phases::start);
     pop() -> i32 = phases::pop();
     end(id: u64) -> () = phases::end(id);
-    domain_push(domain: usize, attributes: Option<&Attributes>) -> i32 = if domain == IGNORED { NOT_TRACKED } else { push_ex(attributes) };
-    domain_start(domain: usize, attributes: Option<&Attributes>) -> u64 = if domain == IGNORED { 0 } else { start_ex(attributes) };
-    domain_pop(domain: usize) -> i32 = if domain == IGNORED { NOT_TRACKED } else { phases::pop() };
+    domain_push(domain: usize, attributes: Option<&Attributes>) -> i32 = match domain { NCCL => enter_nccl(attributes), IGNORED => NOT_TRACKED, _ => push_ex(attributes) };
+    domain_start(domain: usize, attributes: Option<&Attributes>) -> u64 = if domain >= IGNORED { 0 } else { start_ex(attributes) };
+    domain_pop(domain: usize) -> i32 = if domain >= IGNORED { pop_payload(domain) } else { phases::pop() };
+    pop_payload(domain: usize) -> i32 = { (domain == NCCL).then(nccl::leave); NOT_TRACKED };
     domain_end(_domain: usize, id: u64) -> () = phases::end(id);
     create_domain<KIND>(name: usize) -> usize = with_text(KIND, name, domain_named);
-    register<KIND>(domain: usize, text: usize) -> usize = if domain == IGNORED { 0 } else { with_text(KIND, text, keep) };
+    register<KIND>(domain: usize, text: usize) -> usize = match domain { NCCL => with_text(KIND, text, nccl::call_named), IGNORED => 0, _ => with_text(KIND, text, keep) };
 }
 
 fn domain_named(name: &[u8]) -> usize {
     match name {
         // XLA takes a handle to mean that a profiler listens, and then describes every operation.
         b"TSL" => 0,
+        b"NCCL" => NCCL,
         _ if LIBRARIES.iter().any(|library| name.starts_with(library)) => IGNORED,
         _ => RECORDED,
     }
@@ -137,7 +153,7 @@ unsafe extern "C" fn InitializeInjectionNvtx2(
     ];
     // SAFETY: NVTX's code lies in the library that is calling, so that stays loaded.
     let caller = unsafe { loaded::file_at(export_table as usize) };
-    if FILES.iter().any(|file| caller.starts_with(file)) {
+    if FILES.iter().any(|file| caller.starts_with(file)) && !caller.starts_with(b"libnccl.so") {
         return 0;
     }
     let Some(callbacks) = export_table(CALLBACKS) else { return 0 };
@@ -149,6 +165,41 @@ unsafe extern "C" fn InitializeInjectionNvtx2(
                 (*table.add(id as usize)).as_mut().into_iter().for_each(|place| *place = handler);
             }
         }
+    }
+    1
+}
+
+/// `nvtxExtModuleInfo_t`, and `nvtxExtModuleSegment_t`.
+#[repr(C)]
+struct Extension {
+    _version_and_size: [u16; 2],
+    module: u16,
+    _compatibility: u16,
+    segment_count: usize,
+    segments: *const Segment,
+}
+
+#[repr(C)]
+struct Segment {
+    _id: usize,
+    slot_count: usize,
+    slots: *mut *const (),
+}
+
+/// From 2.26, NCCL ends the ranges of creating and destroying through the payload extension.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn InitializeInjectionNvtxExtension(extension: &Extension) -> i32 {
+    const PAYLOADS: u16 = 2;
+    const RANGE_POP_PAYLOAD: usize = 4;
+    // SAFETY: NVTX gives that many segments, each with that many places for function pointers.
+    unsafe {
+        if extension.module != PAYLOADS
+            || extension.segment_count == 0
+            || (*extension.segments).slot_count <= RANGE_POP_PAYLOAD
+        {
+            return 0;
+        }
+        *(*extension.segments).slots.add(RANGE_POP_PAYLOAD) = pop_payload as _;
     }
     1
 }

@@ -3,12 +3,13 @@
 use core::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use core::sync::atomic::{AtomicU32, AtomicUsize};
 
+use gpuwhy_ring::site::Sites;
 use gpuwhy_ring::{Header, Layout, Names, RANK_VARIABLES, RINGS_MESSAGE, flag};
 
 use crate::arch::syscall;
 use crate::loaded;
 use crate::sys::{self, Descriptor};
-use crate::{names, watcher};
+use crate::{names, sites, watcher};
 
 /// What a forked child must not inherit. The kernel zeroes these pages, even in a raw `fork` that runs no handler.
 #[repr(C, align(4096))]
@@ -16,9 +17,17 @@ pub struct Private {
     /// 0 at first, then [`OFF`] or a [`Region`].
     region: AtomicUsize,
     pub names: names::Cache,
+    pub memo: sites::Memo,
+    /// The site that stands for the latest `backward()`, or 0.
+    pub backward: AtomicU32,
 }
 
-pub static PRIVATE: Private = Private { region: AtomicUsize::new(0), names: names::Cache::new() };
+pub static PRIVATE: Private = Private {
+    region: AtomicUsize::new(0),
+    names: names::Cache::new(),
+    memo: sites::Memo::new(),
+    backward: AtomicU32::new(0),
+};
 const OFF: usize = 1;
 
 /// Flags can be raised before there is a region, and they hold for forked children too.
@@ -48,6 +57,12 @@ impl Region {
         let start = (self.base() + Layout::NAMES_AT) as *const _;
         // SAFETY: the layout has this many bytes there.
         Names(unsafe { core::slice::from_raw_parts(start, self.layout().name_bytes) })
+    }
+
+    pub fn sites(self) -> Sites<'static> {
+        let start = (self.base() + self.layout().sites_at()) as *const _;
+        // SAFETY: the layout has this many there.
+        Sites(unsafe { core::slice::from_raw_parts(start, self.layout().sites()) })
     }
 }
 
@@ -148,6 +163,7 @@ fn describe(header: &Header) {
     for (rank, name) in header.ranks.iter().zip(RANK_VARIABLES) {
         rank.store(sys::variable(name).and_then(sys::number).map_or(0, |n| n.wrapping_add(1)), Relaxed);
     }
+    sites::OFF.fetch_or(sys::variable(c"GPUWHY_CALL_SITES") == Some(b"0"), Relaxed);
     // A hook ahead of ours hides who calls `dlsym`, and an injected tool may carry CUPTI under any name.
     let hooked = !loaded::is_ours(loaded::function_after(0, [b"dlsym", b""]));
     let injected = sys::variable(c"CUDA_INJECTION64_PATH").is_some_and(|path| !path.is_empty());

@@ -18,6 +18,7 @@ pub const SYS_CONNECT: usize = 42;
 pub const SYS_SENDMSG: usize = 46;
 pub const SYS_FCNTL: usize = 72;
 pub const SYS_FTRUNCATE: usize = 77;
+pub const SYS_READLINK: usize = 89;
 pub const SYS_GETRLIMIT: usize = 97;
 pub const SYS_PRCTL: usize = 157;
 pub const SYS_GETTID: usize = 186;
@@ -70,6 +71,32 @@ pub fn dlvsym() -> Option<unsafe extern "C" fn(usize, *const c_char, *const c_ch
 pub fn register_atfork() -> Option<unsafe extern "C" fn(Handler, Handler, Handler, *mut c_void) -> c_int> {
     // SAFETY: that is its signature, and 0 is `None`.
     unsafe { core::mem::transmute(weak!("__register_atfork")) }
+}
+
+/// Where the main thread's stack ends, or 0 under musl.
+#[inline(always)]
+pub fn main_stack_top() -> usize {
+    // SAFETY: it is null or the address of a pointer.
+    unsafe { (weak!("__libc_stack_end") as *const usize).as_ref().copied().unwrap_or(0) }
+}
+
+/// # Safety
+/// The address can be read.
+#[inline(always)]
+pub unsafe fn load<T>(address: usize) -> T {
+    // SAFETY: as the caller promises.
+    unsafe { (address as *const T).read_unaligned() }
+}
+
+/// As many of these code points as fit.
+pub fn utf8(units: impl Iterator<Item = u32>, buffer: &mut [u8]) -> &[u8] {
+    let bytes = units.filter_map(char::from_u32).flat_map(|c| {
+        let mut bytes = [0; 4];
+        c.encode_utf8(&mut bytes);
+        bytes.into_iter().take(c.len_utf8())
+    });
+    let length = buffer.iter_mut().zip(bytes).map(|(to, from)| *to = from).count();
+    buffer.get(..length).unwrap_or_default()
 }
 
 /// A variable's value. Use it at once: the job may change its environment.

@@ -14,7 +14,12 @@ static KEY: AtomicU32 = AtomicU32::new(u32::MAX);
 
 #[inline(always)]
 pub fn ring() -> Option<(Region, &'static Ring)> {
-    own(sys::pthread_getspecific(KEY.load(Relaxed))).or_else(claim)
+    existing_ring().or_else(claim)
+}
+
+#[inline(always)]
+pub fn existing_ring() -> Option<(Region, &'static Ring)> {
+    own(sys::pthread_getspecific(KEY.load(Relaxed)))
 }
 
 /// After a fork the thread still has its address in the parent's region, which this rejects.
@@ -63,8 +68,18 @@ fn claim_in(region: Region, key: u32) -> Option<(Region, &'static Ring)> {
     let tid = unsafe { syscall(sys::SYS_GETTID, []) }.unwrap_or(0);
     own(address).inspect(|(_, ring)| {
         ring.set_owner(tid as u32);
+        ring.set_autograd(is_autograd());
         crate::phases::catch_up(ring);
     })
+}
+
+/// PyTorch names these threads from 2.4.
+fn is_autograd() -> bool {
+    const PR_GET_NAME: usize = 16;
+    let mut name = [0u8; 16];
+    // SAFETY: a name has at most 16 bytes.
+    let _ = unsafe { syscall(sys::SYS_PRCTL, [PR_GET_NAME, name.as_mut_ptr() as usize]) };
+    name.starts_with(b"pt_autograd")
 }
 
 extern "C" fn release(address: usize) {

@@ -1,7 +1,7 @@
 //! Says which of the unfinished work is likely to be at fault.
 
 use gpuwhy_cubin::readable_name;
-use gpuwhy_recording::snapshot::{Backlog, Frame, Process, Work, WorkKind};
+use gpuwhy_recording::snapshot::{Backlog, Frame, Process, Site, Work, WorkKind};
 
 use crate::hints::{Hint, Hints, Side};
 use crate::verdict::Confidence;
@@ -73,6 +73,11 @@ impl<'a> Suspects<'a> {
         }
     }
 
+    /// Those that share first place.
+    pub fn leaders(&self) -> &[&'a Work] {
+        &self.work[..self.leaders.min(self.work.len())]
+    }
+
     pub fn hint(&self) -> Option<&'a Hint> {
         self.hints.explain(Side::Kernel, [&frame(self.work.first()?)])
     }
@@ -108,9 +113,14 @@ impl<'a> Suspects<'a> {
 
     /// "kernel gather <<<264, 1024>>>, kernel add <<<1, 32>>> (1,023 times) and 3 more"
     pub fn list(&self) -> String {
-        let describe = |work: &&Work| match work.count {
-            1 => describe_launch(work),
-            count => format!("{} ({} times)", describe_launch(work), words::number(count)),
+        let describe = |work: &&Work| {
+            let times = (work.count > 1).then(|| format!("{} times", words::number(work.count)));
+            // One suspect has a sentence of its own for that.
+            let place = work.site.as_ref().and_then(Site::phrase).filter(|_| self.leaders > 1);
+            match times.into_iter().chain(place).collect::<Vec<_>>().join(", ") {
+                notes if notes.is_empty() => describe_launch(work),
+                notes => format!("{} ({notes})", describe_launch(work)),
+            }
         };
         let listed = self.work.iter().take(LISTED).map(describe).collect::<Vec<_>>().join(", ");
         match self.work.len().saturating_sub(LISTED) {

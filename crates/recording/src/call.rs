@@ -1,8 +1,10 @@
-//! A driver call, as a recording holds it.
+//! A driver call or a collective, as a recording holds it.
 
 use std::sync::Arc;
 
 use gpuwhy_ring::Op;
+
+use crate::snapshot::Site;
 
 /// The name of a kernel or a driver function. Millions of calls share a few of them.
 pub type Name = Arc<str>;
@@ -22,6 +24,21 @@ pub struct Call {
     /// What these two mean depends on [`Op`].
     pub a: u64,
     pub b: u64,
+    pub site: Option<Site>,
+    /// For an [`Op::Collective`], whose `function` is its operation.
+    pub message: Option<Box<Message>>,
+}
+
+/// See [`Collective`](crate::snapshot::Collective) and [`Communicator`](crate::snapshot::Communicator).
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Message {
+    pub communicator: u64,
+    pub rank: u32,
+    /// 0 for one that was captured into a graph. Each replay of it has an order.
+    pub order: u64,
+    pub datatype: Name,
+    pub peer: Option<u32>,
+    pub replayed: bool,
 }
 
 impl Call {
@@ -34,6 +51,19 @@ impl Default for Call {
     fn default() -> Self {
         let function = Name::default();
         let (op, kernel) = (Op::Setup, None);
-        Self { start_ns: 0, duration_ns: 0, tid: 0, op, function, result: 0, kernel, stream: 0, a: 0, b: 0 }
+        Self {
+            start_ns: 0,
+            duration_ns: 0,
+            tid: 0,
+            op,
+            function,
+            result: 0,
+            kernel,
+            stream: 0,
+            a: 0,
+            b: 0,
+            site: None,
+            message: None,
+        }
     }
 }

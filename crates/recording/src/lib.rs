@@ -23,4 +23,4 @@ pub use span::{Origin, Span, SpanKind};
 pub use store::{MIN_KEEP, Store};
 
 /// The version of the format that is written. Every earlier one must keep opening.
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;

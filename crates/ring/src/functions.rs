@@ -174,6 +174,7 @@ macro_rules! driver_functions {
         ("cuCtxCreate", "_v3", 11040, "", Setup, No, No, Out(0))
         ("cuCtxCreate", "_v4", 12050, "", Setup, No, No, Out(0))
         ("cuDevicePrimaryCtxRetain", "", 7000, "", Setup, No, No, No)
+        ("cuDevicePrimaryCtxGetState", "", 7000, "", ContextState, No, No, No)
         ("cuCtxDestroy", "_v2", 4000, "", Teardown, No, No, No)
         ("cuDevicePrimaryCtxRelease", "", 7000, "", Teardown, No, No, No)
         ("cuDevicePrimaryCtxRelease", "_v2", 11000, "", Teardown, No, No, No)

@@ -6,11 +6,13 @@
 #![forbid(unsafe_code)]
 
 mod functions;
+pub mod nccl;
 mod op;
 pub mod phase;
 mod record;
 mod region;
 mod ring;
+pub mod site;
 pub mod trace;
 
 pub use functions::*;

@@ -72,6 +72,10 @@ codes! {
         Teardown = 27,
         /// Never recorded: the function that finds the others.
         ProcAddress = 28,
+        /// Never recorded: it only shows that PyTorch begins a backward pass.
+        ContextState = 29,
+        /// No driver call, but NCCL's collective, send or receive. `a` is its count of elements.
+        Collective = 30,
     }
 }
 
@@ -82,6 +86,13 @@ impl Op {
 
     pub const fn is_poll(self) -> bool {
         matches!(self, Self::PollStream | Self::PollEvent)
+    }
+
+    /// Whether its call site is noted as it begins. The others are many, and only order the work.
+    pub const fn has_site(self) -> bool {
+        use Op::*;
+        !self.is_poll()
+            && !matches!(self, EventRecord | StreamWaitEvent | SetContext | Lookup | Callback | Setup)
     }
 
     /// Whether the call shows that its thread is getting on. A polling loop makes only calls that do not.

@@ -29,12 +29,32 @@ pub struct Record {
     pub name: u32,
     /// 22 bits, which is the kernel's own limit.
     pub tid: u32,
+    /// In a call's record, the stream's handle with the call's site above it.
     pub stream: u64,
     pub a: u64,
     pub b: u64,
 }
 
+/// No user-space address has more bits, which leaves room for [`MAX_SITES`](crate::site::MAX_SITES).
+const HANDLE_BITS: u32 = 47;
+
 impl Record {
+    #[inline(always)]
+    pub fn handle(&self) -> u64 {
+        self.stream & ((1 << HANDLE_BITS) - 1)
+    }
+
+    /// Among the region's [sites](crate::site), or 0.
+    #[inline(always)]
+    pub fn site(&self) -> u32 {
+        (self.stream >> HANDLE_BITS) as u32
+    }
+
+    #[inline(always)]
+    pub fn with_site(self, site: u32) -> Self {
+        Self { stream: self.handle() | u64::from(site) << HANDLE_BITS, ..self }
+    }
+
     /// `None` only if the job has scribbled over the record.
     pub fn function(&self) -> Option<&'static Function> {
         FUNCTIONS.get(usize::from(self.function))

@@ -1,9 +1,11 @@
-//! One process's shared memory: a header, the kernels' names, and a ring for each thread.
+//! One process's shared memory: a header, names, call sites, and a ring for each thread.
 
 use core::ffi::CStr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
+use crate::nccl::{Entry, MAX_COMMUNICATORS};
+use crate::site::Node;
 use crate::{Record, Ring, Slot};
 
 /// Tells the black box its watcher, as `PID:NONCE`.
@@ -30,6 +32,9 @@ pub mod flag {
     pub const NAMES_FULL: u32 = 4;
     /// Some function was handed out unwrapped: it is too new, or the thunks ran out.
     pub const UNWRAPPED: u32 = 8;
+    pub const SITES_FULL: u32 = 16;
+    pub const UNKNOWN_PYTHON: u32 = 32;
+    pub const COMMUNICATORS_FULL: u32 = 64;
 }
 
 #[repr(C)]
@@ -47,6 +52,20 @@ pub struct Header {
     pub ranks: [AtomicU32; RANK_VARIABLES.len()],
     /// Non-zero for a ring that a thread has claimed.
     pub claimed: [AtomicU8; MAX_RINGS],
+    pub sites_used: AtomicU32,
+    /// How much of `names_used` is the sites'.
+    pub site_name_bytes: AtomicU32,
+    /// As `ncclGetVersion` gives it, or 0.
+    pub nccl_version: AtomicU32,
+    /// Rises after each change of an entry.
+    pub communicator_changes: AtomicU32,
+    pub communicators: [Entry; MAX_COMMUNICATORS],
+}
+
+impl Header {
+    pub fn communicator(&self, number: u32) -> &Entry {
+        &self.communicators[number as usize % MAX_COMMUNICATORS]
+    }
 }
 
 /// A record that only the first writer sets.
@@ -77,18 +96,18 @@ pub struct Layout {
 }
 
 const PAGE: usize = 4096;
-const _: () = assert!(size_of::<Header>() <= PAGE);
 
 impl Layout {
-    pub const NAMES_AT: usize = PAGE;
+    pub const NAMES_AT: usize = size_of::<Header>().next_multiple_of(PAGE);
     pub const RING_BYTES: usize = size_of::<Ring>().next_multiple_of(PAGE);
-    /// Each ring brings this much room for names, so that a region shrinks evenly under `ulimit -f`.
+    /// Each ring brings this much room for names and sites, so that a region shrinks evenly under `ulimit -f`.
     const NAMES_PER_RING: usize = 32 << 10;
-    const STEP: usize = Self::RING_BYTES + Self::NAMES_PER_RING;
+    const SITES_PER_RING: usize = 512;
+    const STEP: usize = Self::RING_BYTES + Self::NAMES_PER_RING + Self::SITES_PER_RING * size_of::<Node>();
 
     /// The largest layout that fits.
     pub fn within(bytes: usize) -> Option<Self> {
-        let rings = (bytes.checked_sub(PAGE)? / Self::STEP).min(MAX_RINGS);
+        let rings = (bytes.checked_sub(Self::NAMES_AT)? / Self::STEP).min(MAX_RINGS);
         (rings > 0).then(|| Self::with_rings(rings))
     }
 
@@ -98,8 +117,18 @@ impl Layout {
     }
 
     #[inline(always)]
+    pub fn sites_at(self) -> usize {
+        Self::NAMES_AT + self.name_bytes
+    }
+
+    #[inline(always)]
+    pub fn sites(self) -> usize {
+        self.rings * Self::SITES_PER_RING
+    }
+
+    #[inline(always)]
     pub fn ring_at(self, index: usize) -> usize {
-        Self::NAMES_AT + self.name_bytes + index * Self::RING_BYTES
+        self.sites_at() + self.sites() * size_of::<Node>() + index * Self::RING_BYTES
     }
 
     #[inline(always)]

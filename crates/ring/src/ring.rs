@@ -1,8 +1,9 @@
 //! One thread's ring. The thread writes and never waits; the watcher reads and notices what it has missed.
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicU64, fence};
+use core::sync::atomic::{AtomicU32, AtomicU64, fence};
 
+use crate::nccl::Inside;
 use crate::{FUNCTION_COUNT, NOT_READY, Record, Slot};
 
 pub const RING_RECORDS: usize = 16384;
@@ -35,6 +36,11 @@ pub struct Ring<const N: usize = RING_RECORDS> {
     progress: AtomicU64,
     /// How many nested phases the thread is in.
     depth: AtomicU64,
+    /// Not 0 in one of PyTorch's autograd threads.
+    autograd: AtomicU64,
+    inside_nccl: AtomicU64,
+    /// The peers of that call's next send and next receive.
+    peers: [AtomicU32; 2],
     open: Slot,
     caller: [AtomicU64; 3],
     polls: [Poll; POLLS],
@@ -59,6 +65,9 @@ impl<const N: usize> Default for Ring<N> {
             head: AtomicU64::new(0),
             progress: AtomicU64::new(0),
             depth: AtomicU64::new(0),
+            autograd: AtomicU64::new(0),
+            inside_nccl: AtomicU64::new(0),
+            peers: Default::default(),
             open: Slot::default(),
             caller: Default::default(),
             polls: Default::default(),
@@ -82,6 +91,7 @@ impl<const N: usize> Ring<N> {
         }
         self.polls.iter().for_each(|poll| poll.run.store(&Record::default()));
         self.set_depth(0);
+        self.set_inside_nccl(Inside { sequence: self.inside_nccl().sequence, ..Inside::default() });
         self.tid.store(tid.into(), Relaxed);
     }
 
@@ -91,6 +101,37 @@ impl<const N: usize> Ring<N> {
 
     pub(crate) fn set_depth(&self, depth: u64) {
         self.depth.store(depth, Relaxed);
+    }
+
+    #[inline(always)]
+    pub fn is_autograd(&self) -> bool {
+        self.autograd.load(Relaxed) != 0
+    }
+
+    pub fn set_autograd(&self, is_autograd: bool) {
+        self.autograd.store(is_autograd.into(), Relaxed);
+    }
+
+    /// The watcher may read this too.
+    #[inline(always)]
+    pub fn inside_nccl(&self) -> Inside {
+        Inside::unpack(self.inside_nccl.load(Acquire))
+    }
+
+    #[inline(always)]
+    pub fn set_inside_nccl(&self, inside: Inside) {
+        self.inside_nccl.store(inside.pack(), Release);
+    }
+
+    pub fn set_peers(&self, peers: [u32; 2]) {
+        self.peers.iter().zip(peers).for_each(|(cell, peer)| cell.store(peer, Relaxed));
+    }
+
+    pub fn next_peer(&self, is_receive: bool) -> u32 {
+        let cell = &self.peers[usize::from(is_receive)];
+        let peer = cell.load(Relaxed);
+        cell.store(peer.wrapping_add(1), Relaxed);
+        peer
     }
 
     #[inline(always)]
@@ -140,8 +181,9 @@ impl<const N: usize> Ring<N> {
     pub fn leave_poll(&self, record: &Record) {
         let progress = self.progress.load(Relaxed);
         let runs = self.polls.iter().map(|poll| (poll, poll.current(progress)));
-        let same =
-            |run: &Record| (run.function, run.stream, run.a) == (record.function, record.stream, record.a);
+        let same = |run: &Record| {
+            (run.function, run.handle(), run.a) == (record.function, record.handle(), record.a)
+        };
         let found = runs.clone().find_map(|(poll, run)| Some((poll, run.filter(same)?)));
         match (found, record.result) {
             (Some((poll, run)), NOT_READY) => {
@@ -155,7 +197,7 @@ impl<const N: usize> Ring<N> {
             }
             (Some((poll, run)), _) => {
                 poll.run.store(&Record::default());
-                self.push(&Record { start: run.start, b: run.b, ..*record });
+                self.push(&Record { start: run.start, b: run.b, stream: run.stream, ..*record });
             }
             (None, 0) => {}
             (None, _) => self.push(record),

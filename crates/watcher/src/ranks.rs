@@ -21,6 +21,19 @@ pub fn from_values(values: [Option<u32>; RANK_VARIABLES.len()]) -> Option<Launch
     }
 }
 
+/// What a process's launcher has told; and its rank in its largest communicator, with that one's size.
+pub type Told = (Option<Launched>, Option<(u32, Option<u32>)>);
+
+/// NCCL's rank for one of a watcher's processes, if its launcher gave none, or gave the same to several
+/// members of one communicator, as `srun` does to the workers that a task forks.
+pub fn with_nccl(all: &[Told], index: usize) -> Option<Launched> {
+    let (launched, nccl) = all[index];
+    let (rank, size) = nccl?;
+    let is_twin =
+        |(other, nccl): &Told| *other == launched && nccl.is_some_and(|its| its.0 != rank && its.1 == size);
+    (launched.is_none() || all.iter().any(is_twin)).then_some(Launched { depth: 0, rank })
+}
+
 pub fn from_environment(pid: u32) -> Option<Launched> {
     let names = RANK_VARIABLES.map(|name| name.to_str().unwrap_or_default());
     let found = gpuwhy_inspect::proc::environment(pid, &names);
@@ -46,6 +59,16 @@ mod tests {
             assert_eq!(launched(&[(name, 5)]).map(|found| found.rank), Some(5), "{name}");
         }
         assert_eq!(launched(&[]), None);
+    }
+
+    #[test]
+    fn nccl_gives_the_rank_only_where_the_launcher_does_not_tell_processes_apart() {
+        let task = |rank| launched(&[("SLURM_PROCID", rank)]);
+        let ranks = |all: [Told; 2]| [0, 1].map(|index| with_nccl(&all, index).map(|found| found.rank));
+        let (second, third) = (Some((2, Some(4))), Some((3, Some(4))));
+        assert_eq!(ranks([(None, second), (None, None)]), [Some(2), None]);
+        assert_eq!(ranks([(task(1), second), (task(1), third)]), [Some(2), Some(3)]);
+        assert_eq!(ranks([(task(6), second), (task(7), third)]), [None, None]);
     }
 
     #[test]

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::Result;
 use gpuwhy_diagnose::render::not_seen;
 use gpuwhy_recording::Call;
-use gpuwhy_recording::snapshot::Process;
+use gpuwhy_recording::snapshot::{Process, Site};
 use gpuwhy_ring::{Op, unpack_dimensions};
 use serde::Serialize;
 
@@ -22,14 +22,36 @@ struct Line<'a> {
     stream: Option<u64>,
     #[serde(flatten)]
     detail: Option<Detail<'a>>,
+    /// As a verdict gives it, such as "train.py:52".
+    #[serde(skip_serializing_if = "Option::is_none")]
+    at: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    site: Option<&'a Site>,
 }
 
 #[derive(Serialize)]
 #[serde(untagged)]
 enum Detail<'a> {
-    Launch { kernel: Option<&'a str>, grid: [u32; 3], block: [u32; 3] },
-    Memory { bytes: u64 },
-    Poll { failed_polls: u64 },
+    Launch {
+        kernel: Option<&'a str>,
+        grid: [u32; 3],
+        block: [u32; 3],
+    },
+    Memory {
+        bytes: u64,
+    },
+    Poll {
+        failed_polls: u64,
+    },
+    Collective {
+        communicator: String,
+        communicator_rank: u32,
+        order: Option<u64>,
+        count: u64,
+        datatype: &'a str,
+        peer: Option<u32>,
+        replayed: bool,
+    },
 }
 
 fn line<'a>(process: &Process, call: &'a Call) -> Line<'a> {
@@ -41,7 +63,15 @@ fn line<'a>(process: &Process, call: &'a Call) -> Line<'a> {
         }),
         Op::Copy | Op::CopyToHost | Op::Set | Op::Alloc => Some(Detail::Memory { bytes: call.a }),
         Op::PollStream | Op::PollEvent => Some(Detail::Poll { failed_polls: call.b }),
-        _ => None,
+        _ => call.message.as_deref().map(|message| Detail::Collective {
+            communicator: format!("{:#x}", message.communicator),
+            communicator_rank: message.rank,
+            order: Some(message.order).filter(|order| *order > 0),
+            count: call.a,
+            datatype: &message.datatype,
+            peer: message.peer,
+            replayed: message.replayed,
+        }),
     };
     Line {
         rank: process.rank,
@@ -53,6 +83,8 @@ fn line<'a>(process: &Process, call: &'a Call) -> Line<'a> {
         result: call.result,
         stream: Some(call.stream).filter(|stream| *stream != 0),
         detail,
+        at: call.site.as_ref().and_then(Site::place),
+        site: call.site.as_ref(),
     }
 }
 

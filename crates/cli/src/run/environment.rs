@@ -3,10 +3,12 @@
 use std::env;
 use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::Variables;
 use crate::library::is_ours;
+
+const NCCL_PLUGIN: &str = "NCCL_PROFILER_PLUGIN";
 
 pub fn preloading(library: &Path) -> Variables {
     let variable = |name| env::var_os(name).unwrap_or_default();
@@ -18,7 +20,23 @@ pub fn preloading(library: &Path) -> Variables {
     }
     let preloads = preloads(variable("LD_PRELOAD").as_bytes(), library);
     let nvtx = is_free("NVTX_INJECTION64_PATH").then(|| ("NVTX_INJECTION64_PATH".into(), library.into()));
-    [("LD_PRELOAD".into(), preloads), ("ASAN_OPTIONS".into(), asan)].into_iter().chain(nvtx).collect()
+    // The black box gets in front of a plugin of the user's own as NCCL loads it.
+    let nccl = (is_free(NCCL_PLUGIN) && !nccl_is_configured()).then(|| (NCCL_PLUGIN.into(), library.into()));
+    [("LD_PRELOAD".into(), preloads), ("ASAN_OPTIONS".into(), asan)]
+        .into_iter()
+        .chain(nvtx)
+        .chain(nccl)
+        .collect()
+}
+
+/// Whether one of NCCL's files of settings names a plugin, which a variable would override.
+fn nccl_is_configured() -> bool {
+    let named = env::var_os("NCCL_CONF_FILE").filter(|path| !path.is_empty()).map(PathBuf::from);
+    let own = named.or_else(|| Some(env::home_dir()?.join(".nccl.conf")));
+    let files = own.into_iter().chain(["/etc/nccl.conf".into()]).filter(|path| path.is_file());
+    let setting = format!("{NCCL_PLUGIN}=");
+    let mut texts = files.filter_map(|path| std::fs::read(path).ok());
+    texts.any(|text| text.split(|byte| *byte == b'\n').any(|line| line.starts_with(setting.as_bytes())))
 }
 
 /// Whether a variable that can name only one tool names no other.

@@ -3,20 +3,21 @@
 //! The black box sees work being enqueued but never sees it finish. A wait or a poll that succeeds proves that
 //! what came before it has finished; whatever is left is the backlog.
 
+mod book;
+mod graphs;
+mod nccl;
 mod queues;
 mod recent;
-
-use std::sync::Arc;
 
 use gpuwhy_recording::snapshot::{Backlog, DeferredLoad, Failure, Wait, WaitKind, Work, WorkKind};
 use gpuwhy_recording::{Call, Name};
 use gpuwhy_ring::{LEGACY_STREAM, Op, is_fault, unpack_dimensions};
 
+use graphs::Graphs;
+use nccl::Nccl;
 pub use queues::Point;
 use queues::{Item, Queues, Stream, unsized_work};
 use recent::Recent;
-
-const KERNELS_PER_GRAPH: usize = 64;
 
 #[derive(Default)]
 pub struct Ledger {
@@ -24,11 +25,8 @@ pub struct Ledger {
     contexts: Recent<u32, u64>,
     events: Recent<u64, Point>,
     drained_at: Recent<Stream, u64>,
-    /// For each stream that is being captured, the stream in which its capture began.
-    capturing: foldhash::HashMap<Stream, Stream>,
-    captured: Recent<Stream, Vec<Name>>,
-    /// The kernels of graphs and of executable graphs.
-    graphs: Recent<u64, Arc<[Name]>>,
+    graphs: Graphs,
+    nccl: Nccl,
     /// By the address of its name, which a process shares among all launches of one kernel.
     launched: Recent<usize, Name>,
     /// The thread whose latest call looked up a kernel without loading it.
@@ -43,11 +41,12 @@ impl Ledger {
     /// Takes the calls in the order in which they ended. For one that has enqueued work, gives its place.
     pub fn record(&mut self, call: &Call) -> Option<Point> {
         if is_fault(call.result) && self.backlog_at_fault.is_none() {
-            self.backlog_at_fault = Some(self.context_backlog(call));
+            self.backlog_at_fault = Some(self.context_backlog(call, call.end_ns()));
         }
         let stream = self.stream(call);
         if call.op == Op::EndCapture {
-            self.end_capture(stream, call);
+            self.graphs.end(stream, call.b);
+            self.nccl.end_capture();
             return None;
         }
         if call.result != 0 {
@@ -57,12 +56,8 @@ impl Ledger {
         match call.op {
             Op::SetContext => self.contexts.insert(call.tid, call.a),
             Op::Setup if call.b != 0 => self.contexts.insert(call.tid, call.b),
-            Op::BeginCapture => drop(self.capturing.insert(stream, stream)),
-            Op::Instantiate => {
-                // Handles are reused, so a graph's kernels are believed only once.
-                let kernels = self.graphs.remove(&call.a).unwrap_or_default();
-                self.graphs.insert(call.b, kernels);
-            }
+            Op::BeginCapture => self.graphs.begin(stream),
+            Op::Instantiate => self.graphs.instantiate(call.a, call.b),
             Op::EventRecord => self.events.insert(call.a, Point { stream, time_ns: call.end_ns() }),
             Op::WaitContext
             | Op::WaitStream
@@ -73,7 +68,7 @@ impl Ledger {
                 if call.stream != 0 {
                     self.drained_at.insert(stream, call.end_ns());
                 }
-                self.queues.finish(self.awaited(call, call.start_ns));
+                self.finish(self.awaited(call, call.start_ns));
             }
             _ => place = self.enqueue(stream, call),
         }
@@ -85,29 +80,34 @@ impl Ledger {
 
     /// The tracer has seen the work at that place finish.
     pub fn finished(&mut self, place: Point) {
-        self.queues.finish(vec![place]);
+        self.finish(vec![place]);
+    }
+
+    fn finish(&mut self, points: Vec<Point>) {
+        self.queues.finish(points, |communicator, serial| self.nccl.finish(communicator, serial));
     }
 
     fn enqueue(&mut self, stream: Stream, call: &Call) -> Option<Point> {
         let point = Point { stream, time_ns: call.end_ns() };
-        let other = |kind| Item::Work(unsized_work(kind, None, call.stream));
+        let other =
+            |kind| Item::Work(Work { site: call.site.clone(), ..unsized_work(kind, None, call.stream) });
         let item = match call.op {
             Op::Launch | Op::CooperativeLaunch => Item::Work(launch(call)),
-            Op::GraphLaunch => Item::Graph(self.graphs.get(&call.a).cloned().unwrap_or_default()),
+            Op::GraphLaunch => Item::Graph(self.graphs.get(call.a), call.site.clone()),
             Op::Copy | Op::Set => other(WorkKind::Copy),
             Op::EnqueueCallback => other(WorkKind::Callback),
             Op::StreamWaitValue => other(WorkKind::ValueWait),
             Op::StreamWaitEvent => Item::After(*self.events.get(&call.a)?),
             _ => return None,
         };
-        // Waiting for an event of a captured stream joins its capture.
-        if let Item::After(point) = &item
-            && let Some(origin) = self.capturing.get(&point.stream).copied()
-        {
-            self.capturing.insert(stream, origin);
+        if let Item::After(point) = &item {
+            self.graphs.join(stream, point.stream);
         }
-        if let Some(origin) = self.capturing.get(&stream).copied() {
-            self.capture(origin, call.kernel.as_ref());
+        if self.graphs.is_capturing(stream) {
+            self.graphs.add_launch(stream, call);
+            if is_nccl(call) {
+                self.nccl_launch(point, call);
+            }
             return None;
         }
         if let Some(kernel) = call.kernel.as_ref().filter(|kernel| self.is_new(kernel)) {
@@ -119,35 +119,28 @@ impl Ledger {
                 self.lazy_launch = Some((point, kernel.clone()));
             }
         }
+        let mut replayed = None;
         match &item {
             Item::Work(work) if work.kind == WorkKind::Kernel => self.last_launch = Some(work.clone()),
-            Item::Graph(kernels) => {
-                self.last_launch = Some(unsized_work(WorkKind::Graph, kernels.last().cloned(), call.stream))
+            Item::Graph(graph, launched) => {
+                let (kernel, site) = graph.kernels.last().cloned().unzip();
+                let site = site.unwrap_or_else(|| launched.clone());
+                self.last_launch = Some(Work { site, ..unsized_work(WorkKind::Graph, kernel, call.stream) });
+                replayed = Some(graph.clone());
             }
             _ => {}
         }
         self.queues.push(point, self.context(call), item);
+        if let Some(graph) = replayed {
+            self.replay(point, &graph, call);
+        } else if is_nccl(call) || call.op == Op::Copy {
+            self.nccl_launch(point, call);
+        }
         Some(point)
     }
 
     fn is_new(&self, kernel: &Name) -> bool {
         self.launched.get(&(kernel.as_ptr() as usize)).is_none()
-    }
-
-    fn capture(&mut self, origin: Stream, kernel: Option<&Name>) {
-        let mut kernels = self.captured.remove(&origin).unwrap_or_default();
-        if let Some(kernel) =
-            kernel.filter(|kernel| kernels.len() < KERNELS_PER_GRAPH && !kernels.contains(kernel))
-        {
-            kernels.push(kernel.clone());
-        }
-        self.captured.insert(origin, kernels);
-    }
-
-    /// A capture that fails is over too.
-    fn end_capture(&mut self, stream: Stream, call: &Call) {
-        self.capturing.retain(|_, origin| *origin != stream);
-        self.graphs.insert(call.b, self.captured.remove(&stream).unwrap_or_default().into());
     }
 
     fn context(&self, call: &Call) -> u64 {
@@ -167,8 +160,14 @@ impl Ledger {
         }
     }
 
-    fn context_backlog(&self, call: &Call) -> Backlog {
-        self.queues.backlog(self.queues.whole_context(self.context(call), call.start_ns))
+    fn backlog(&self, points: Vec<Point>, now_ns: u64) -> Backlog {
+        let (backlog, serials) = self.queues.backlog(points);
+        let is_before = |communicator, serial| serials.get(&communicator).is_some_and(|last| serial <= *last);
+        Backlog { collectives: self.nccl.awaited(now_ns, is_before), ..backlog }
+    }
+
+    fn context_backlog(&self, call: &Call, now_ns: u64) -> Backlog {
+        self.backlog(self.queues.whole_context(self.context(call), call.start_ns), now_ns)
     }
 
     /// When what a poll asks about was last finished or replaced. Failures before then were about other work.
@@ -197,11 +196,12 @@ impl Ledger {
             _ if call.stream != 0 => WaitKind::Enqueue,
             _ => WaitKind::Other,
         };
-        let mut behind = self.queues.backlog(self.awaited(call, call.start_ns));
+        let now_ns = call.start_ns.saturating_add(lasted_ms * 1_000_000).max(call.end_ns());
+        let mut behind = self.backlog(self.awaited(call, call.start_ns), now_ns);
         // The legacy stream waits for other streams, and so does the driver when it loads or frees.
         let waits_for_others = call.stream == LEGACY_STREAM || kind != WaitKind::Gpu;
         if kind == WaitKind::FirstLaunch || (behind.length == 0 && waits_for_others) {
-            behind = self.context_backlog(call);
+            behind = self.context_backlog(call, now_ns);
         }
         let polls = if call.op.is_poll() { call.b } else { 0 };
         Wait {
@@ -213,14 +213,14 @@ impl Ledger {
             polls,
             deferred_load: self.deferred_load(call, &behind).filter(|_| kind == WaitKind::Gpu),
             behind,
-            site: None,
+            site: call.site.clone(),
         }
     }
 
     /// The lazy launch, if it is unfinished, and the wait is for it or for the work that it is behind.
     fn deferred_load(&self, call: &Call, awaited: &Backlog) -> Option<DeferredLoad> {
         let (point, kernel) = self.lazy_launch.clone().filter(|(point, _)| self.queues.is_pending(*point))?;
-        let behind = self
+        let (behind, _) = self
             .queues
             .backlog(self.queues.whole_context(self.context(call), point.time_ns.saturating_sub(1)));
         let is_part = |work: &Work| {
@@ -237,7 +237,7 @@ impl Ledger {
         let after = match &self.backlog_at_fault {
             _ if !is_fault(call.result) => Backlog::default(),
             Some(backlog) => backlog.clone(),
-            None => self.context_backlog(call),
+            None => self.context_backlog(call, call.end_ns()),
         };
         Failure {
             tid: call.tid,
@@ -248,9 +248,21 @@ impl Ledger {
         }
     }
 
+    /// In every stream.
+    pub fn unfinished(&self) -> Vec<Work> {
+        self.queues.backlog(self.queues.whole_context(0, u64::MAX)).0.work
+    }
+
     pub fn last_launch(&self) -> Option<&Work> {
         self.last_launch.as_ref()
     }
+}
+
+/// Whether it launches one of NCCL's kernels, such as `ncclDevKernel_SendRecv`; or may, for all that is known.
+fn is_nccl(call: &Call) -> bool {
+    // A mangled name has a few characters before its own.
+    let is_named_so = |kernel: &Name| kernel.as_bytes().windows(4).take(12).any(|part| part == b"nccl");
+    call.op.is_kernel_launch() && call.kernel.as_ref().is_none_or(is_named_so)
 }
 
 fn launch(call: &Call) -> Work {
@@ -258,6 +270,7 @@ fn launch(call: &Call) -> Work {
     Work {
         grid: dimensions(call.a),
         block: dimensions(call.b),
+        site: call.site.clone(),
         ..unsized_work(WorkKind::Kernel, call.kernel.clone(), call.stream)
     }
 }

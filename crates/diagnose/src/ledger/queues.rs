@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use gpuwhy_recording::Name;
-use gpuwhy_recording::snapshot::{Backlog, Work, WorkKind};
+use gpuwhy_recording::snapshot::{Backlog, Site, Work, WorkKind};
 use gpuwhy_ring::{LEGACY_STREAM, PER_THREAD_STREAM};
 
+use super::graphs::Graph;
 use crate::coalesce::coalesce;
 
 /// The driver blocks once about 1,000 launches wait in a stream, so anything this far back has finished.
-const DEPTH: usize = 2048;
+const DEPTH: usize = 4096;
 const STREAMS: usize = 128;
 const DISTINCT_WORK: usize = 64;
 
@@ -30,6 +31,10 @@ impl Stream {
             _ => 0,
         };
         Self { handle, scope }
+    }
+
+    pub fn handle(self) -> u64 {
+        self.handle
     }
 
     fn may_be(self, other: Self) -> bool {
@@ -51,8 +56,11 @@ pub struct Point {
 
 pub enum Item {
     Work(Work),
-    Graph(Arc<[Name]>),
+    /// With where it was launched.
+    Graph(Arc<Graph>, Option<Site>),
     After(Point),
+    /// A communicator's number, and the serial of the last collective that the work before this is for.
+    Collectives(u32, u64),
 }
 
 #[derive(Default)]
@@ -92,20 +100,23 @@ impl Queues {
     }
 
     /// These points have been reached, and so has all that they waited for in other streams.
-    pub fn finish(&mut self, mut points: Vec<Point>) {
+    pub fn finish(&mut self, mut points: Vec<Point>, mut collectives: impl FnMut(u32, u64)) {
         while let Some(point) = points.pop() {
             for (_, queue) in self.0.iter_mut().filter(|(stream, _)| stream.may_be(point.stream)) {
                 while let Some((_, item)) = queue.items.pop_front_if(|(time, _)| *time <= point.time_ns) {
-                    if let Item::After(earlier) = item {
-                        points.push(earlier);
+                    match item {
+                        Item::After(earlier) => points.push(earlier),
+                        Item::Collectives(communicator, serial) => collectives(communicator, serial),
+                        _ => {}
                     }
                 }
             }
         }
     }
 
-    /// All that must finish before these points are reached.
-    pub fn backlog(&self, mut points: Vec<Point>) -> Backlog {
+    /// All that must finish before these points are reached, and the last serial of each communicator in it.
+    pub fn backlog(&self, mut points: Vec<Point>) -> (Backlog, HashMap<u32, u64>) {
+        let mut serials: HashMap<u32, u64> = HashMap::default();
         let mut taken: HashMap<Stream, usize> = HashMap::default();
         let mut work = Vec::new();
         let mut length = 0;
@@ -115,13 +126,27 @@ impl Queues {
                 for (time, item) in queue.items.range(*taken..).take_while(|(time, _)| *time <= point.time_ns)
                 {
                     *taken += 1;
-                    length += u64::from(!matches!(item, Item::After(_)));
-                    let node = |kernel| (*time, unsized_work(WorkKind::Graph, kernel, stream.handle));
+                    length += u64::from(!matches!(item, Item::After(_) | Item::Collectives(..)));
+                    let node = |kernel, site: &Option<Site>| {
+                        (
+                            *time,
+                            Work {
+                                site: site.clone(),
+                                ..unsized_work(WorkKind::Graph, kernel, stream.handle)
+                            },
+                        )
+                    };
                     match item {
                         Item::After(earlier) => points.push(*earlier),
                         Item::Work(one) => work.push((*time, one.clone())),
-                        Item::Graph(kernels) if kernels.is_empty() => work.push(node(None)),
-                        Item::Graph(kernels) => work.extend(kernels.iter().cloned().map(Some).map(node)),
+                        Item::Graph(graph, site) if graph.kernels.is_empty() => work.push(node(None, site)),
+                        Item::Graph(graph, _) => work.extend(
+                            graph.kernels.iter().map(|(kernel, site)| node(Some(kernel.clone()), site)),
+                        ),
+                        Item::Collectives(communicator, serial) => {
+                            let last = serials.entry(*communicator).or_default();
+                            *last = (*last).max(*serial);
+                        }
                     }
                 }
             }
@@ -130,7 +155,7 @@ impl Queues {
         let distinct =
             coalesce(work, |(_, work)| (work.kind, work.kernel.clone())).into_iter().take(DISTINCT_WORK);
         let work = distinct.map(|(_, same)| Work { count: same.len() as u64, ..same[0].1.clone() }).collect();
-        Backlog { work, length, collectives: Vec::new() }
+        (Backlog { work, length, collectives: Vec::new() }, serials)
     }
 }
 

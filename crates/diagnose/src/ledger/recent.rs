@@ -30,6 +30,10 @@ impl<K: Hash + Eq, V> Recent<K, V> {
         self.new.get(key).or_else(|| self.old.get(key))
     }
 
+    pub fn get_mut(&mut self, key: &K) -> Option<&mut V> {
+        self.new.get_mut(key).or_else(|| self.old.get_mut(key))
+    }
+
     pub fn remove(&mut self, key: &K) -> Option<V> {
         let old = self.old.remove(key);
         self.new.remove(key).or(old)

@@ -1,7 +1,7 @@
-//! `gpu-wait`, `driver-wait` and `unknown`: a driver call does not return, or a poll keeps failing.
+//! `gpu-wait`, `driver-wait` and `unknown`: a call of the driver or NCCL does not return, or a poll keeps failing.
 
 use gpuwhy_cubin::readable_name;
-use gpuwhy_recording::snapshot::{Process, Wait, WaitKind};
+use gpuwhy_recording::snapshot::{Process, Site, Wait, WaitKind};
 
 use super::Finding;
 use crate::coalesce::distinct;
@@ -18,6 +18,8 @@ pub fn find(scene: Scene) -> Option<Finding> {
     let (process, wait) = *waits.first()?;
     let suspects = Suspects::new(process, &wait.behind, scene.hints);
     let mut finding = match suspects.headline() {
+        _ if matches!(wait.kind, WaitKind::Collective | WaitKind::Creating) => in_nccl(scene, process, wait),
+        None if wait.kind == WaitKind::Destroying => in_nccl(scene, process, wait),
         Some(culprit) => behind_work(scene, process, wait, &culprit, &suspects),
         None => behind_nothing(scene, process, wait),
     };
@@ -99,11 +101,11 @@ fn behind_work(scene: Scene, process: &Process, wait: &Wait, culprit: &str, susp
                 "Allocate and free before the kernel starts or after it ends, or use cudaMallocAsync and cudaFreeAsync.",
             )
         }
-        WaitKind::Enqueue
-        | WaitKind::Collective
-        | WaitKind::Creating
-        | WaitKind::Destroying
-        | WaitKind::Other => {
+        WaitKind::Collective | WaitKind::Creating | WaitKind::Destroying => {
+            let why = format!("{thread} has waited for it in {call} for {lasted}{place}.");
+            (Kind::GpuWait, stuck, why, look)
+        }
+        WaitKind::Enqueue | WaitKind::Other => {
             let why = format!(
                 "{thread} has been in it for {lasted}{place}, although that call is not meant to wait."
             );
@@ -136,6 +138,28 @@ fn behind_work(scene: Scene, process: &Process, wait: &Wait, culprit: &str, susp
             .filter(|_| kind == Kind::GpuWait)
             .unwrap_or(advice),
     );
+    finding
+}
+
+/// What is left to say when no other rank is in sight.
+fn in_nccl(scene: Scene, process: &Process, wait: &Wait) -> Finding {
+    let place =
+        wait.site.as_ref().and_then(Site::place).map_or_else(String::new, |place| format!(" at {place}"));
+    let summary = format!(
+        "{} has been in {} for {}{place}",
+        scene.name(process),
+        wait.call,
+        words::duration(wait.lasted_ms)
+    );
+    let mut finding = Finding::new(Kind::HostWait, Confidence::Likely, summary);
+    finding.evidence(match wait.kind {
+        WaitKind::Creating => "Creating a communicator takes all of its ranks.".into(),
+        WaitKind::Destroying => {
+            "Ending a communicator waits for its work, and can wait for its other ranks.".into()
+        }
+        _ => "NCCL connects to a peer at its first use, and waits for the peer to do the same.".into(),
+    });
+    finding.advise("Check that every rank makes this call, and with NCCL_DEBUG=INFO that the ranks can reach each other.");
     finding
 }
 

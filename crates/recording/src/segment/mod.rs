@@ -1,5 +1,6 @@
 //! A segment: one process's calls and spans over some time, as compressed records that are appended and never changed.
 
+mod sites;
 mod table;
 
 use std::io::{self, Read};
@@ -8,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::snapshot::Process;
 use crate::{Call, FORMAT, Span};
-use table::Table;
+use table::{Details, Table};
 
 const MAGIC: &[u8; 8] = b"GPUWHYSG";
 /// Few, so that a torn record loses little. More would hardly compress better.
@@ -18,10 +19,12 @@ const MAX_RECORD_BYTES: usize = 32 << 20;
 
 #[derive(Serialize, Deserialize)]
 enum Stored {
+    /// Only format 1 has these.
     Calls(Table),
     /// JSON, so that it can gain fields.
     State(Vec<u8>),
     Spans(Table),
+    DetailedCalls(Table, Details),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -60,7 +63,8 @@ impl Encoder {
 
     /// One record, of at most [`ROWS_PER_RECORD`] calls.
     pub fn calls(&mut self, packer: &mut Packer, calls: &[Call]) -> io::Result<Vec<u8>> {
-        packer.pack(&Stored::Calls(self.0.calls(calls)))
+        let (table, details) = self.0.calls(calls);
+        packer.pack(&Stored::DetailedCalls(table, details))
     }
 
     /// One record, of at most [`ROWS_PER_RECORD`] spans.
@@ -89,7 +93,10 @@ pub struct Decoder<R> {
 impl<R: Read> Decoder<R> {
     pub fn new(mut input: R) -> Self {
         let mut header = [0; 12];
-        let torn = input.read_exact(&mut header).is_err() || header[..] != Encoder::header();
+        let is_known = |header: [u8; 12]| {
+            header.starts_with(MAGIC) && (1..=FORMAT).any(|format| header.ends_with(&format.to_le_bytes()))
+        };
+        let torn = input.read_exact(&mut header).is_err() || !is_known(header);
         Self { input, tables: table::Reader::default(), unpacker: Default::default(), torn }
     }
 
@@ -112,7 +119,8 @@ impl<R: Read> Decoder<R> {
             self.unpacker.decompress(&packed, usize::try_from(size).ok()?.min(MAX_RECORD_BYTES)).ok()?;
         match postcard::from_bytes(&bytes).ok()? {
             Stored::State(json) => serde_json::from_slice(&json).ok().map(Record::State),
-            Stored::Calls(table) => self.tables.calls(table).map(Record::Calls),
+            Stored::Calls(table) => self.tables.calls(table, Details::default()).map(Record::Calls),
+            Stored::DetailedCalls(table, details) => self.tables.calls(table, details).map(Record::Calls),
             Stored::Spans(table) => self.tables.spans(table).map(Record::Spans),
         }
     }

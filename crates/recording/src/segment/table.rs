@@ -4,7 +4,8 @@ use foldhash::HashMap;
 use gpuwhy_ring::Op;
 use serde::{Deserialize, Serialize};
 
-use crate::{Call, Name, Origin, Span, SpanKind};
+use super::sites;
+use crate::{Call, Message, Name, Origin, Span, SpanKind};
 
 type Shape = [u64; 8];
 
@@ -19,11 +20,31 @@ pub struct Table {
     rising: Vec<Vec<i64>>,
 }
 
+/// What format 2 adds to a table of calls. A call's site is in its shape, above the operation.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Details {
+    sites: sites::Additions,
+    messages: Vec<StoredMessage>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredMessage {
+    /// The difference from the row of the message before it.
+    row: usize,
+    communicator: u64,
+    rank: u32,
+    datatype: u64,
+    peer: Option<u32>,
+    replayed: bool,
+    order: u64,
+}
+
 /// The names and shapes that a segment has defined so far, by their indices.
 #[derive(Default)]
 pub struct Writer {
     names: HashMap<Name, u64>,
     shapes: HashMap<Shape, u32>,
+    sites: sites::Writer,
     /// The names of the rows at hand, by their addresses. Hashing a kernel's whole name is slow.
     at_hand: HashMap<usize, u64>,
 }
@@ -34,7 +55,7 @@ fn differences(values: impl Iterator<Item = u64>) -> Vec<i64> {
 
 impl Writer {
     pub fn entries(&self) -> usize {
-        self.names.len() + self.shapes.len()
+        self.names.len() + self.shapes.len().max(self.sites.entries())
     }
 
     /// One more than its index, or 0.
@@ -56,15 +77,31 @@ impl Writer {
         table.durations.push(duration);
     }
 
-    pub fn calls(&mut self, calls: &[Call]) -> Table {
+    pub fn calls(&mut self, calls: &[Call]) -> (Table, Details) {
         self.at_hand.clear();
         let mut table =
             Table { rising: vec![differences(calls.iter().map(|call| call.start_ns))], ..Table::default() };
-        for call in calls {
+        let (mut details, mut last_row) = (Details::default(), 0);
+        for (row, call) in calls.iter().enumerate() {
+            if let Some(Message { communicator, rank, order, ref datatype, peer, replayed }) =
+                call.message.as_deref().cloned()
+            {
+                let (row, datatype) =
+                    (row - std::mem::replace(&mut last_row, row), self.name(&mut table, Some(datatype)));
+                details.messages.push(StoredMessage {
+                    row,
+                    communicator,
+                    rank,
+                    datatype,
+                    peer,
+                    replayed,
+                    order,
+                });
+            }
             let [function, kernel] =
                 [Some(&call.function), call.kernel.as_ref()].map(|name| self.name(&mut table, name));
             let shape = [
-                call.op as u64,
+                call.op as u64 | self.sites.number(&mut details.sites, call.site.as_ref()) << 8,
                 call.tid.into(),
                 kernel,
                 function,
@@ -75,7 +112,7 @@ impl Writer {
             ];
             self.row(&mut table, shape, call.duration_ns);
         }
-        table
+        (table, details)
     }
 
     pub fn spans(&mut self, spans: &[Span]) -> Table {
@@ -113,6 +150,7 @@ impl Writer {
 pub struct Reader {
     names: Vec<Name>,
     shapes: Vec<Shape>,
+    sites: sites::Reader,
 }
 
 impl Reader {
@@ -123,7 +161,7 @@ impl Reader {
     fn rows<T, const N: usize>(
         &mut self,
         table: Table,
-        row: impl Fn(&Self, Shape, u64, [u64; N]) -> Option<T>,
+        row: impl Fn(&mut Self, Shape, u64, [u64; N]) -> Option<T>,
     ) -> Option<Vec<T>> {
         self.names.extend(table.names);
         self.shapes.extend(table.shapes);
@@ -132,15 +170,18 @@ impl Reader {
             for (column, value) in values.iter_mut().enumerate() {
                 *value = value.wrapping_add_signed(*table.rising.get(column)?.get(at)?);
             }
-            row(self, *self.shapes.get(*shape as usize)?, *table.durations.get(at)?, values)
+            let shape = *self.shapes.get(*shape as usize)?;
+            row(self, shape, *table.durations.get(at)?, values)
         };
         table.rows.iter().enumerate().map(each).collect()
     }
 
-    pub fn calls(&mut self, table: Table) -> Option<Vec<Call>> {
-        self.rows(
+    pub fn calls(&mut self, table: Table, details: Details) -> Option<Vec<Call>> {
+        self.sites.add(details.sites)?;
+        let mut calls = self.rows(
             table,
             |reader, [op, tid, kernel, function, result, stream, a, b], duration_ns, [start_ns]| {
+                let site = reader.sites.site(op >> 8)?;
                 let (op, function, kernel) =
                     (Op::from_code(op as u8)?, reader.name(function)??, reader.name(kernel)?);
                 Some(Call {
@@ -154,9 +195,19 @@ impl Reader {
                     stream,
                     a,
                     b,
+                    site,
+                    message: None,
                 })
             },
-        )
+        )?;
+        let mut at = 0usize;
+        for StoredMessage { row, communicator, rank, datatype, peer, replayed, order } in details.messages {
+            at = at.checked_add(row)?;
+            let message =
+                Message { communicator, rank, order, datatype: self.name(datatype)??, peer, replayed };
+            calls.get_mut(at)?.message = Some(message.into());
+        }
+        Some(calls)
     }
 
     pub fn spans(&mut self, table: Table) -> Option<Vec<Span>> {

@@ -7,6 +7,7 @@ use std::os::fd::OwnedFd;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::Acquire;
 
+use gpuwhy_ring::site::Sites;
 use gpuwhy_ring::trace::{SamplingRegion, TraceRegion};
 use gpuwhy_ring::{Header, Layout, Names, Ring};
 use rustix::fs::{SealFlags, fcntl_get_seals, fstat};
@@ -85,6 +86,16 @@ impl Memory {
             std::slice::from_raw_parts(
                 self.mapping.base.add(Layout::NAMES_AT).cast().as_ptr(),
                 self.layout.name_bytes,
+            )
+        })
+    }
+
+    pub fn sites(&self) -> Sites<'_> {
+        // SAFETY: the layout has this many there.
+        Sites(unsafe {
+            std::slice::from_raw_parts(
+                self.mapping.base.add(self.layout.sites_at()).cast().as_ptr(),
+                self.layout.sites(),
             )
         })
     }

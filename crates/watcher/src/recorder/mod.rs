@@ -1,12 +1,16 @@
 //! Follows every GPU process of the job, from its first driver call to its end.
 
+mod builds;
 mod clock;
 mod listener;
 #[allow(unsafe_code)]
 mod memory;
 mod names;
+mod nccl;
 mod notices;
 mod phases;
+mod sites;
+mod symbols;
 mod tap;
 mod ties;
 mod trace;
@@ -20,7 +24,7 @@ use gpuwhy_recording::snapshot::{Gap, HostProcess, Process, RunState, Totals};
 use gpuwhy_ring::RING_RECORDS;
 
 use crate::archive::{Archive, Entry};
-use crate::ranks::Launched;
+use crate::ranks::{self, Launched};
 use crate::voice::Voice;
 use crate::{Settings, millis};
 use clock::Clock;
@@ -38,6 +42,8 @@ const HEAVY_DRAIN: usize = RING_RECORDS / 8;
 /// The most that is lost if the watcher is killed, apart from what the disk has not yet taken.
 const SAVE_EVERY: Duration = Duration::from_millis(500);
 const SAVE_AT_ROWS: usize = 8192;
+/// How long calls may stay unsaved, and a look may wait, for the names of their native sites.
+const NAMES_WITHIN: Duration = Duration::from_secs(1);
 /// An ended process stays in sight this long, so that its fault or its stall still gets a verdict.
 const LINGER: Duration = Duration::from_secs(5);
 
@@ -67,6 +73,8 @@ pub struct Recorder {
     /// No wait or silence is counted from before this: the job was paused until then.
     pub floor: Instant,
     arrived: u64,
+    /// Then a process of which nothing has told the rank is not taken for rank 0.
+    has_nccl_ranks: bool,
     checked_at: Instant,
     retired: Totals,
     gaps: Vec<Gap>,
@@ -95,6 +103,7 @@ impl SharedRecorder {
             processes: Vec::new(),
             floor: now,
             arrived: 0,
+            has_nccl_ranks: false,
             checked_at: now,
             retired: Totals::default(),
             gaps: Vec::new(),
@@ -122,6 +131,11 @@ impl Recorder {
 
     /// Drains and saves everything now.
     pub fn flush(&mut self) {
+        self.advance(false);
+        let deadline = Instant::now() + NAMES_WITHIN;
+        for process in &mut self.processes {
+            process.tap.sites.settle(deadline.saturating_duration_since(Instant::now()));
+        }
         self.advance(true);
     }
 
@@ -143,7 +157,11 @@ impl Recorder {
             let before = process.tap.unsaved();
             process.tap.drain(&self.clock, self.stall / 2, has_ended);
             most = most.max(process.tap.unsaved() - before);
-            if thoroughly || process.tap.unsaved() >= SAVE_AT_ROWS {
+            process.tap.builds.read_if_due(process.pid);
+            let is_named = process.tap.sites.settle(if has_ended { NAMES_WITHIN } else { Duration::ZERO });
+            let can_wait = !is_named && !has_ended && process.tap.unsaved_for() < NAMES_WITHIN;
+            if (thoroughly || process.tap.unsaved() >= SAVE_AT_ROWS) && !can_wait {
+                self.learn_ranks();
                 self.save(index, has_ended);
             }
         }
@@ -155,6 +173,16 @@ impl Recorder {
             self.processes.extract_if(.., is_old).for_each(|process| self.retired += process.tap.totals());
         }
         most
+    }
+
+    /// NCCL knows the ranks of processes that no launcher has told apart.
+    fn learn_ranks(&mut self) {
+        let told: Vec<_> =
+            self.processes.iter().map(|process| (process.tap.rank(), process.tap.nccl_rank())).collect();
+        self.has_nccl_ranks |= told.iter().any(|(launched, nccl)| launched.is_none() && nccl.is_some());
+        for (index, process) in self.processes.iter_mut().enumerate() {
+            process.launched = ranks::with_nccl(&told, index).or(process.launched);
+        }
     }
 
     fn admit(&mut self, Arrival { pid, memory, is_trace }: Arrival) {
@@ -187,6 +215,7 @@ impl Recorder {
         // A second arrival from one pid follows an `exec`.
         if let Some(index) = known {
             self.processes[index].tap.drain(&self.clock, Duration::ZERO, true);
+            self.processes[index].tap.sites.settle(NAMES_WITHIN);
             self.save(index, true);
         }
         let tap = Tap::new(memory);
@@ -213,14 +242,13 @@ impl Recorder {
         let is_stale = longest.is_some_and(|longest| process.saved.0.elapsed() > longest / 4);
         let mut untraced = None;
         if has_ended || is_stale || process.tap.unsaved() > 0 || process.saved.1 != process.tap.waits.len() {
-            let mut state = process.describe(&self.clock, self.floor);
+            let mut state = process.describe(&self.clock, self.floor, self.has_nccl_ranks);
             process.saved = (Instant::now(), process.tap.waits.len());
             if has_ended {
                 state.host.state = RunState::Ended;
                 process.ended = Some((Instant::now(), state.clone()));
             }
-            let (calls, spans) =
-                (std::mem::take(&mut process.tap.calls), std::mem::take(&mut process.tap.spans));
+            let (calls, spans) = (process.tap.take_calls(), std::mem::take(&mut process.tap.spans));
             untraced = self.notices.as_mut().and_then(|notices| notices.about(&state, has_ended));
             self.archive.save(Entry::Calls { process: process.id, calls, spans, state: Box::new(state) });
         }
@@ -268,7 +296,10 @@ impl Recorder {
 
     /// Every GPU process as the rings show it.
     pub fn describe(&mut self) -> Vec<Process> {
-        self.processes.iter_mut().map(|process| process.describe(&self.clock, self.floor)).collect()
+        self.processes
+            .iter_mut()
+            .map(|process| process.describe(&self.clock, self.floor, self.has_nccl_ranks))
+            .collect()
     }
 
     pub fn totals(&self) -> Totals {
@@ -298,12 +329,12 @@ impl GpuProcess {
         })
     }
 
-    fn describe(&mut self, clock: &Clock, floor: Instant) -> Process {
+    fn describe(&mut self, clock: &Clock, floor: Instant, has_nccl_ranks: bool) -> Process {
         if let Some((_, last)) = &self.ended {
             return last.clone();
         }
         Process {
-            rank: Some(self.launched.map_or(0, |launched| launched.rank)),
+            rank: self.launched.map(|launched| launched.rank).or((!has_nccl_ranks).then_some(0)),
             silent_ms: millis(self.tap.active_at.max(floor).elapsed()),
             host: HostProcess { pid: self.pid, program: self.program.clone(), ..HostProcess::default() },
             activity: Some(self.tap.activity(clock, floor)),

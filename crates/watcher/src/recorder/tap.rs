@@ -4,14 +4,18 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use gpuwhy_diagnose::ledger::Ledger;
-use gpuwhy_recording::snapshot::{Activity, Cupti, Gap, Totals};
+use gpuwhy_recording::snapshot::{Activity, Cupti, Gap, Totals, WaitKind};
 use gpuwhy_recording::{Call, Name, Span};
+use gpuwhy_ring::nccl::Message;
 use gpuwhy_ring::{Caller, FUNCTIONS, Form, Op, Record, flag, phase};
 
+use super::builds::Builds;
 use super::clock::Clock;
 use super::memory::Memory;
 use super::names::NameCache;
+use super::nccl::{self, Nccl};
 use super::phases::Phases;
+use super::sites::Sites;
 use super::trace::TraceTap;
 use crate::millis;
 use crate::ranks::{self, Launched};
@@ -20,14 +24,21 @@ pub struct Tap {
     memory: Memory,
     tails: Vec<u64>,
     functions: Vec<Name>,
-    kernels: NameCache,
+    names: NameCache,
+    pub sites: Sites,
+    nccl: Nccl,
+    pub builds: Builds,
     phases: Phases,
     pub trace: Option<TraceTap>,
     ledger: Ledger,
+    has_ended: bool,
     dropped: u64,
     unnamed: u64,
+    /// When the oldest unfinished collective was begun, on both clocks.
+    unfinished: Option<(u64, Instant)>,
     /// Drained and not yet saved.
-    pub calls: Vec<Call>,
+    calls: Vec<Call>,
+    unsaved_since: Option<Instant>,
     pub spans: Vec<Span>,
     pub waits: Vec<OpenWait>,
     /// When it last finished a call that is progress, or began a wait.
@@ -42,6 +53,8 @@ pub struct OpenWait {
     pub call: Call,
     /// `None` for a poll, whose stack does not hold still, and for a callback, whose own frames lie further in.
     pub caller: Option<Caller>,
+    /// For a call of NCCL's.
+    nccl: Option<WaitKind>,
 }
 
 impl Tap {
@@ -50,14 +63,20 @@ impl Tap {
             memory,
             tails: Vec::new(),
             functions: FUNCTIONS.iter().map(|function| function.name.into()).collect(),
-            kernels: NameCache::default(),
+            names: NameCache::default(),
+            sites: Sites::default(),
+            nccl: Nccl::default(),
+            builds: Builds::default(),
+            unfinished: None,
             phases: Phases::default(),
             trace: None,
             spans: Vec::new(),
             ledger: Ledger::default(),
+            has_ended: false,
             dropped: 0,
             unnamed: 0,
             calls: Vec::new(),
+            unsaved_since: None,
             waits: Vec::new(),
             active_at: Instant::now(),
         }
@@ -73,9 +92,25 @@ impl Tap {
         self.calls.len() + self.spans.len()
     }
 
+    pub fn unsaved_for(&self) -> Duration {
+        self.unsaved_since.map_or(Duration::ZERO, |since| since.elapsed())
+    }
+
     /// When the oldest collective that is not known to have finished was seen.
     pub fn unfinished_since(&self) -> Option<Instant> {
-        None
+        self.unfinished.map(|(_, since)| since)
+    }
+
+    /// Its rank in its largest communicator, and that one's size.
+    pub fn nccl_rank(&self) -> Option<(u32, Option<u32>)> {
+        self.ledger.nccl_rank()
+    }
+
+    /// The calls that are not yet saved, with what is known of their sites.
+    pub fn take_calls(&mut self) -> Vec<Call> {
+        self.calls.iter_mut().filter_map(|call| call.site.as_mut()).for_each(|site| self.sites.name(site));
+        self.unsaved_since = None;
+        std::mem::take(&mut self.calls)
     }
 
     pub fn has_fault(&self) -> bool {
@@ -85,17 +120,31 @@ impl Tap {
     /// A poll that has not failed for `stale` has been given up.
     pub fn drain(&mut self, clock: &Clock, stale: Duration, has_ended: bool) {
         let now = Instant::now();
-        let mut records = Vec::new();
+        let (mut records, dropped_before) = (Vec::new(), self.dropped);
         for (index, ring) in self.memory.rings().enumerate() {
             self.tails.resize(self.tails.len().max(index + 1), 0);
             self.dropped = self
                 .dropped
                 .saturating_add(ring.drain(&mut self.tails[index], |record| records.push(record)));
         }
+        if self.dropped > dropped_before {
+            self.ledger.missed_records();
+        }
+        // After the records, so that their communicators are there.
+        if self.nccl.follow(&self.memory, &mut self.names, clock, &mut self.ledger) {
+            self.builds.doubt();
+        }
         records.sort_by_key(|record| record.end);
         for record in &records {
             if record.function >= phase::TEXT {
                 self.phases.take(record, clock.unix_ns(record.end), &mut self.spans);
+            }
+            if let Some(told) = Message::of(record) {
+                let site = self.sites.get(&self.memory, &mut self.names, record.site());
+                let mut call = Call { site, ..self.nccl.call(record, &told, clock) };
+                self.ledger.collective(told.communicator, told.sequence, told.told, &mut call);
+                self.calls.push(call);
+                self.active_at = now;
             }
             let Some(call) = self.call(record, clock) else { continue };
             if let (Some(place), Some(trace)) = (self.ledger.record(&call), &mut self.trace) {
@@ -105,15 +154,27 @@ impl Tap {
             if call.op.is_progress() {
                 self.active_at = now;
             }
+            let may_replay = call.op == Op::GraphLaunch;
             self.calls.push(call);
+            if may_replay {
+                self.calls.extend(self.ledger.replayed());
+            }
         }
         if let Some(trace) = &mut self.trace {
             trace.drain(clock, &mut self.ledger, &mut self.spans, has_ended);
         }
         if has_ended {
+            self.has_ended = true;
             self.phases.end_all(clock.now_ns(), &mut self.spans);
         }
         self.time_waits(clock, stale, now);
+        self.unsaved_since = self.unsaved_since.or((!self.calls.is_empty()).then_some(now));
+        self.unfinished = self.ledger.unfinished_since_ns().map(|ns| {
+            let age = Duration::from_nanos(clock.now_ns().saturating_sub(ns));
+            self.unfinished
+                .filter(|(known, _)| *known == ns)
+                .unwrap_or((ns, now.checked_sub(age).unwrap_or(now)))
+        });
     }
 
     fn time_waits(&mut self, clock: &Clock, stale: Duration, now: Instant) {
@@ -137,7 +198,18 @@ impl Tap {
                 self.active_at = self.active_at.max(since);
             }
             let caller = caller.filter(|_| call.op != Op::Callback);
-            self.waits.push(OpenWait { key, since, call, caller });
+            self.waits.push(OpenWait { key, since, call, caller, nccl: None });
+        }
+        for (index, ring) in self.memory.rings().enumerate() {
+            let inside = ring.inside_nccl();
+            let Some((function, kind)) = nccl::open_call(inside) else { continue };
+            let key = (index, inside.sequence.into(), u64::MAX);
+            let since = before.iter().find(|wait| wait.key == key).map_or(now, |wait| wait.since);
+            let (tid, site) = (ring.owner(), self.sites.get(&self.memory, &mut self.names, inside.site));
+            let call =
+                Call { start_ns: clock.now_ns(), tid, function: function.into(), site, ..Call::default() };
+            self.active_at = self.active_at.max(since);
+            self.waits.push(OpenWait { key, since, call, caller: None, nccl: Some(kind) });
         }
         self.waits.sort_by_key(|wait| wait.since);
     }
@@ -151,10 +223,12 @@ impl Tap {
             op: record.function()?.op,
             function: self.functions.get(usize::from(record.function))?.clone(),
             result: record.result,
-            kernel: self.kernels.get(self.memory.names(), record.name),
-            stream: record.stream,
+            kernel: self.names.get(self.memory.names(), record.name),
+            stream: record.handle(),
             a: record.a,
             b: record.b,
+            site: self.sites.get(&self.memory, &mut self.names, record.site()),
+            message: None,
         })
     }
 
@@ -165,13 +239,29 @@ impl Tap {
         let [first_error, fault] =
             errors.map(|record| self.call(&record?, clock).map(|call| self.ledger.failure(&call)));
         let lasting = self.waits.iter().map(|wait| (wait, millis(wait.since.max(floor).elapsed())));
-        Activity {
-            // A call that has only just been seen is no wait yet.
-            waits: lasting
-                .filter(|(_, ms)| *ms >= 10)
-                .map(|(wait, ms)| self.ledger.wait(&wait.call, ms))
-                .collect(),
+        // A call that has only just been seen is no wait yet.
+        let lasting: Vec<_> = lasting.filter(|(_, ms)| *ms >= 10).collect();
+        let now_ns = clock.now_ns();
+        let describe = |(wait, ms): &(&OpenWait, u64)| {
+            let mut others = lasting.iter().filter(|(other, _)| other.call.tid == wait.call.tid);
+            // A thread has one wait. Where NCCL only enqueues, a driver call that blocks it says more.
+            let is_in_driver =
+                others.clone().any(|(other, its_ms)| other.nccl.is_none() && its_ms * 2 >= *ms);
+            match wait.nccl {
+                Some(WaitKind::Collective) if is_in_driver => None,
+                Some(kind) => Some(self.ledger.nccl_wait(&wait.call, kind, *ms, now_ns)),
+                None if others
+                    .any(|(other, _)| other.nccl.is_some_and(|kind| kind != WaitKind::Collective)) =>
+                {
+                    None
+                }
+                None => Some(self.ledger.wait(&wait.call, *ms)),
+            }
+        };
+        let mut activity = Activity {
+            waits: lasting.iter().filter_map(describe).collect(),
             last_launch: self.ledger.last_launch().cloned(),
+            unfinished: if self.has_ended { self.ledger.unfinished() } else { Vec::new() },
             first_error,
             fault,
             cupti: self.cupti(),
@@ -181,9 +271,14 @@ impl Tap {
                 .trace
                 .as_ref()
                 .and_then(|trace| trace.report(self.waits.first().map(|wait| wait.since))),
-            communicators: Vec::new(),
-            builds: Vec::new(),
-        }
+            communicators: self.ledger.communicators(now_ns),
+            builds: self.builds.get(self.memory.header().nccl_version.load(Relaxed)),
+        };
+        activity.each_site(|site| {
+            self.sites.name(site);
+            *site = site.brief();
+        });
+        activity
     }
 
     pub fn cupti(&self) -> Cupti {
@@ -236,7 +331,29 @@ impl Tap {
                 "some driver calls or callbacks",
                 "the job uses CUDA 14 or later, or over 128 callback functions",
             ),
+            (
+                flag::SITES_FULL,
+                "some call sites",
+                "a process has more than 131,071 frames or 4 MiB of names in them",
+            ),
+            (
+                flag::UNKNOWN_PYTHON,
+                "Python call sites",
+                "only final releases of CPython 3.9 to 3.14 with the GIL are known",
+            ),
+            (
+                flag::COMMUNICATORS_FULL,
+                "some of NCCL's communicators",
+                "a process has more than 512 at one time",
+            ),
         ];
-        all.into_iter().filter(move |(bit, ..)| flags & bit != 0).map(|(_, what, why)| Gap::new(what, why))
+        let nccl = self.ledger.misses_nccl().then(|| {
+            Gap::new("NCCL's collectives", "NCCL has loaded no profiler plugin")
+                .fix("use NCCL 2.23 or later, and unset NCCL_PROFILER_PLUGIN unless it names a library")
+        });
+        all.into_iter()
+            .filter(move |(bit, ..)| flags & bit != 0)
+            .map(|(_, what, why)| Gap::new(what, why))
+            .chain(nccl)
     }
 }

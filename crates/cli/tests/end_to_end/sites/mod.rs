@@ -1,1 +1,179 @@
-//! Tests.
+//! Call sites, on real Pythons and in native programs.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use gpuwhy_recording::snapshot::{Frame, Site, Tie};
+use gpuwhy_ring::Op;
+use serde_json::Value;
+
+use crate::job::{Job, assert_has, run, skip, text};
+use crate::testkit::{library, program, program_with, source};
+
+const KNOWN: [&str; 6] = ["3.9", "3.10", "3.11", "3.12", "3.13", "3.14"];
+
+/// Those of these that `scripts/setup-pythons` has installed.
+fn pythons(versions: &[&str]) -> Vec<String> {
+    let tools = std::env::var("GPUWHY_TEST_TOOLS").unwrap_or_default();
+    let paths = versions.iter().map(|version| format!("{tools}/pythons/{version}/bin/python3"));
+    let (found, absent): (Vec<_>, Vec<_>) = paths.partition(|path| Path::new(path).exists());
+    absent.iter().for_each(|path| skip(&format!("{path} is absent; scripts/setup-pythons installs it")));
+    found
+}
+
+fn known_pythons() -> Vec<String> {
+    [pythons(&KNOWN), vec!["python3".into()]].concat()
+}
+
+fn script() -> String {
+    source("programs/sites.py").to_str().unwrap().into()
+}
+
+/// The place of the script's line that has this comment.
+fn place(comment: &str) -> String {
+    let text = std::fs::read_to_string(script()).unwrap();
+    format!("sites.py:{}", 1 + text.lines().position(|line| line.ends_with(&format!("# {comment}"))).unwrap())
+}
+
+/// Each launch's label, which is its grid, with its site.
+fn launches(job: &Job) -> Vec<(u64, Option<Site>)> {
+    let calls = job.tracks().into_iter().flat_map(|(_, calls, _)| calls);
+    calls.filter(|call| call.op == Op::Launch).map(|call| (call.a & 0xffff_ffff, call.site)).collect()
+}
+
+#[test]
+fn every_python_gives_the_stack_that_it_sees_itself() {
+    type Seen = Vec<(String, String, u32)>;
+    for python in known_pythons() {
+        let (job, status) = Job::complete(&mut run("", &[&python, &script(), "every_kind"]));
+        assert!(status.success(), "{python}: {}", job.read("stderr"));
+        let told: HashMap<u64, Seen> =
+            job.read("stdout").lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+        let launches = launches(&job);
+        assert_eq!((launches.len(), told.len()), (149, 149), "{python}");
+        for (label, site) in launches {
+            let as_told = |frame: &Frame| {
+                (frame.function.clone().unwrap(), frame.file.clone().unwrap(), frame.line.unwrap())
+            };
+            let seen: Seen = site.as_ref().unwrap().frames.iter().map(|frame| as_told(frame)).collect();
+            let told = &told[&label];
+            // The launch itself is one frame further in. Of the deepest stack, only the inner frames are kept.
+            let length = if told.len() > 400 { seen.len().max(250) - 1 } else { told.len() };
+            assert_eq!((&*seen[0].0, &seen[1..]), ("launch", &told[..length]), "{python}");
+            assert_eq!(as_told(site.unwrap().frame().unwrap()), told[0], "{python}");
+        }
+    }
+}
+
+#[test]
+fn an_unknown_python_is_a_gap() {
+    for python in pythons(&["3.8", "3.14t"]) {
+        let (job, status) = Job::complete(&mut run("", &[&python, &script(), "every_kind"]));
+        assert!(status.success(), "{python}: {}", job.read("stderr"));
+        assert_has(job.explain_json("--json"), &["Python call sites", "3.9 to 3.14"]);
+        assert_eq!(launches(&job).iter().filter(|(_, site)| site.is_none()).count(), 149);
+    }
+}
+
+#[test]
+fn the_interpreter_may_end_beneath_threads_that_launch() {
+    for python in known_pythons() {
+        let (job, status) = Job::complete(&mut run("", &[&python, &script(), "daemons"]));
+        assert!(status.success() && !launches(&job).is_empty(), "{python}: {status}");
+    }
+}
+
+#[test]
+fn an_autograd_threads_work_is_tied_to_its_backward_call() {
+    let engine = library("engine", "libengine.so");
+    for python in known_pythons() {
+        let (job, status) = Job::complete(&mut run("", &[&python, &script(), "backward", &engine]));
+        assert!(status.success(), "{python}: {}", job.read("stderr"));
+        let sites: Vec<_> = launches(&job).into_iter().map(|(label, site)| (label, site.unwrap())).collect();
+        let [(1001, first), (1003, custom), (1002, other), (1001, second), _] = &sites[..] else {
+            panic!("{sites:?}")
+        };
+        assert_eq!(
+            first.phrase().unwrap(),
+            format!("launched by backward() at {}", place("the first backward"))
+        );
+        assert_eq!(second.place().unwrap(), place("the second backward"));
+        let own: Vec<_> =
+            custom.own_frames().take(2).map(|frame| frame.function.as_deref().unwrap()).collect();
+        assert_eq!((custom.tie, own), (Tie::Direct, vec!["custom_backward", "backward"]));
+        assert_has(other.phrase().unwrap(), &["launched at engine.c:"]);
+    }
+}
+
+#[test]
+fn a_native_launch_is_traced_through_frames_of_every_shape() {
+    for level in ["-O0", "-O2"] {
+        let program = program_with("native_sites", &format!("native_sites{level}"), &[level]);
+        let (job, status) = Job::complete(&mut run("", &[&program]));
+        assert!(status.success());
+        let launches = launches(&job);
+        assert_eq!(launches.len(), 11);
+        for (line, site) in launches {
+            let frames = site.unwrap().frames;
+            assert_eq!(frames[0].function.as_deref(), Some("runtime"));
+            assert!(
+                frames.iter().any(|frame| frame.line == Some(line as u32)),
+                "{level}, line {line}: {frames:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_program_without_lines_or_unwind_tables_has_what_is_left() {
+    let place = |name, flags: &[&str]| {
+        let (job, status) = Job::complete(&mut run("", &[&program_with("native_sites", name, flags)]));
+        assert!(status.success());
+        launches(&job).remove(0).1.unwrap().phrase().unwrap()
+    };
+    assert_eq!(place("no_lines", &["-g0"]), "launched in runtime (no_lines)");
+    assert_eq!(place("bare", &["-s", "-fno-asynchronous-unwind-tables"]), "launched in bare");
+}
+
+#[test]
+fn a_hang_names_the_line_that_launched_or_captured_it() {
+    for (case, verb, caller) in [("hang", "launched", "the hang"), ("graph", "captured", "the capture")] {
+        let mut job = Job::start(&mut run("", &["python3", &script(), case]));
+        let verdict = job.event("stall");
+        let phrase = format!("{verb} at {}", place("the launch"));
+        assert_eq!(verdict["launches"][0]["launched"], *phrase);
+        let frames = verdict["launches"][0]["frames"].as_array().unwrap();
+        assert_eq!(
+            frames.iter().map(|frame| &frame["function"]).collect::<Vec<&Value>>(),
+            ["exchange", case, "<module>", "launch"]
+        );
+        job.wait_for_text("stderr", "Try:");
+        assert_has(job.read("stderr"), &[&format!("was {phrase}, from {}", place(caller))]);
+    }
+}
+
+#[test]
+fn a_fault_names_the_line_of_each_suspect() {
+    let (job, _) = Job::complete(&mut run("", &["python3", &script(), "fault"]));
+    assert_has(text(&job.explain("").stdout), &[&place("the launch"), &place("the later launch")]);
+    assert_eq!(job.explain_json("--json")["launches"][1]["kernel"], "later");
+}
+
+#[test]
+fn the_list_of_calls_has_sites_unless_they_are_turned_off() {
+    let sited = |value| {
+        let (job, _) = Job::complete(run("", &[&program("calls")]).env("GPUWHY_CALL_SITES", value));
+        let calls = job
+            .calls()
+            .into_iter()
+            .filter(|call| call["at"].as_str().is_some_and(|at| at.starts_with("calls.c:")));
+        calls
+            .map(|call| format!("{} in {}", call["function"], call["site"]["frames"][0]["module"]))
+            .collect::<String>()
+    };
+    assert_has(
+        sited("1"),
+        &["cuLaunchKernel", "cuMemcpyDtoH", "cuStreamSynchronize", "cuGraphLaunch", r#"in "calls""#],
+    );
+    assert_eq!(sited("0"), "");
+}

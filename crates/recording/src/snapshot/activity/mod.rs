@@ -17,6 +17,9 @@ pub struct Activity {
     /// The longest first.
     pub waits: Vec<Wait>,
     pub last_launch: Option<Work>,
+    /// In a process that has ended, the work that no call had shown to be finished.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unfinished: Vec<Work>,
     /// The first call that failed, harmlessly or not.
     pub first_error: Option<Failure>,
     /// The first call that reported a GPU fault.
@@ -178,5 +181,24 @@ impl std::ops::AddAssign for Totals {
         self.polls = self.polls.saturating_add(other.polls);
         self.dropped = self.dropped.saturating_add(other.dropped);
         self.unnamed_launches = self.unnamed_launches.saturating_add(other.unnamed_launches);
+    }
+}
+
+impl Activity {
+    /// Visits every call site in it.
+    pub fn each_site(&mut self, mut visit: impl FnMut(&mut Site)) {
+        let (mut sites, mut backlogs) = (Vec::new(), Vec::new());
+        for Wait { site, behind, deferred_load, .. } in &mut self.waits {
+            sites.push(site);
+            backlogs.extend([behind].into_iter().chain(deferred_load.as_mut().map(|load| &mut load.behind)));
+        }
+        backlogs.extend(self.first_error.iter_mut().chain(&mut self.fault).map(|failure| &mut failure.after));
+        for Backlog { work, collectives, .. } in backlogs {
+            sites.extend(work.iter_mut().map(|work| &mut work.site));
+            sites.extend(collectives.iter_mut().map(|awaited| &mut awaited.collective.site));
+        }
+        sites.extend(self.last_launch.iter_mut().chain(&mut self.unfinished).map(|work| &mut work.site));
+        let recent = self.communicators.iter_mut().flat_map(|communicator| &mut communicator.recent);
+        sites.into_iter().chain(recent.map(|collective| &mut collective.site)).flatten().for_each(&mut visit);
     }
 }

@@ -79,10 +79,11 @@ impl Site {
 
 /// Code is the user's unless it is installed, generated or the system's.
 fn is_own(frame: &Frame) -> bool {
-    const INSTALLED: [&str; 6] = [
+    const INSTALLED: [&str; 7] = [
         "/site-packages/",
         "/dist-packages/",
         "/lib/python3",
+        "/lib64/python3",
         "/torchinductor_",
         "/usr/include/",
         "/include/cuda",

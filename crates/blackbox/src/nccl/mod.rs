@@ -1,0 +1,53 @@
+//! Records NCCL's collectives as its profiler plugin, and notes which of its calls a thread is inside.
+
+mod communicators;
+mod events;
+pub mod lookup;
+mod plugin;
+
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
+
+use gpuwhy_ring::nccl::{CALLS, Inside};
+
+use crate::{arch, sites, threads};
+
+static HAS_RANGES: AtomicBool = AtomicBool::new(false);
+
+/// Whether NCCL's NVTX ranges come to us. The first, of creating a communicator, comes before the plugin starts.
+fn has_ranges() -> bool {
+    HAS_RANGES.load(Relaxed)
+}
+
+/// The handle of an NVTX range's name: one of [`CALLS`], or a number past them.
+pub fn call_named(name: &[u8]) -> usize {
+    HAS_RANGES.store(true, Relaxed);
+    1 + CALLS.iter().position(|(known, _)| known.as_bytes() == name).unwrap_or(CALLS.len())
+}
+
+/// The plugin starts only after the ranks have met, and hears of no wait. NCCL's NVTX ranges tell of both.
+///
+/// `peer` gives the peer or the root from the range's payload.
+#[inline(always)]
+pub fn enter(call: usize, peer: impl FnOnce() -> u32) {
+    let Some((name, _)) = CALLS.get(call.wrapping_sub(1)) else { return };
+    let Some((region, ring)) = threads::ring() else { return };
+    // NCCL makes the last three into sends and receives, which go through the ranks in order.
+    match *name {
+        "ncclSend" | "ncclRecv" => ring.set_peers([peer(); 2]),
+        "ncclAlltoAll" => ring.set_peers([0, 0]),
+        "ncclGather" => ring.set_peers([peer(), 0]),
+        "ncclScatter" => ring.set_peers([0, peer()]),
+        _ => {}
+    }
+    plugin::pass_on_mask();
+    let last = ring.inside_nccl();
+    let (site, sequence) = (sites::here(region, ring, arch::caller()), last.sequence.wrapping_add(1));
+    ring.set_inside_nccl(Inside { is_open: true, call: call as u8, previous: last.call, site, sequence });
+}
+
+pub fn leave() {
+    if let Some((_, ring)) = threads::existing_ring() {
+        ring.set_inside_nccl(Inside { is_open: false, ..ring.inside_nccl() });
+    }
+}

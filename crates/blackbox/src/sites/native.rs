@@ -1,0 +1,88 @@
+//! The site of a call that no Python made. The nearest callers are the CUDA runtime's, so a few frames are unwound.
+
+use core::sync::atomic::Ordering::Relaxed;
+
+use gpuwhy_ring::Caller;
+use gpuwhy_ring::site::{MAX_NATIVE_FRAMES, Place};
+
+use super::memo::{MODULE, NATIVE_STACK, RULE, mix};
+use super::unwind::{self, Rule};
+use super::{UNLOADS, python};
+use crate::arch::syscall;
+use crate::process::{PRIVATE, Region};
+use crate::sys::load;
+use crate::{loaded, sys};
+
+const LARGEST_FRAME: u64 = 1 << 20;
+
+pub fn site(region: Region, Caller { mut pc, mut sp, mut fp }: Caller) -> u32 {
+    let era = u64::from(UNLOADS.load(Relaxed)) << 48;
+    // glibc keeps a thread's descriptor at the top of its stack.
+    let thread = sys::pthread_self() as u64;
+    let top = if sp < thread { thread } else { sys::main_stack_top() as u64 };
+    let (mut stack, mut count, mut hash) = ([0; MAX_NATIVE_FRAMES], 0, NATIVE_STACK ^ era);
+    for place in &mut stack {
+        (*place, count, hash) = (pc, count + 1, mix(hash, pc));
+        let key = mix(RULE ^ era, pc);
+        let Some(rule) = Rule::unpack(PRIVATE.memo.get(key).unwrap_or_else(|| learn(key, pc))) else { break };
+        let frame = if rule.from_fp { fp } else { sp }.wrapping_add(rule.frame.into());
+        let size = frame.wrapping_sub(sp);
+        if !(8..LARGEST_FRAME).contains(&size) || frame > top || u64::from(rule.saved_fp) > size {
+            break;
+        }
+        // SAFETY: both lie in this thread's stack, between a frame that is in use and the top.
+        unsafe {
+            pc = load::<u64>(frame as usize - 8).wrapping_sub(1);
+            if rule.saved_fp != 0 {
+                fp = load(frame as usize - usize::from(rule.saved_fp));
+            }
+        }
+        sp = frame;
+    }
+    super::remembered(hash, || describe(region, stack.get(..count)?, era))
+}
+
+#[cold]
+#[inline(never)]
+fn learn(key: u64, pc: u64) -> u32 {
+    let rule = loaded::with_code_at(pc as usize, |object| {
+        // SAFETY: the loader keeps the object mapped during the visit.
+        unsafe { unwind::rule(object.unwind_index()?, pc as usize) }
+    });
+    let packed = rule.and_then(Rule::pack).unwrap_or(0);
+    PRIVATE.memo.put(key, packed);
+    packed
+}
+
+#[cold]
+#[inline(never)]
+fn describe(region: Region, stack: &[u64], era: u64) -> Option<u32> {
+    // A program may load Python after its first driver call.
+    if !python::is_found() {
+        python::seek();
+    }
+    stack.iter().rev().try_fold(0, |outer, pc| {
+        let found = loaded::with_code_at(*pc as usize, |object| Some((object.base, object.path as usize)));
+        let Some((base, path)) = found else { return Some(outer) };
+        let module = super::remembered(mix(MODULE ^ era, base as u64), || module(region, path));
+        let address = (*pc as usize).wrapping_sub(base) as u32;
+        super::frame(region, outer, mix(module.into(), address.into()), || Place::Native { module, address })
+    })
+}
+
+/// The loader has no path for the executable.
+fn module(region: Region, path: usize) -> Option<u32> {
+    let mut buffer = [0u8; 1024];
+    // SAFETY: the object has a frame on this stack, so it stays loaded. `readlink` fills no more than the buffer.
+    let path = unsafe {
+        match sys::text(path) {
+            Some(path @ [_, ..]) => path,
+            _ => {
+                let arguments =
+                    [c"/proc/self/exe".as_ptr() as usize, buffer.as_mut_ptr() as usize, buffer.len()];
+                buffer.get(..syscall(sys::SYS_READLINK, arguments).unwrap_or(0))?
+            }
+        }
+    };
+    Some(super::name(region, path))
+}

@@ -1,0 +1,89 @@
+//! What was captured into each graph.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use gpuwhy_recording::snapshot::{Site, Tie};
+use gpuwhy_recording::{Call, Name};
+
+use super::queues::Stream;
+use super::recent::Recent;
+
+const KERNELS_PER_GRAPH: usize = 64;
+const COLLECTIVES_PER_GRAPH: usize = 1 << 16;
+
+#[derive(Default)]
+pub struct Graph {
+    /// Each distinct one, with where it was first captured.
+    pub kernels: Vec<(Name, Option<Site>)>,
+    /// With the numbers of their communicators, and how many of NCCL's kernels came before them.
+    pub collectives: Vec<(u32, u64, Call)>,
+    nccl_kernels: u64,
+}
+
+#[derive(Default)]
+pub struct Graphs {
+    /// For each stream that is being captured, the stream in which its capture began.
+    capturing: HashMap<Stream, Stream>,
+    growing: Recent<Stream, Graph>,
+    /// Graphs, and executable graphs.
+    whole: Recent<u64, Arc<Graph>>,
+}
+
+fn captured(site: &Option<Site>) -> Option<Site> {
+    site.clone().map(|site| Site { tie: Tie::Capture, ..site })
+}
+
+impl Graphs {
+    pub fn begin(&mut self, stream: Stream) {
+        self.capturing.insert(stream, stream);
+        self.growing.insert(stream, Graph::default());
+    }
+
+    /// Waiting for an event of a captured stream joins its capture.
+    pub fn join(&mut self, stream: Stream, awaited: Stream) {
+        if let Some(origin) = self.capturing.get(&awaited).copied() {
+            self.capturing.insert(stream, origin);
+        }
+    }
+
+    pub fn is_capturing(&self, stream: Stream) -> bool {
+        self.capturing.contains_key(&stream)
+    }
+
+    fn growing(&mut self, stream: Stream) -> Option<&mut Graph> {
+        self.growing.get_mut(self.capturing.get(&stream)?)
+    }
+
+    pub fn add_launch(&mut self, stream: Stream, call: &Call) {
+        let Some((graph, kernel)) = self.growing(stream).zip(call.kernel.as_ref()) else { return };
+        graph.nccl_kernels += u64::from(super::is_nccl(call));
+        if graph.kernels.len() < KERNELS_PER_GRAPH && graph.kernels.iter().all(|(other, _)| other != kernel) {
+            graph.kernels.push((kernel.clone(), captured(&call.site)));
+        }
+    }
+
+    /// Whether there was such a capture, with room.
+    pub fn add_collective(&mut self, stream: Stream, communicator: u32, call: &Call) -> bool {
+        let graph = self.growing(stream).filter(|graph| graph.collectives.len() < COLLECTIVES_PER_GRAPH);
+        let call = Call { site: captured(&call.site), ..call.clone() };
+        graph.map(|graph| graph.collectives.push((communicator, graph.nccl_kernels, call))).is_some()
+    }
+
+    /// A capture that fails is over too.
+    pub fn end(&mut self, stream: Stream, graph: u64) {
+        self.capturing.retain(|_, origin| *origin != stream);
+        self.whole.insert(graph, self.growing.remove(&stream).unwrap_or_default().into());
+    }
+
+    /// Handles are reused, so a graph's contents are believed only once.
+    pub fn instantiate(&mut self, graph: u64, executable: u64) {
+        let graph = self.whole.remove(&graph).unwrap_or_default();
+        self.whole.insert(executable, graph);
+    }
+
+    /// Empty if its capture was not seen.
+    pub fn get(&self, executable: u64) -> Arc<Graph> {
+        self.whole.get(&executable).cloned().unwrap_or_default()
+    }
+}
