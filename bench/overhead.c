@@ -1,5 +1,6 @@
 /* The measured side of overhead.py. The first argument says what to measure. */
 #include "job.h"
+#include "nccl.h"
 
 #include <spawn.h>
 #include <time.h>
@@ -34,6 +35,24 @@ static double launch_from(int count) {
     return sum / count;
 }
 
+/* These two run in the caller's thread, which may have Python frames. */
+double launch_here(void) {
+    double each;
+    launches = 1000000, function = kernel("empty");
+    pthread_barrier_init(&together, NULL, 1);
+    return time_launches(&each), each;
+}
+
+double reduce_here(void) {
+    enum { COLLECTIVES = 1000000, FLOAT32 = 7 };
+    Comm comm;
+    setenv("STANDIN_NCCL_INSTANT", "1", 1);
+    ncclCommInitRank(&comm, 2, 0, 0);
+    double start = seconds(CLOCK_THREAD_CPUTIME_ID);
+    for (long i = 0; i < COLLECTIVES; i++) ncclEnqueue(ALL_REDUCE, 1024, FLOAT32, 0, comm, STREAM);
+    return (seconds(CLOCK_THREAD_CPUTIME_ID) - start) / COLLECTIVES;
+}
+
 static double resident_bytes(void) {
     char line[256];
     double kib = 0;
@@ -65,6 +84,7 @@ int main(int argc, char **argv) {
     if (!strcmp(argv[1], "child")) return strcmp(argv[2], "gpu") ? 0 : launch(kernel("empty"), FINISHES, STREAM);
     if (!strcmp(argv[1], "start")) return printf("%g\n", run_children((char *[]){argv[0], "child", argv[2], NULL})) < 0;
     if (!strcmp(argv[1], "steady")) return launch_steadily(), 0;
+    if (!strcmp(argv[1], "reduce")) return printf("%.9g\n", reduce_here()) < 0;
     launches = 1000000;
     double each = launch_from(atoi(argv[2]));
     printf("%.9g\n", strcmp(argv[1], "memory") ? each : resident_bytes());

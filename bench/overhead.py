@@ -1,24 +1,35 @@
-"""What gpuwhy adds to a launch and to a process, measured against the stand-in driver."""
+"""What gpuwhy adds to a launch, a collective and a process, measured against the stand-ins."""
 
 import argparse
 import os
 import signal
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+NATIVE = ["./overhead"]
+PYTHON = [sys.executable, str(ROOT / "bench/overhead_python.py")]
+NO_SITES = ["env", "GPUWHY_CALL_SITES=0"]
 CASES = [
-    ("A launch, 1 thread", "launch 1", "ns", 1e9),
-    ("A launch, 2 threads", "launch 2", "ns", 1e9),
-    ("A launch, 8 threads", "launch 8", "ns", 1e9),
-    ("A launch, 32 threads", "launch 32", "ns", 1e9),
-    ("Starting a process without a GPU", "start plain", "ms", 1e3),
-    ("Starting a process that launches", "start gpu", "ms", 1e3),
-    ("Memory, 1 launching thread", "memory 1", "MiB", 2**-20),
-    ("Memory, 8 launching threads", "memory 8", "MiB", 2**-20),
+    ("A launch without its site", [*NO_SITES, *NATIVE, "launch", "1"], "ns", 1e9),
+    ("A launch, 1 thread", [*NATIVE, "launch", "1"], "ns", 1e9),
+    ("A launch, 2 threads", [*NATIVE, "launch", "2"], "ns", 1e9),
+    ("A launch, 8 threads", [*NATIVE, "launch", "8"], "ns", 1e9),
+    ("A launch, 32 threads", [*NATIVE, "launch", "32"], "ns", 1e9),
+    ("A launch, 10 Python frames", [*PYTHON, "10", "launch_here"], "ns", 1e9),
+    ("A launch, 50 Python frames", [*PYTHON, "50", "launch_here"], "ns", 1e9),
+    ("A collective without its site", [*NO_SITES, *NATIVE, "reduce"], "ns", 1e9),
+    ("A collective", [*NATIVE, "reduce"], "ns", 1e9),
+    ("A collective, 10 Python frames", [*PYTHON, "10", "reduce_here"], "ns", 1e9),
+    ("A collective, 50 Python frames", [*PYTHON, "50", "reduce_here"], "ns", 1e9),
+    ("Starting a process without a GPU", [*NATIVE, "start", "plain"], "ms", 1e3),
+    ("Starting a process that launches", [*NATIVE, "start", "gpu"], "ms", 1e3),
+    ("Memory, 1 launching thread", [*NATIVE, "memory", "1"], "MiB", 2**-20),
+    ("Memory, 8 launching threads", [*NATIVE, "memory", "8"], "MiB", 2**-20),
 ]
 
 
@@ -29,7 +40,9 @@ def build(folder: Path) -> None:
     linked = ["libcuda.so.1", f"-Wl,--disable-new-dtags,-rpath,{folder}"]
     for source, output, flags in [
         ("testkit/libcuda.c", "libcuda.so.1", driver),
-        ("bench/overhead.c", "overhead", linked),
+        ("testkit/libnccl.c", "libnccl.so.2", ["-shared", "-fPIC", *linked]),
+        ("bench/overhead.c", "overhead", ["libnccl.so.2", *linked]),
+        ("bench/overhead.c", "liboverhead.so", ["-shared", "-fPIC", "libnccl.so.2", *linked]),
         ("testkit/programs/hang.c", "hang", linked),
     ]:
         subprocess.run([*compiler, ROOT / source, "-o", output, *flags], cwd=folder, check=True)
@@ -80,13 +93,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gpuwhy", type=os.path.abspath, default="target/release/gpuwhy")
     parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--only", default="", help="the rows whose labels hold this text")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         build(folder)
         print("| | Alone | Under gpuwhy | Added: median (range) |\n|---|---|---|---|")
-        for label, arguments, unit, scale in CASES:
-            bare = ["./overhead", *arguments.split()]
+        for label, bare, unit, scale in [case for case in CASES if options.only in case[0]]:
             wrapped = [options.gpuwhy, "run", "-o", "out", "--keep", "16MiB", "--", *bare]
             pairs = [
                 (measure(bare, folder) * scale, measure(wrapped, folder) * scale)
@@ -96,6 +109,8 @@ def main() -> None:
             added = [second - first for first, second in pairs]
             spread = f"{statistics.median(added):.3g} {unit} ({min(added):.3g} to {max(added):.3g})"
             print(f"| {label} | {alone:.3g} {unit} | {under:.3g} {unit} | {spread} |")
+        if options.only:
+            return
         slowest = max(time_termination(options.gpuwhy, folder) for _ in range(3))
         print(f"\nSIGTERM during a stall: saved and ended within {slowest:.2f} s.")
         share = share_of_a_core(options.gpuwhy, folder)

@@ -1,4 +1,6 @@
-"""Launches from many kinds of Python frame, and prints each launch's stack as Python itself sees it."""
+"""Launches from many kinds of frame, and prints the stack of each launch as Python sees it."""
+
+from __future__ import annotations
 
 import asyncio
 import ctypes
@@ -9,7 +11,8 @@ import runpy
 import sys
 import threading
 import time
-from typing import Any, Iterator
+from collections.abc import Iterator
+from typing import Any
 
 PACKAGES = os.path.join(os.path.dirname(os.path.abspath(__file__)), "site-packages")
 sys.dont_write_bytecode = True
@@ -72,7 +75,7 @@ def every_kind() -> None:
     thread = threading.Thread(target=deep, args=(2,))
     thread.start()
     thread.join()
-    # Each code object is freed, and the next takes its address. Long gaps need the line table's other forms.
+    # Each code object is freed, and the next takes its address. Long gaps vary the line table.
     for index, name in enumerate(["a.py", "é.py", "形.py", "🔥.py"] * 5):
         text = (
             "x = 1\n"
