@@ -19,6 +19,12 @@ pub fn mix(hash: u64, word: u64) -> u64 {
     product as u64 ^ (product >> 64) as u64
 }
 
+/// Quicker than [`mix`], which must follow it.
+#[inline(always)]
+pub fn step(hash: u64, word: u64) -> u64 {
+    (hash.rotate_left(26) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+}
+
 /// An entry is a hash's upper bits above a value, or 0. The lower bits choose the set, which is one cache line.
 #[repr(C, align(64))]
 pub struct Memo([[AtomicU64; 8]; SETS]);

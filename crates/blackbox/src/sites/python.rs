@@ -12,7 +12,7 @@ use gpuwhy_ring::site::{MAX_PYTHON_FRAMES, Place};
 
 use super::UNLOADS;
 use super::lines::{self, Format};
-use super::memo::{PYTHON_STACK, mix};
+use super::memo::{self, PYTHON_STACK, mix};
 use crate::process::{self, Region};
 use crate::sys::load;
 use crate::{loaded, sys};
@@ -27,7 +27,8 @@ struct Layout {
     previous: u8,
     code: u8,
     instruction: u8,
-    /// In a code object. Its address is reused once it is freed, so `serial` and the file's name are hashed too.
+    /// In a code object. Its address is reused once it is freed, so `serial` is hashed too: from 3.12 its version,
+    /// and before that its first line, together with its file's name.
     serial: u8,
     first_line: u8,
     file: u8,
@@ -37,6 +38,13 @@ struct Layout {
     /// Where the characters begin in an ASCII string, and in any other.
     text: [u8; 2],
     format: Format,
+}
+
+impl Layout {
+    #[inline(always)]
+    fn has_versions(&self) -> bool {
+        self.serial != self.first_line
+    }
 }
 
 #[rustfmt::skip]
@@ -193,20 +201,31 @@ impl Stack {
 
     #[inline(always)]
     fn key(&self, frame: Frame) -> u64 {
-        let (file, serial): (u64, u32) =
-            (self.field(frame, self.layout.file), self.field(frame, self.layout.serial));
-        (frame.code as u64 ^ u64::from(serial) << 40).wrapping_add(file.rotate_left(29))
-            ^ (frame.instruction as u64).rotate_left(47)
+        let serial = u64::from(self.field::<u32>(frame, self.layout.serial));
+        if self.layout.has_versions() {
+            return frame.instruction as u64 ^ serial.rotate_left(44);
+        }
+        let file: u64 = self.field(frame, self.layout.file);
+        (frame.code as u64 ^ serial << 40).wrapping_add(file.rotate_left(29)) ^ (frame.instruction as u64).rotate_left(47)
+    }
+
+    #[inline(always)]
+    fn hash(&self, mut hash: u64) -> u64 {
+        self.walk(|frame| {
+            hash = memo::step(hash, self.key(frame));
+            true
+        });
+        hash
     }
 
     pub fn site(&self, region: Region, outer: u32) -> u32 {
-        // Two hashes take turns, because each step must wait for the one before it.
-        let mut hashes = (PYTHON_STACK, mix(PYTHON_STACK, outer.into()));
-        self.walk(|frame| {
-            hashes = (hashes.1, mix(hashes.0, self.key(frame)));
-            true
-        });
-        super::remembered(mix(hashes.0.rotate_left(32), hashes.1), || self.describe(region, outer))
+        // The versions from 3.12 agree in all that is hashed, and constant offsets make a shorter loop.
+        const NEWEST: &Layout = &LAYOUTS[LAYOUTS.len() - 1];
+        let hash = match self.layout.has_versions() {
+            true => Self { layout: NEWEST, top: self.top }.hash(PYTHON_STACK),
+            false => self.hash(PYTHON_STACK),
+        };
+        super::remembered(mix(mix(hash, 0), outer.into()), || self.describe(region, outer))
     }
 
     #[cold]
