@@ -54,6 +54,7 @@ fn main() -> Result<(), Box<dyn Error>> {
                 stream: 1,
                 a: 0,
                 b: 0,
+                ..Call::default()
             });
         }
         spans.rotate_left(STEP as usize / 2);

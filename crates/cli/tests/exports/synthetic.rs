@@ -42,6 +42,7 @@ impl Script {
             stream: 1,
             a: 0,
             b: 0,
+            ..Call::default()
         });
         self.calls.last_mut().unwrap()
     }
