@@ -5,11 +5,13 @@ mod code;
 mod files;
 mod module;
 mod space;
+mod spinner;
 mod symbols;
 mod unwind;
 
 pub use files::{build_id, frames_in_file};
 pub use module::Modules;
 pub use space::{AddressSpace, Location, is_black_box};
+pub use spinner::spinning_in_mpi;
 pub use symbols::Symbols;
 pub use unwind::{Start, unwind};
