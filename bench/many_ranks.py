@@ -25,7 +25,6 @@ def build(folder: Path) -> None:
     for source, output, flags in [
         ("libcuda.c", "libcuda.so.1", ["-shared", "-fPIC", "-Wl,-soname,libcuda.so.1,-Bsymbolic"]),
         ("programs/hang.c", "hang", linked),
-        ("programs/steps.c", "steps", linked),
     ]:
         words = [*compiler, str(ROOT / "testkit" / source), "-o", output, *flags]
         subprocess.run(words, cwd=folder, check=True)
@@ -73,9 +72,9 @@ def explain(gpuwhy: str, folder: Path, culprit: int) -> tuple[float, float, floa
 
 def count_operations(gpuwhy: str, folder: Path) -> tuple[int, int, int]:
     """A watcher's system calls on the meeting and on the rest, with one round; and its files."""
-    words = [gpuwhy, "run", "-o", str(folder / "out"), "--", "./steps", "1000000"]
+    words = [gpuwhy, "run", "-o", str(folder / "out"), "--no-telemetry", "--", "sleep", "60"]
     log, before = folder / "strace", set(folder.glob("out/**/*"))
-    with subprocess.Popen(words, cwd=folder) as job:
+    with subprocess.Popen(words, cwd=folder, stderr=subprocess.DEVNULL) as job:
         tracer = ["strace", "-qfy", "-o", str(log), "-e", "%file,%desc", "-p"]
         with subprocess.Popen([*tracer, str(watcher_of(job.pid))]) as strace:
             until = time.monotonic() + COUNTED_SECONDS

@@ -8,6 +8,7 @@ pub mod gpu;
 mod groups;
 pub mod hints;
 mod index;
+mod launches;
 pub mod ledger;
 mod phases;
 pub mod render;
@@ -32,6 +33,7 @@ pub fn diagnose(snapshot: &Snapshot, hints: &Hints) -> Verdict {
     let finding = rules::find(scene);
     let mut verdict = finding.verdict;
     verdict.culprits = coalesce::distinct(verdict.culprits);
+    launches::name(scene, &mut verdict);
     phases::name(scene, &finding.cast, &mut verdict);
     verdict.host_groups = groups::host_groups(scene, &finding.cast);
     verdict.last_launches = snapshot.processes.iter().filter_map(last_launch).collect();

@@ -4,6 +4,7 @@ use gpuwhy_recording::snapshot::{Frame, Gap};
 use serde::Serialize;
 
 pub use crate::gpu::GpuGroup;
+pub use crate::launches::Launch;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Verdict {
@@ -20,6 +21,8 @@ pub struct Verdict {
     pub host_groups: Vec<HostGroup>,
     pub gpu_groups: Vec<GpuGroup>,
     pub last_launches: Vec<LastLaunch>,
+    /// Where the suspected work was launched, the likeliest first.
+    pub launches: Vec<Launch>,
     pub gaps: Vec<Gap>,
     /// What the others wait for is working: the job is slow rather than deadlocked.
     pub busy: bool,
@@ -61,6 +64,7 @@ impl Verdict {
             host_groups: Vec::new(),
             gpu_groups: Vec::new(),
             last_launches: Vec::new(),
+            launches: Vec::new(),
             gaps: Vec::new(),
             busy: false,
             stall_seconds: None,

@@ -33,6 +33,8 @@ pub struct Exits {
     /// The depth of the launcher whose ranks count.
     pub innermost: Option<usize>,
     pub world_size: Option<u32>,
+    /// A rank has ended since this was last cleared.
+    pub has_news: bool,
 }
 
 struct Followed {
@@ -112,6 +114,7 @@ impl Exits {
                 |process: &Process| process.activity.as_ref().is_some_and(|a| !a.communicators.is_empty());
             if is_member(&process) || self.departed.get(&key).is_none_or(|(old, _)| !is_member(old)) {
                 self.departed.insert(key, (process, at));
+                self.has_news = true;
             }
             false
         });

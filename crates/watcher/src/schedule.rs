@@ -79,9 +79,9 @@ impl Schedule {
         self.again.extend(suspects.iter().map(again));
     }
 
-    /// Makes every suspect due.
-    pub fn forget(&mut self) {
-        self.again.clear();
+    /// Makes every suspect due by then at the latest.
+    pub fn bring_forward(&mut self, to: Instant) {
+        self.again.values_mut().for_each(|again| *again = to.min(*again));
     }
 }
 

@@ -5,7 +5,6 @@
 mod room;
 mod series;
 
-pub use crate::reader::WatcherFolder;
 pub use room::{Room, Seat};
 
 use serde::{Deserialize, Serialize};
@@ -60,6 +59,8 @@ pub enum Stage {
     Over,
     /// The job is stalled, and a watcher whose ranks wait should take the floor.
     Abandoned,
+    /// A watcher has left a job that rested. If the job is not ending, those that wait now wait in vain.
+    Left,
     /// `--kill-after` ends the job.
     Killing,
 }

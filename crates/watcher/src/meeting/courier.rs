@@ -211,11 +211,22 @@ impl Courier {
         if self.member.launch.is_some() { Membership::STAGGER_MS } else { 0 }
     }
 
-    fn leave(&mut self, farewell: Snapshot) -> io::Result<Option<Snapshot>> {
-        if let Some((_, notice, _)) = self.own.clone().filter(|(_, notice, _)| notice.stage.is_held()) {
-            let told = if notice.stage == Stage::Resting { Vec::new() } else { notice.told.clone() };
-            let _ = self.post(Notice { stage: Stage::Abandoned, told, ..notice });
+    fn give_up_the_floor(&mut self) -> io::Result<()> {
+        let left = |notice| Notice { stage: Stage::Left, told: Vec::new(), ..notice };
+        match (self.own.clone(), self.theirs()) {
+            (Some((_, notice, _)), _) if notice.stage == Stage::Resting => self.post(left(notice)),
+            (Some((_, notice, _)), _) if notice.stage.is_held() => {
+                self.post(Notice { stage: Stage::Abandoned, ..notice })
+            }
+            (_, Some(Round { number, notice, .. })) if notice.stage == Stage::Resting => {
+                self.room()?.claim(number.saturating_add(1), &left(notice)).map(drop)
+            }
+            _ => Ok(()),
         }
+    }
+
+    fn leave(&mut self, farewell: Snapshot) -> io::Result<Option<Snapshot>> {
+        let _ = self.give_up_the_floor();
         let (slack, room) = (self.slack_ms(), self.room.take().ok_or(io::ErrorKind::NotFound)?);
         let Some(now_ms) = gather::leave(&room, &farewell)? else { return Ok(None) };
         let others = room.farewells(room.joined_ms.saturating_sub(slack), now_ms)?;

@@ -128,6 +128,10 @@ impl Watcher {
         }
         let suspects = self.observer.suspects();
         self.close_if_over(&suspects);
+        // Ranks that were idle may now wait for one that has ended, unless they are all about to end.
+        if std::mem::take(&mut self.observer.exits.has_news) {
+            self.schedule.bring_forward(Instant::now() + self.settings.stall);
+        }
         if self.follow_debugger() {
             return;
         }

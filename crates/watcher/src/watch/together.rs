@@ -106,9 +106,8 @@ impl Watcher {
         let view = self.together.meeting.view();
         self.reporter.set_clock_offset(view.clock_offset_ms);
         let Some(Round { number, notice, is_ours }) = view.theirs else { return false };
-        if notice.stage.is_held() && is_ours {
-            (self.together.has_floor, self.episode) = (false, None);
-        }
+        self.together.has_floor = false;
+        self.episode.take_if(|_| notice.stage.is_held() && is_ours);
         if notice.stage == Stage::Asking && number != self.together.answered {
             self.answer(number);
         }
@@ -121,7 +120,8 @@ impl Watcher {
             Stage::Stalled | Stage::Resting | Stage::Over if number == self.together.answered => {
                 self.schedule.count_as_seen(Instant::now(), &self.together.covered);
             }
-            Stage::Abandoned if self.together.has_trouble => self.schedule.forget(),
+            Stage::Abandoned if self.together.has_trouble => self.schedule.bring_forward(Instant::now()),
+            Stage::Left => self.schedule.bring_forward(Instant::now() + self.settings.stall),
             _ => {}
         }
         self.together.told = notice.told;
@@ -169,6 +169,12 @@ impl Watcher {
             && suspects.iter().any(is_recent)
         {
             self.reporter.save_look(&own);
+            return None;
+        }
+        // The last waits of a process that has ended have had their verdict, from stacks that are now gone.
+        let is_gone = |suspect: &Suspect| suspect.symptom == Symptom::Wait && !super::is_alive(suspect.pid);
+        let was_idle = self.episode.as_ref().is_some_and(|episode| !episode.is_stall());
+        if (was_idle || self.together.covers(suspects)) && suspects.iter().any(is_gone) {
             return None;
         }
         let is_told = self.together.covers(suspects) && !self.together.told.is_empty();

@@ -10,9 +10,8 @@ use anyhow::{Context, Result, ensure};
 use gpuwhy_diagnose::hints::Hints;
 use gpuwhy_diagnose::verdict::Kind;
 use gpuwhy_diagnose::{MOST_WHOLE_RANKS, diagnose, words};
-use gpuwhy_recording::meeting::WatcherFolder;
 use gpuwhy_recording::snapshot::{Ending, Gap, Process, Snapshot, Totals};
-use gpuwhy_recording::{Error, Manifest, Recording};
+use gpuwhy_recording::{Error, Manifest, Recording, WatcherFolder};
 use gpuwhy_watcher::shell_word;
 use serde::Serialize;
 

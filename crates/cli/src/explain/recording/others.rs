@@ -5,10 +5,9 @@ use std::collections::{HashMap, HashSet};
 
 use gpuwhy_diagnose::hints::Hints;
 use gpuwhy_diagnose::{MOST_WHOLE_RANKS, brief};
-use gpuwhy_recording::Recording;
 use gpuwhy_recording::meeting::Membership;
-use gpuwhy_recording::meeting::WatcherFolder;
 use gpuwhy_recording::snapshot::{Communicator, Exit, Gap, RunState, Snapshot};
+use gpuwhy_recording::{Recording, WatcherFolder};
 
 /// Ranks of one stall are this close in every communicator. A host runs about a thousand launches ahead.
 const MOST_COLLECTIVES_APART: u64 = 1024;

@@ -9,12 +9,18 @@ use crate::rules::Finding;
 use crate::verdict::{Confidence, Kind, Role};
 use crate::words;
 
+/// Of collectives that were begun this close together, the one that holds up the most ranks is named.
+const AS_OLD_MS: u64 = 1000;
+
 pub fn find(job: &Job, graph: &Graph, roots: &[usize]) -> Option<Finding> {
     let culprits = culprit::choose(job, roots);
     let first = culprits.first()?;
     let gates = || graph.gates().map(|gate| &job.gates.all[gate]);
     let age = |gate: &&Gate| gate.oldest().collective.age_ms;
-    let own = gates().filter(|gate| gate.absent.contains(&first.index)).max_by_key(age);
+    let missed: Vec<&Gate> = gates().filter(|gate| gate.absent.contains(&first.index)).collect();
+    let oldest = missed.iter().map(age).max().unwrap_or(0);
+    let as_old = missed.into_iter().filter(|gate| oldest - age(gate) < AS_OLD_MS);
+    let own = as_old.max_by_key(|gate| (gate.queued.len(), age(gate)));
     // Otherwise the ranks that it keeps waiting are on their hosts, in Gloo or a rendezvous.
     let gate = own.or_else(|| gates().filter(|gate| !gate.absent.is_empty()).max_by_key(age))?;
     let (name, collective) = (job.name(&[first.index]), gate.oldest().collective);

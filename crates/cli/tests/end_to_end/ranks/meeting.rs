@@ -1,0 +1,148 @@
+//! How watchers meet, and what they do when they cannot.
+
+use std::fs;
+
+use rustix::process::Signal;
+
+use super::*;
+use crate::job::{GPUWHY, assert_has, signal, text};
+
+fn on_bad_nodes(setup: &str, steps: &str) -> Command {
+    let mut command = each("", steps);
+    command.env(
+        "SETUP",
+        format!("export LD_PRELOAD={}; {setup}", testkit::library("bad_node", "libbad_node.so")),
+    );
+    command
+}
+
+fn watchers(job: &Job) -> Vec<(u32, String)> {
+    let rank = |pid| {
+        fs::read_to_string(format!("/proc/{pid}/comm")).ok().filter(|name| name == "gpuwhy-watch\n")?;
+        Some((pid, gpuwhy_inspect::proc::environment(pid, &["RANK"]).pop()?.1))
+    };
+    gpuwhy_inspect::proc::descendants(job.pid()).into_iter().filter_map(rank).collect()
+}
+
+#[test]
+fn exactly_one_watcher_speaks_and_a_repeat_is_only_counted_whoever_sees_it() {
+    let steps = "comm=1 all_reduce sync 2:block=first all_reduce sync say=again 2:block all_reduce sync";
+    let mut job = Job::start(&mut each("", steps));
+    assert_blames(&verdict_with(&mut job, NOT_REACHED), "rank-absent", &[2]);
+    await_next_round(&mut job, "rank-absent");
+    await_next_round(&mut job, "rank-absent");
+    fs::write(job.path("first"), "").unwrap();
+    job.wait_for("the second stall", |job| {
+        job.status("rank-absent")["summary"].as_str()?.contains("#3").then_some(())
+    });
+    release(&mut job);
+    assert_eq!((count(&job, "has not reached"), count(&job, NOT_REACHED)), (1, 1), "{}", job.read("stderr"));
+    job.status("healthy");
+    assert!(!job.path("out/meeting").exists());
+    assert_has(text(&job.explain("").stdout), &["exited with status 0", NOT_REACHED, "It was over after"]);
+}
+
+#[test]
+fn skewed_clocks_and_a_slow_folder_change_nothing() {
+    let setup = "export BAD_NODE_SKEW=$(((RANK - 2) * 7200)) BAD_NODE_DELAY=100";
+    let mut job = Job::start(&mut on_bad_nodes(setup, ABSENT));
+    assert_blames(&verdict_with(&mut job, NOT_REACHED), "rank-absent", &[2]);
+    release(&mut job);
+    assert_eq!(count(&job, NOT_REACHED), 1);
+    let explained = text(&job.explain("").stdout);
+    assert!(explained.contains(NOT_REACHED) && !explained.contains("The run before"), "{explained}");
+}
+
+#[test]
+fn in_an_outage_each_speaks_for_itself_and_afterwards_one_for_all() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("outage"), "").unwrap();
+    let mut job = Job::start_in(folder, &mut on_bad_nodes("", ABSENT));
+    assert_blames(&verdict_with(&mut job, "cannot be seen"), "gpu-wait", &[]);
+    fs::remove_file(job.path("outage")).unwrap();
+    assert_blames(&verdict_with(&mut job, NOT_REACHED), "rank-absent", &[2]);
+    release(&mut job);
+    assert_eq!(count(&job, NOT_REACHED), 1);
+}
+
+#[test]
+fn a_node_that_is_missing_is_a_gap_and_no_culprit() {
+    let mut job =
+        Job::start(&mut each("", "comm=1 say=ready block=go all_reduce sync 2:block all_reduce sync"));
+    job.wait_for("every rank", |job| (job.read("stdout").matches("ready").count() == 4).then_some(()));
+    let (watcher, _) = watchers(&job).into_iter().find(|(_, rank)| rank == "2").unwrap();
+    signal(watcher, Signal::KILL);
+    fs::write(job.path("go"), "").unwrap();
+    let verdict = verdict_with(&mut job, "all_reduce #2, perhaps for a rank that cannot be seen");
+    assert_blames(&verdict, "gpu-wait", &[]);
+    assert_eq!(verdict["gaps"].as_array().unwrap().iter().filter(|gap| gap["what"] == "rank 2").count(), 1);
+    release(&mut job);
+    assert_blames(&job.explain_json("--json"), "gpu-wait", &[]);
+}
+
+#[test]
+fn another_watcher_takes_over_from_one_that_dies_and_repeats_nothing() {
+    let mut job = Job::start(&mut each("", ABSENT));
+    verdict_with(&mut job, NOT_REACHED);
+    await_next_round(&mut job, "rank-absent");
+    let speaker = job.explain_json("--snapshot")["processes"][0]["rank"].to_string();
+    let (watcher, _) = watchers(&job).into_iter().find(|(_, rank)| *rank == speaker).unwrap();
+    signal(watcher, Signal::KILL);
+    job.wait_for("another's verdict", |job| {
+        job.status("rank-absent").to_string().contains("did not answer").then_some(())
+    });
+    release(&mut job);
+    assert_eq!(count(&job, NOT_REACHED), 1, "{}", job.read("stderr"));
+}
+
+#[test]
+fn folders_that_were_not_shared_are_explained_together() {
+    let mut job = Job::start(&mut on_bad_nodes(
+        "export GPUWHY_OUTPUT=out-$RANK BAD_NODE_SKEW=$((RANK * 7200))",
+        ABSENT,
+    ));
+    let explain = |job: &Job, folders: &[&str]| {
+        let output =
+            command(GPUWHY).current_dir(job.path("")).args(["explain", "--json"]).args(folders).output();
+        serde_json::from_slice::<Value>(&output.unwrap().stdout).unwrap_or_default()
+    };
+    job.wait_for("each one's verdict", |job| (count(job, "cannot be seen.") == 3).then_some(()));
+    job.wait_for("a look at rank 2", |job| (explain(job, &["out-2"])["kind"] == "idle").then_some(()));
+    release(&mut job);
+    assert_blames(&explain(&job, &["out-0", "out-1", "out-3"]), "gpu-wait", &[]);
+    let whole = explain(&job, &["out-0", "out-1", "out-2", "out-3"]);
+    assert_blames(&whole, "rank-absent", &[2]);
+    assert_has(whole, &["The other 3 ranks wait", r#""function":"block""#]);
+}
+
+#[test]
+fn a_restart_does_not_inherit_the_ranks_of_the_run_before() {
+    let (first, _) = Job::complete(&mut each("", "2:exit=5 comm=1,0,1,3"));
+    let mut again = each("", "2:block comm=1");
+    let mut job = Job::start(again.env("GPUWHY_OUTPUT", first.path("out")));
+    assert_blames(&verdict_with(&mut job, "is in block"), "rank-absent", &[2]);
+    release(&mut job);
+    let explained = text(&first.explain("").stdout);
+    assert_has(&explained, &["is in block", "The run before"]);
+    let before = explained.rsplit(' ').next().unwrap().trim();
+    let output = command(GPUWHY).current_dir(first.path("")).args(["explain", before]).output().unwrap();
+    assert_has(text(&output.stdout), &["exited with status 5"]);
+}
+
+#[test]
+fn kill_after_ends_the_culprit_too() {
+    let mut job = Job::start(&mut each("--kill-after 3s", ABSENT));
+    job.exit();
+    assert_eq!(job.read("stdout"), "ended with 124\n".repeat(4));
+    assert_eq!(count(&job, "no progress"), 1, "{}", job.read("stderr"));
+    job.status("rank-absent");
+}
+
+#[test]
+fn a_fault_in_every_rank_is_told_once() {
+    let mut launcher = command("sh");
+    launcher.args(["-c", FOUR_RANKS, "sh"]);
+    let (mut job, _) = Job::complete(&mut inside(launcher, "", &[&testkit::program("fault")]));
+    assert_eq!(count(&job, "gpuwhy: GPU fault"), 1);
+    job.status("gpu-fault");
+}

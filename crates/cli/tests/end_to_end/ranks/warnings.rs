@@ -1,0 +1,54 @@
+//! `gpuwhy run` says when it has been put in the wrong place.
+
+use super::*;
+use crate::job::assert_has;
+
+/// Runs a command line in a folder that has a launcher of this name, which only waits for its input to end.
+fn start_with(launcher: &str, line: &str) -> Job {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join(launcher);
+    std::os::unix::fs::symlink("/bin/sh", &path).unwrap();
+    std::fs::write(folder.path().join("wait"), "cat").unwrap();
+    Job::start_in(
+        folder,
+        run("", &line.split('|').collect::<Vec<_>>()).env_remove("GPUWHY_OUTPUT").env("GPUWHY_STALL", "60s"),
+    )
+}
+
+fn said_by(launcher: &str, line: &str) -> String {
+    let mut job = start_with(launcher, line);
+    assert!(job.end().success());
+    job.read("stderr")
+}
+
+#[test]
+fn outside_a_launcher_that_starts_ranks_elsewhere() {
+    for (launcher, line) in [("srun", "./srun|wait|a.out"), ("mpirun", "./mpirun|wait|-H|far:8|a.out")] {
+        let said = said_by(launcher, line);
+        assert_has(&said, &["starts ranks that this gpuwhy cannot see", "gpuwhy run -- COMMAND"]);
+        assert_eq!(said.lines().count(), 1, "{said}");
+    }
+    start_with("srun", "sh|-c|./srun wait a.out; true").wait_for_text("stderr", "srun starts ranks");
+}
+
+#[test]
+fn on_many_nodes_without_a_common_folder_name() {
+    let warning = "nothing names this job the same on every node";
+    assert_has(said_by("torchrun", "./torchrun|wait|--nnodes=2"), &[warning]);
+    assert!(!said_by("torchrun", "./torchrun|wait|--nnodes=2|--rdzv-endpoint|head:29400").contains(warning));
+    assert!(!said_by("torchrun", "./torchrun|wait|--nnodes=1").contains(warning));
+}
+
+#[test]
+fn once_for_a_job_in_which_nothing_used_a_gpu() {
+    let four = |script: &str| {
+        let mut launcher = command("sh");
+        launcher.args(["-c", FOUR_RANKS, "sh"]);
+        let (job, _) = Job::complete(&mut inside(launcher, "", &["sh", "-c", script]));
+        count(&job, "no process of this job used a GPU")
+    };
+    // Each ends only once all have their seats.
+    let all_are_there = "touch here-$RANK; until [ $(ls here-* | wc -l) = 4 ]; do sleep 0.1; done; sleep 0.5";
+    assert_eq!(four(all_are_there), 1);
+    assert_eq!(four(&format!("[ $RANK != 1 ] || {} 1; {all_are_there}", testkit::program("steps"))), 0);
+}
