@@ -49,6 +49,20 @@ pub fn begin_helper(name: &str) -> io::Result<OwnedFd> {
     Ok(socket)
 }
 
+/// Rust's handlers look for an overflow of its own stacks, and swallow a signal that a plugin raises.
+pub fn die_of_faults() {
+    // SAFETY: the default action is always valid.
+    [libc::SIGSEGV, libc::SIGBUS]
+        .into_iter()
+        .for_each(|signal| _ = unsafe { libc::signal(signal, libc::SIG_DFL) });
+}
+
+/// Writes what a plugin has left in C's buffers.
+pub fn flush_c_streams() {
+    // SAFETY: NULL stands for every stream.
+    unsafe { libc::fflush(ptr::null_mut()) };
+}
+
 /// Ends this process's group, whatever its threads and exit handlers are doing.
 pub fn end_group() -> ! {
     if rustix::process::getpgrp() == rustix::process::getpid() {

@@ -104,12 +104,12 @@ pub fn save(path: &Path, text: &str) -> io::Result<()> {
     if fs::metadata(path).is_ok_and(|found| !found.is_file()) {
         return Err(io::Error::other("it is not a regular file"));
     }
-    let folder = path.parent().unwrap_or(path);
-    let mut draft = tempfile::Builder::new()
-        .prefix(".gpuwhy-")
-        .tempfile_in(folder)
-        .map_err(|error| io::Error::from(error.kind()))?;
-    io::Write::write_all(&mut draft, text.as_bytes())?;
-    draft.as_file().set_permissions(PermissionsExt::from_mode(0o644))?;
-    Ok(draft.persist(path).map(drop)?)
+    // Two jobs may have been given one file. node_exporter reads only names that end in `.prom`.
+    let draft = path.with_added_extension(format!("{}.draft", std::process::id()));
+    let _ = fs::remove_file(&draft);
+    let mut file = fs::File::create_new(&draft)?;
+    let result = io::Write::write_all(&mut file, text.as_bytes())
+        .and_then(|()| file.set_permissions(PermissionsExt::from_mode(0o644)))
+        .and_then(|()| fs::rename(&draft, path));
+    result.inspect_err(|_| drop(fs::remove_file(&draft)))
 }

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
@@ -71,16 +72,21 @@ fn worst(schedulers: &[Scheduler]) -> Health {
 pub fn serve_source() -> io::Result<()> {
     let channel = Arc::new(Channel::from(sys::begin_helper("gpuwhy-source")?));
     let Some(setup) = channel.messages::<Setup>().next() else { return Ok(()) };
-    let (sender, orders) = mpsc::channel();
-    let listening = channel.clone();
+    sys::die_of_faults();
+    let ((sender, orders), listening) = (mpsc::channel(), channel.clone());
+    // If the sampler has died, nobody else will end a source that is stuck, or what it has started.
+    static IS_ORPHAN: AtomicBool = AtomicBool::new(false);
     crate::spawn("orders", move || {
-        let until_stop = listening.messages().take_while(|order| !matches!(order, Order::Stop));
-        until_stop.for_each(|order| _ = sender.send(order));
-        drop(sender);
-        // If the sampler has died, nobody else will end a source that is stuck.
+        let mut orders = listening.messages().inspect(|order: &Order| _ = sender.send(*order));
+        IS_ORPHAN.store(!orders.any(|order| matches!(order, Order::Stop)), SeqCst);
+        let _ = sender.send(Order::Stop);
         std::thread::sleep(TIME_TO_FINALISE + Duration::from_millis(200));
         sys::end_group()
     })?;
     keep(&Context::new(setup, move |report| channel.send(&report)), &orders);
+    if IS_ORPHAN.load(SeqCst) {
+        sys::flush_c_streams();
+        sys::end_group();
+    }
     Ok(())
 }

@@ -40,7 +40,7 @@ pub struct Setup {
 }
 
 /// From the sampler to a source.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum Order {
     Refresh(u64),
     Stop,
