@@ -13,7 +13,9 @@ use flate2::write::GzEncoder;
 use gpuwhy_diagnose::words::{count, number};
 use gpuwhy_profile::export::{Export, Written};
 use gpuwhy_profile::gap_sentences;
+use gpuwhy_recording::telemetry::{self, Telemetry};
 use gpuwhy_recording::{Recording, STATUS_FILE};
+use gpuwhy_watcher::shell_word;
 use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 
 use crate::explain::latest;
@@ -40,6 +42,8 @@ enum Format {
     Kineto,
     /// PC samples by kernel, source line and stall reason, for `go tool pprof`
     Pprof,
+    /// A database of the nodes' telemetry
+    Sqlite,
 }
 
 pub fn export(options: &Options) -> Result<()> {
@@ -47,14 +51,17 @@ pub fn export(options: &Options) -> Result<()> {
     if options.format == Format::Pprof {
         return crate::pprof::export(&job, &recording, &options.output);
     }
+    if options.format == Format::Sqlite {
+        return sqlite(&job, &recording, &options.output);
+    }
     let mut export = Export::new(&recording);
     let ranks = export.ranks();
-    if ranks.is_empty() {
+    if ranks.is_empty() && !(options.format == Format::Perfetto && export.has_telemetry()) {
         gap_sentences(&export.finish().gaps).iter().for_each(|gap| say(gap));
         bail!("there is nothing to export: {} holds no driver call", job.display());
     }
     let output = &options.output;
-    let is_folder = output.is_dir() || output.as_os_str().as_encoded_bytes().ends_with(b"/");
+    let is_folder = is_folder(output);
     let files: Vec<(u32, PathBuf)> = match options.format {
         Format::Perfetto if is_folder => {
             bail!("{} is a folder: -o names the file to write", output.display())
@@ -72,7 +79,7 @@ pub fn export(options: &Options) -> Result<()> {
             }
             ranks.iter().map(|&rank| (rank, of_rank(output, rank))).collect()
         }
-        _ => vec![(ranks[0], output.clone())],
+        _ => vec![(ranks.first().copied().unwrap_or(0), output.clone())],
     };
     if let Some((_, path)) = files.iter().find(|(_, path)| is_in_recording(path, &job, &recording)) {
         bail!("{} would be a part of the recording: choose another place with -o", path.display());
@@ -90,6 +97,42 @@ pub fn export(options: &Options) -> Result<()> {
     }
     conclude(&export.finish(), &files, options.format);
     Ok(())
+}
+
+/// A recording without telemetry gives empty tables, so that one query serves every recording.
+fn sqlite(job: &Path, recording: &Recording, output: &Path) -> Result<()> {
+    if is_folder(output) {
+        bail!("{} is a folder: -o names the file to write", output.display());
+    } else if is_in_recording(output, job, recording) {
+        bail!("{} would be a part of the recording: choose another place with -o", output.display());
+    }
+    let telemetry = Telemetry::of(recording);
+    // SQLite must seek, so it cannot write to a pipe or through a packer.
+    let build = || {
+        let folder =
+            if is_stream(output) { std::env::temp_dir() } else { folder_of(&resolved(output)).into() };
+        let draft = tempfile::Builder::new().prefix(".gpuwhy-").tempfile_in(folder.canonicalize()?)?;
+        let written = gpuwhy_profile::export::sqlite(&telemetry, draft.path())?;
+        if is_stream(output) || output.extension().is_some_and(|extension| extension == "gz") {
+            write(output, |out| io::copy(&mut draft.as_file(), out).map(drop))?;
+        } else {
+            draft.as_file().sync_all()?;
+            draft.persist(resolved(output))?;
+        }
+        io::Result::Ok(written)
+    };
+    let written = build().with_context(|| format!("cannot write {}", output.display()))?;
+    gap_sentences(&written.gaps).iter().for_each(|gap| say(gap));
+    if telemetry.is_empty() {
+        say("the recording has no telemetry: it was made with --no-telemetry, or by an older gpuwhy");
+    }
+    say(&format!("wrote {}: {}", output.display(), count(written.samples, "sample")));
+    say(&format!("query it with: sqlite3 {} 'select * from telemetry limit 9'", shell_word(output)));
+    Ok(())
+}
+
+fn is_folder(path: &Path) -> bool {
+    path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/")
 }
 
 /// `trace.json.gz` becomes `trace.rank-2.json.gz`.
@@ -122,7 +165,9 @@ pub fn is_in_recording(path: &Path, job: &Path, recording: &Recording) -> bool {
     let watchers = recording.watchers.iter().map(|watcher| &watcher.path).chain(&recording.earlier);
     // `job` is itself a watcher's folder when the user has named one.
     let jobs = [job.to_owned(), job.join("..")].into_iter().filter(|job| job.join(STATUS_FILE).exists());
-    let own = jobs.flat_map(|job| [job.join(STATUS_FILE), job.join("cores")]).chain(watchers.cloned());
+    let own = jobs
+        .flat_map(|job| [job.join(STATUS_FILE), job.join("cores"), job.join(telemetry::FOLDER)])
+        .chain(watchers.cloned());
     let path = resolved(path);
     own.into_iter().any(|own| path.starts_with(resolved(&own)))
 }
@@ -181,7 +226,7 @@ pub fn write(path: &Path, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -
 fn conclude(written: &Written, files: &[(u32, PathBuf)], format: Format) {
     gap_sentences(&written.gaps).iter().for_each(|gap| say(gap));
     let totals = &written.totals;
-    if totals.work() == 0 {
+    if totals.work() == 0 && totals.calls > 0 {
         say(
             "the recording has no GPU times, so only threads are exported. `gpuwhy run --trace` records them.",
         );
@@ -192,6 +237,7 @@ fn conclude(written: &Written, files: &[(u32, PathBuf)], format: Format) {
         (totals.graphs, "graph"),
         (totals.calls, "driver call"),
         (written.phases, "phase"),
+        (written.samples, "sample"),
     ];
     let mut counts: Vec<String> =
         counts.into_iter().filter(|(n, _)| *n > 0).map(|(n, noun)| count(n, noun)).collect();

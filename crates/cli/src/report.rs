@@ -33,7 +33,7 @@ pub fn report(options: &Options) -> Result<()> {
         return Ok(writeln!(out).and_then(|()| out.flush())?);
     }
     let mut lines = render(&report, if options.all { Detail::Everything } else { Detail::OneScreen });
-    if !report.processes.is_empty() {
+    if !report.processes.is_empty() || report.telemetry.is_some() {
         let folder = shell_word(&folder);
         lines.push(String::new());
         lines.extend((!options.all).then(|| format!("More: gpuwhy report {folder} --all, --json")));

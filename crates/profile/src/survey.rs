@@ -33,7 +33,8 @@ pub struct Survey {
     pub phases: Vec<Phase>,
     /// The earliest start of a kept call.
     pub first_call_ns: u64,
-    last_ns: u64,
+    /// The latest end of a kept record.
+    pub last_ns: u64,
     records: usize,
 }
 

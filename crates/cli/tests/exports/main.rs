@@ -7,3 +7,4 @@ mod recorded;
 mod report;
 mod support;
 mod synthetic;
+mod telemetry;

@@ -3,11 +3,14 @@
 mod kineto;
 mod lanes;
 mod perfetto;
+mod sqlite;
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
+use std::path::Path;
 
 use gpuwhy_recording::snapshot::Gap;
+use gpuwhy_recording::telemetry::Telemetry;
 use gpuwhy_recording::{Recording, SpanKind, Track};
 
 use crate::names::Names;
@@ -25,6 +28,7 @@ trait Format {
 pub struct Export<'a> {
     recording: &'a Recording,
     ranks: BTreeMap<u32, Vec<Track<'a>>>,
+    telemetry: Telemetry,
     written: Written,
     counted_calls: u64,
 }
@@ -33,6 +37,8 @@ pub struct Export<'a> {
 pub struct Written {
     pub totals: Totals,
     pub phases: u64,
+    /// Of telemetry.
+    pub samples: u64,
     pub gaps: Vec<Gap>,
 }
 
@@ -44,7 +50,7 @@ impl<'a> Export<'a> {
                 ranks.entry(process.rank.unwrap_or(0)).or_default().push(track);
             }
         }
-        Self { recording, ranks, written, counted_calls: 0 }
+        Self { recording, ranks, telemetry: Telemetry::of(recording), written, counted_calls: 0 }
     }
 
     /// Those of which something can be read. A launcher's own processes go with rank 0.
@@ -52,10 +58,19 @@ impl<'a> Export<'a> {
         self.ranks.keys().copied().collect()
     }
 
-    /// Every rank, as Perfetto's protobuf trace.
+    pub fn has_telemetry(&self) -> bool {
+        !self.telemetry.is_empty()
+    }
+
+    /// Every rank and node, as Perfetto's protobuf trace.
     pub fn perfetto(&mut self, out: impl Write) -> io::Result<()> {
         let mut format = perfetto::Perfetto::new(out);
-        self.ranks().into_iter().try_for_each(|rank| self.rank(rank, &mut format))
+        self.ranks().into_iter().try_for_each(|rank| self.rank(rank, &mut format))?;
+        self.written.gaps.extend(self.telemetry.gaps());
+        for node in self.telemetry.nodes() {
+            self.written.samples += format.node(&self.telemetry, &node.host, &mut self.written.gaps)?;
+        }
+        Ok(())
     }
 
     /// One rank, as the JSON that torch.profiler writes.
@@ -92,6 +107,13 @@ impl<'a> Export<'a> {
     pub fn finish(self) -> Written {
         Written { gaps: gaps::of_job(self.recording, self.counted_calls, self.written.gaps), ..self.written }
     }
+}
+
+/// The nodes' telemetry, as a SQLite database in a new or empty file.
+pub fn sqlite(telemetry: &Telemetry, path: &Path) -> io::Result<Written> {
+    let mut gaps = telemetry.gaps();
+    let samples = sqlite::write(telemetry, path, &mut gaps).map_err(io::Error::other)?;
+    Ok(Written { samples, gaps, ..Written::default() })
 }
 
 /// The category of a span that is neither work nor a phase.

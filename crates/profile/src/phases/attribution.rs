@@ -40,8 +40,9 @@ pub struct Attribution {
 }
 
 impl Attribution {
-    /// Also counts the phases, which come in a survey's order, in their rows of the tree.
-    pub fn new(phases: &[Phase], tree: &mut Tree, names: &Names) -> Self {
+    /// Also counts the phases, which come in a survey's order, in their rows of the tree, and passes on each
+    /// with its row.
+    pub fn new(phases: &[Phase], tree: &mut Tree, names: &Names, mut each: impl FnMut(u32, &Phase)) -> Self {
         let result = Self {
             contexts: vec![Default::default()],
             threads: HashMap::default(),
@@ -57,7 +58,7 @@ impl Attribution {
         };
         for (number, phase) in phases.iter().enumerate() {
             sweep.end_until(phase.start_ns);
-            sweep.begin(number, phase, tree, names);
+            each(sweep.begin(number, phase, tree, names), phase);
         }
         sweep.end_until(u64::MAX);
         sweep.result
@@ -137,7 +138,7 @@ struct Sweep {
 }
 
 impl Sweep {
-    fn begin(&mut self, number: usize, phase: &Phase, tree: &mut Tree, names: &Names) {
+    fn begin(&mut self, number: usize, phase: &Phase, tree: &mut Tree, names: &Names) -> u32 {
         let &Phase { start_ns, end_ns, tid, name } = phase;
         // Its parent is the latest phase that holds all of it. One that it merely overlaps is none.
         let nest = self.nests.entry(tid).or_default();
@@ -155,6 +156,7 @@ impl Sweep {
         self.ends.push(Reverse(End { ns: end_ns, number: Reverse(number), tid, row }));
         self.begun.push((end_ns, tid));
         self.result.leader.set(start_ns, tid);
+        row
     }
 
     fn end_until(&mut self, until_ns: u64) {

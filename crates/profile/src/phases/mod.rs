@@ -41,7 +41,7 @@ tally! {
 }
 
 /// All phases with one path.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Phase {
     pub name: Name,
     /// An index into the same list, which is always smaller than this phase's own.
@@ -51,10 +51,12 @@ pub struct Phase {
     pub host_ns: u64,
     #[serde(flatten)]
     pub tally: Tally,
+    /// What its processes' GPUs drew while it was open.
+    pub energy_joules: Option<f64>,
 }
 
 /// In the order in which they first began.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Phases(pub Vec<Phase>);
 
 impl Phases {
@@ -96,7 +98,15 @@ impl Tree {
         };
         *self.index.entry((parent, name)).or_insert_with(|| {
             let name = names.get(name).clone();
-            self.rows.push(Phase { name, parent, depth, count: 0, host_ns: 0, tally: Tally::default() });
+            self.rows.push(Phase {
+                name,
+                parent,
+                depth,
+                count: 0,
+                host_ns: 0,
+                tally: Tally::default(),
+                energy_joules: None,
+            });
             self.rows.len() as u32 - 1
         })
     }

@@ -1,6 +1,7 @@
 //! Where a job's time went. The fields are the keys of `gpuwhy report --json`.
 
 pub mod hot;
+pub mod node;
 mod outline;
 mod sums;
 mod table;
@@ -8,6 +9,7 @@ mod text;
 mod units;
 
 use gpuwhy_recording::snapshot::{self, Ending, Gap, OpenPhase, Trace};
+use gpuwhy_recording::telemetry::Telemetry;
 use gpuwhy_recording::{Name, Recording};
 use serde::Serialize;
 
@@ -42,6 +44,8 @@ pub struct Report {
     pub phases: Phases,
     /// By rank.
     pub processes: Vec<Process>,
+    /// What the nodes' samplers recorded.
+    pub telemetry: Option<node::Nodes>,
     pub gaps: Vec<Gap>,
 }
 
@@ -120,6 +124,8 @@ impl Report {
     pub fn of(recording: &Recording) -> Self {
         let (mut names, mut sums, mut tree) = (Names::default(), Sums::default(), Tree::default());
         let (mut processes, mut gaps) = (Vec::new(), Vec::new());
+        let telemetry = Telemetry::of(recording);
+        let mut energy = node::PhaseEnergy::new(&telemetry);
         for track in recording.tracks() {
             let mut busy = Busy::default();
             let survey = Survey::take(&track, &mut names, &mut gaps, |row, names| {
@@ -131,13 +137,16 @@ impl Report {
             });
             let Some(mut survey) = survey else { continue };
             processes.push(Process::new(&survey, &track.manifest.host, busy.finish()));
+            energy.begin(&track.manifest.host, &survey);
             if !survey.phases.is_empty() {
+                let count = |row, phase: &_| energy.count(row, phase);
                 let mut attribution =
-                    Attribution::new(&std::mem::take(&mut survey.phases), &mut tree, &names);
+                    Attribution::new(&std::mem::take(&mut survey.phases), &mut tree, &names, count);
                 survey.read_again(&track, |row| attribution.count(row));
                 attribution.finish(&mut tree);
             }
         }
+        energy.finish(&mut tree.rows);
         processes.sort_by_key(|process| (process.rank.is_none(), process.rank));
         let mut totals = Totals::default();
         processes.iter().for_each(|process| totals.add(&process.totals));
@@ -162,6 +171,7 @@ impl Report {
             calls: sums.calls(&names),
             phases: Phases(tree.rows),
             processes,
+            telemetry: node::Nodes::of(&telemetry, &mut gaps),
             gaps: gaps::of_job(recording, calls, gaps),
         }
     }

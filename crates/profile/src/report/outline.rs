@@ -58,6 +58,7 @@ fn fold_numbers(phases: &[Phase]) -> Vec<Phase> {
             row.count += phase.count;
             row.host_ns = row.host_ns.saturating_add(phase.host_ns);
             row.tally.combine(&phase.tally, u64::saturating_add);
+            row.energy_joules = row.energy_joules.into_iter().chain(phase.energy_joules).reduce(|a, b| a + b);
             moved_to.push(at);
         } else {
             index.insert(key, folded.len() as u32);

@@ -5,9 +5,10 @@ use gpuwhy_diagnose::render::{Detail, as_text, not_seen};
 use gpuwhy_diagnose::words::{self, count, number};
 use gpuwhy_recording::snapshot::TraceKind;
 
+use super::node::Nodes;
 use super::outline::outline;
 use super::table::{Table, WIDTH, wrap};
-use super::units::{bar, bytes, percent, rate, ratio, time};
+use super::units::{bar, bytes, energy, percent, rate, ratio, time};
 use super::{Process, Report, Times};
 use crate::gap_sentences;
 
@@ -19,7 +20,13 @@ pub fn render(report: &Report, detail: Detail) -> Vec<String> {
     let tables =
         [page.busy(), kernels, page.copies(), page.phases(), page.calls()].map(|table| table.lines(width));
     let hot = report.pc_sampling.as_ref().map(|hot| hot.lines(detail)).unwrap_or_default();
-    let parts = [page.heading()].into_iter().chain(tables).chain([hot, page.tracer(), page.gaps()]);
+    let nodes = report.telemetry.iter().flat_map(|nodes| nodes.parts(detail, report.started_unix_ms));
+    let parts = [page.heading()]
+        .into_iter()
+        .chain(tables)
+        .chain([hot])
+        .chain(nodes)
+        .chain([page.tracer(), page.gaps()]);
     parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join(&String::new())
 }
 
@@ -65,10 +72,20 @@ impl Page<'_> {
         }
     }
 
+    /// The nodes, if they were sampled without a job.
+    fn alone(&self) -> Option<&Nodes> {
+        self.report.telemetry.as_ref().filter(|nodes| nodes.alone && self.report.processes.is_empty())
+    }
+
     fn heading(&self) -> Vec<String> {
         let Report { program, totals, .. } = self.report;
         let job = if program.is_empty() { "the job" } else { program };
         let lasted = words::duration(self.report.duration_ms);
+        if let Some(Nodes { nodes, .. }) = self.alone() {
+            let what =
+                if let [node] = &nodes[..] { node.host.clone() } else { count(nodes.len() as u64, "node") };
+            return wrap(&format!("gpuwhy: {what}, sampled for {lasted}"), "  ");
+        }
         let title = match self.report.ending {
             Some(ending) => format!("gpuwhy: {job} {} after {lasted}", words::ending(ending)),
             None if self.report.duration_ms == 0 => format!("gpuwhy: {job} has no record of its end"),
@@ -168,8 +185,10 @@ impl Page<'_> {
     fn phases(&self) -> Table {
         let has_times = self.has_kernel_times();
         let work = if has_times { "Kernels" } else { "Launches" };
-        let mut table =
-            Table::new("Phases", &["Count", "Host time", "Waiting", work, "Graphs", "GPU time", "Copied"]);
+        let mut table = Table::new(
+            "Phases",
+            &["Count", "Host time", "Waiting", work, "Graphs", "GPU time", "Copied", "Energy"],
+        );
         let (shown, left_out) = outline(&self.report.phases.0, self.most(10));
         for phase in shown {
             let tally = phase.tally;
@@ -181,6 +200,7 @@ impl Page<'_> {
                 unless_zero(tally.graph_launches, number),
                 unless_zero(tally.gpu_ns, time),
                 unless_zero(tally.copy_bytes, bytes),
+                phase.energy_joules.map(energy).unwrap_or_default(),
             ];
             table.row(&format!("{}{}", "  ".repeat(phase.depth.into()), phase.name), cells);
         }
@@ -243,7 +263,7 @@ impl Page<'_> {
     }
 
     fn gaps(&self) -> Vec<String> {
-        let untraced = (!self.report.traced).then(|| {
+        let untraced = (!self.report.traced && self.alone().is_none()).then(|| {
             "`gpuwhy run --trace` adds GPU times: how busy each GPU was, and what each kernel, copy and phase took.".into()
         });
         let gaps = match self.detail {

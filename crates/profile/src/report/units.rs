@@ -1,5 +1,8 @@
 //! Times, sizes and shares, to three digits.
 
+use gpuwhy_diagnose::render::as_text;
+use gpuwhy_diagnose::words::number;
+
 /// 0 if there is no whole.
 pub fn ratio(part: u64, whole: u64) -> f64 {
     if whole == 0 { 0.0 } else { part as f64 / whole as f64 }
@@ -27,6 +30,42 @@ pub fn rate(bytes_per_second: f64) -> String {
     scaled(bytes_per_second, &["B/s", "kB/s", "MB/s", "GB/s", "TB/s"].map(|unit| (unit, 1e3)))
 }
 
+pub fn energy(joules: f64) -> String {
+    quantity(joules, "joules")
+}
+
+/// A value of telemetry, in its base unit.
+pub fn quantity(value: f64, unit: &str) -> String {
+    let prefixed = |symbol: &str| {
+        let names = ["m", "", "k", "M", "G", "T"].map(|prefix| format!("{prefix}{symbol}"));
+        if value == 0.0 {
+            format!("0 {symbol}")
+        } else {
+            scaled(value * 1e3, &names.each_ref().map(|name| (&**name, 1e3)))
+        }
+    };
+    match unit {
+        _ if value < 0.0 => format!("-{}", quantity(-value, unit)),
+        "ratio" => percent(value),
+        "bytes" => bytes(value as u64),
+        "bytes_per_second" => rate(value),
+        "seconds" => time((value * 1e9) as u64),
+        "joules" => prefixed("J"),
+        "watts" => prefixed("W"),
+        "hertz" => prefixed("Hz"),
+        "celsius" => format!("{value:.0} °C"),
+        _ => {
+            let digits = match value {
+                1e18.. => format!("{value:.2e}"),
+                _ if value >= 100.0 || value.fract() == 0.0 => number(value.round() as u64),
+                ..0.01 => format!("{value:.2e}"),
+                _ => format!("{value:.2}"),
+            };
+            format!("{digits} {}", as_text(unit)).trim_end().into()
+        }
+    }
+}
+
 /// Each unit comes with how many of it make the next.
 fn scaled(mut value: f64, units: &[(&str, f64)]) -> String {
     let mut at = 0;
@@ -47,5 +86,8 @@ mod tests {
         let times = [0, 999, 1_234, 99_960, 999_600, 75_000_000_000, 1_200_000_000_000].map(time);
         assert_eq!(times, ["0 ns", "999 ns", "1.23 µs", "100 µs", "1.00 ms", "75.0 s", "20.0 min"]);
         assert_eq!([bytes(8192), bytes(3 << 30), rate(25.5e9)], ["8.00 KiB", "3.00 GiB", "25.5 GB/s"]);
+        let values = [(0.25, "joules"), (1.98e9, "hertz"), (-3.0, "celsius"), (1234.0, ""), (0.5, "volts")];
+        let written = values.map(|(value, unit)| quantity(value, unit));
+        assert_eq!(written, ["250 mJ", "1.98 GHz", "-3 °C", "1,234", "0.50 volts"]);
     }
 }

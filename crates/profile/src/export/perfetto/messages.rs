@@ -6,6 +6,7 @@ pub const STATE_CLEARED: u32 = 1;
 pub const NEEDS_STATE: u32 = 2;
 pub const SLICE_BEGIN: i32 = 1;
 pub const SLICE_END: i32 = 2;
+pub const COUNTER: i32 = 4;
 
 #[derive(Message)]
 pub struct TracePacket {
@@ -35,6 +36,8 @@ pub struct TrackEvent {
     pub name_iid: Option<u64>,
     #[prost(uint64, tag = "11")]
     pub track_uuid: u64,
+    #[prost(double, optional, tag = "44")]
+    pub double_counter_value: Option<f64>,
     #[prost(fixed64, optional, tag = "47")]
     pub flow_id: Option<u64>,
 }
@@ -82,6 +85,14 @@ pub struct TrackDescriptor {
     pub thread: Option<ThreadDescriptor>,
     #[prost(uint64, optional, tag = "5")]
     pub parent_uuid: Option<u64>,
+    #[prost(message, optional, tag = "8")]
+    pub counter: Option<CounterDescriptor>,
+}
+
+#[derive(Message)]
+pub struct CounterDescriptor {
+    #[prost(string, optional, tag = "6")]
+    pub unit_name: Option<String>,
 }
 
 #[derive(Message)]

@@ -3,6 +3,7 @@
 //! A thread's own track has its phases, and its calls inside them. What would not nest there goes to a track
 //! beside it.
 
+mod counters;
 mod messages;
 mod writer;
 

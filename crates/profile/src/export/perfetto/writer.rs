@@ -86,6 +86,7 @@ impl<W: Write> Writer<W> {
             r#type: SLICE_BEGIN,
             name_iid: Some(self.iid(Table::Names, slice.name)),
             track_uuid,
+            double_counter_value: None,
             flow_id: slice.flow,
         };
         self.event(ns, event)
@@ -93,6 +94,14 @@ impl<W: Write> Writer<W> {
 
     pub fn end(&mut self, track_uuid: u64, ns: u64) -> io::Result<()> {
         self.event(ns, TrackEvent { r#type: SLICE_END, track_uuid, ..TrackEvent::default() })
+    }
+
+    pub fn counter(&mut self, track_uuid: u64, ns: u64, value: f64) -> io::Result<()> {
+        let double_counter_value = Some(value);
+        self.event(
+            ns,
+            TrackEvent { r#type: COUNTER, track_uuid, double_counter_value, ..TrackEvent::default() },
+        )
     }
 
     fn event(&mut self, ns: u64, event: TrackEvent) -> io::Result<()> {
