@@ -1,1 +1,8 @@
-//! Tests.
+//! The node sampler: its life, its plugins, its sources and the verdicts that it makes possible.
+
+mod life;
+mod peers;
+mod plugins;
+mod sources;
+mod support;
+mod verdicts;
