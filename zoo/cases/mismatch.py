@@ -1,4 +1,7 @@
-"""One rank's collective has another size, type or operation, as the argument says."""
+"""One rank's collective has another size, type or operation, as the argument says.
+
+NCCL hangs at once on this size, two collectives later on the operation, and never on the type.
+"""
 
 import sys
 
@@ -11,7 +14,7 @@ ranks.start()
 dist.broadcast(ranks.gradients(), 0)
 for step in ranks.STEPS:
     odd = sys.argv[1] if ranks.goes_wrong(step) else None
-    count = 3 << 19 if odd == "size" else 1 << 20
+    count = 1 << 8 if odd == "size" else 1 << 20
     gradients = ranks.gradients(count, torch.float32 if odd == "type" else torch.bfloat16)
     ranks.will_not_recover(step)
     if odd == "operation":

@@ -8,18 +8,14 @@ import hang
 import ranks
 import torch.distributed as dist
 
-SOURCE = """#include <cub/cub.cuh>
-void sort(void *room, size_t size, float *in, float *out, int count) {
-    cub::DeviceRadixSort::SortKeys(room, size, in, out, count);
-}
-"""
+SOURCE = "__global__ void scale(float *values) { values[threadIdx.x] *= 2; }"
 
 
 def build_kernel() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        with open(f"{folder}/sort.cu", "w") as file:
+        with open(f"{folder}/scale.cu", "w") as file:
             file.write(SOURCE)
-        subprocess.run(["nvcc", "-c", "sort.cu"], cwd=folder, check=True)  # mark: build
+        subprocess.run(["nvcc", "-c", "scale.cu"], cwd=folder, check=True)  # mark: build
 
 
 if hang.TWIN and ranks.RANK == 2:

@@ -11,7 +11,7 @@ use crate::scene::{Scene, WORKING_CPU, actors_of, main_actor};
 pub const MOST_WHOLE_RANKS: usize = 256;
 const OWN_FRAMES: usize = 3;
 const KERNELS: usize = 3;
-const FINISHED_COLLECTIVES: usize = 2;
+const FINISHED_COLLECTIVES: usize = 4;
 const QUEUED_COLLECTIVES: usize = 8;
 
 /// Drops resting helper threads and workers, the frames of libraries, and all but the front of long queues.

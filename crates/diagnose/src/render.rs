@@ -59,7 +59,7 @@ fn compared(groups: &[CollectiveGroup], most_rows: usize) -> Vec<String> {
     let has_many = groups.iter().any(|group| group.communicators != groups[0].communicators);
     let row = |group: &CollectiveGroup| {
         let id = group.communicators.first().filter(|_| has_many).and_then(|id| id.get(..6));
-        let communicator = id.map_or_else(String::new, |id| format!(" of communicator {id}"));
+        let communicator = id.map_or_else(String::new, |id| format!(" on {id}"));
         [
             words::few_ranks(&group.ranks),
             format!("{} #{}{}{communicator}", group.operation, group.order, peer(group)),
@@ -70,9 +70,14 @@ fn compared(groups: &[CollectiveGroup], most_rows: usize) -> Vec<String> {
     // The majority is last, and must show however many odd ones there are.
     let hidden = groups.len().saturating_sub(most_rows);
     let shown = groups.iter().take(groups.len().saturating_sub(hidden + 1)).chain(groups.last());
-    let rows: Vec<[String; 4]> = shown.map(row).collect();
+    let mut rows: Vec<[String; 4]> = shown.map(row).collect();
     let [a, b, c] =
         [0, 1, 2].map(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    // The end of a place matters most.
+    let room = WIDTH.saturating_sub(a + b + c + 8).max(8);
+    for site in rows.iter_mut().map(|row| &mut row[3]).filter(|site| site.chars().count() > room) {
+        *site = ['…'].into_iter().chain(site.chars().skip(site.chars().count() + 1 - room)).collect();
+    }
     let line = |[ranks, call, size, site]: &[String; 4]| {
         cut(&format!("  {ranks:a$}  {call:b$}  {size:c$}  {site}"), WIDTH)
     };

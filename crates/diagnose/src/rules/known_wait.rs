@@ -1,11 +1,11 @@
 //! `host-wait`: a silent process sits in something that the hint table knows as a wait.
 
-use gpuwhy_recording::snapshot::{Gil, Process, RunState};
+use gpuwhy_recording::snapshot::{Gil, LockKind, Process, RunState};
 
 use super::Finding;
 use crate::coalesce::distinct;
 use crate::hints::{Hint, HintRole};
-use crate::scene::{Actor, Scene, actors_of, main_actor};
+use crate::scene::{Actor, Scene, actor_of, actors_of, main_actor};
 use crate::verdict::{Confidence, Kind, Role};
 use crate::words;
 
@@ -103,7 +103,12 @@ fn blame_children(scene: Scene, parent: &Process, finding: &mut Finding) {
 }
 
 pub fn blocked_on(actor: Actor) -> String {
-    match &actor.thread.syscall {
+    let joined = actor.thread.lock.as_ref().filter(|lock| lock.kind == LockKind::Join);
+    if let Some(joined) = joined.and_then(|lock| actor_of(actor.process, lock.owner?)) {
+        return format!(", waiting for {} to end", joined.name());
+    }
+    // A futex is how every thread sleeps.
+    match actor.thread.syscall.as_ref().filter(|call| call.name != "futex") {
         _ if actor.thread.gil == Some(Gil::Waits) => ", waiting for the GIL".into(),
         _ if actor.thread.lock.is_some() => ", waiting for a lock".into(),
         Some(call) => format!(

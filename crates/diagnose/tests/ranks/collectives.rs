@@ -118,6 +118,18 @@ fn a_mismatch_shows_even_if_the_odd_rank_got_through_it() {
 }
 
 #[test]
+fn a_mismatch_that_every_rank_got_through_shows_at_the_next_stall_or_at_the_end() {
+    let mut job = Job::new(4);
+    job.enqueue(&[0, 1, 3], WORLD, SUM, 52).enqueue(&[2], WORLD, "all_reduce 64 bfloat16", 52);
+    (0..4).for_each(|rank| job.activity(rank).communicators[0].recent[0].finished = true);
+    let mut ended = Job(job.0.clone());
+    ended.0.ending = Some(Ending::Status(0));
+    for job in [&mut ended, job.enqueue(&[0], WORLD, SUM, 52).synchronize(&[0])] {
+        job.gives(CollectiveMismatch, &[2], &["size of all_reduce #7", "probably wrong"]);
+    }
+}
+
+#[test]
 fn without_a_majority_both_sides_are_named() {
     let mut job = Job::new(2);
     job.enqueue(&[0], WORLD, "send 8 float32 1", 5)
@@ -134,7 +146,7 @@ fn communicators_in_opposite_order_are_a_cycle_although_every_rank_has_enqueued_
         .enqueue(&[0, 1, 2, 3], B, SUM, 11)
         .enqueue(&[2], A, SUM, 10)
         .synchronize(&[0, 1, 2, 3]);
-    job.gives(CollectiveMismatch, &[2], &["opposite order", "rank 2 all_reduce #7 of communicator 222222"]);
+    job.gives(CollectiveMismatch, &[2], &["opposite order", "rank 2 all_reduce #7 on 222222"]);
 }
 
 #[test]
@@ -158,7 +170,7 @@ fn chain(has_enqueued_both: bool) -> Job {
 fn a_chain_through_two_groups_is_followed_to_its_root() {
     let parts = [
         "Rank 1 waits for it",
-        "rank 3 waits in all_reduce #7 for rank 1, which waits in all_gather #7 for rank 0",
+        "rank 3 waits in all_reduce #7 (train.py:52) for rank 1, which waits in all_gather #7 (train.py:30)",
     ];
     chain(false).gives(RankAbsent, &[0], &parts);
     chain(true).gives(RankAbsent, &[0], &parts);

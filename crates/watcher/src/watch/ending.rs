@@ -164,7 +164,9 @@ impl Watcher {
         let has_used_a_gpu = whole.processes.iter().any(|process| process.activity.is_some())
             || self.observer.recorder.lock().totals().calls > 0;
         let is_whole = whole.world_size.is_none_or(|size| whole.processes.len() >= size as usize);
-        if verdict.kind == Kind::RankExited {
+        if matches!(verdict.kind, Kind::RankExited | Kind::CollectiveMismatch)
+            && !self.together.was_just_stalled()
+        {
             return self.reporter.incident(
                 Event::Stall,
                 &format!("the job {}", words::ending(ending)),

@@ -20,6 +20,7 @@ const FRESH: Duration = Duration::from_secs(1);
 /// For the floor, with other watchers and without. After that, each speaks for itself.
 const CLAIM_PATIENCE: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(8)];
 const GATHER_PATIENCE: Duration = Duration::from_secs(60);
+const AFTER_A_STALL: Duration = Duration::from_secs(10);
 const HURRIED_PATIENCE: Duration = Duration::from_millis(400);
 
 pub struct Together {
@@ -36,6 +37,8 @@ pub struct Together {
     followed: Option<(u64, Stage)>,
     /// What the user has been told of the stall that covers them.
     told: Vec<(String, bool)>,
+    /// When a stall that the user has been told of was last known to be open, in any watcher.
+    stalled_at: Option<Instant>,
 }
 
 impl Together {
@@ -50,6 +53,7 @@ impl Together {
             has_trouble: false,
             followed: None,
             told,
+            stalled_at: None,
         }
     }
 
@@ -63,6 +67,11 @@ impl Together {
             round.is_ours && !round.notice.told.is_empty() && round.notice.stage != Stage::Resting
         };
         self.meeting.view().theirs.is_some_and(is_open)
+    }
+
+    /// Whether the job's end may be that of a stall that has had its verdict.
+    pub fn was_just_stalled(&self) -> bool {
+        self.stalled_at.is_some_and(|at| at.elapsed() < AFTER_A_STALL)
     }
 
     pub fn covers(&self, suspects: &[Suspect]) -> bool {
@@ -105,6 +114,10 @@ impl Watcher {
     pub(super) fn attend(&mut self) -> bool {
         let view = self.together.meeting.view();
         self.reporter.set_clock_offset(view.clock_offset_ms);
+        let is_told = |episode: &Episode| episode.is_stall() && !episode.told.is_empty();
+        if self.episode.as_ref().is_some_and(is_told) || self.together.is_stalled() {
+            self.together.stalled_at = Some(Instant::now());
+        }
         let Some(Round { number, notice, is_ours }) = view.theirs else { return false };
         self.together.has_floor = false;
         self.episode.take_if(|_| notice.stage.is_held() && is_ours);

@@ -67,7 +67,7 @@ fn a_mismatch_is_a_table() {
 #[test]
 fn two_communicators_in_opposite_order_are_a_cycle() {
     let steps = "comm=1 comm=2 1:all_reduce use=1 all_reduce use=2 !1:all_reduce sync";
-    expect(each("", steps), "opposite order", "collective-mismatch", &[1], &["of communicator"]);
+    expect(each("", steps), "opposite order", "collective-mismatch", &[1], &["on its communicator"]);
 }
 
 #[test]

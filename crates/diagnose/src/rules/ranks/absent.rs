@@ -1,5 +1,7 @@
 //! `rank-absent` and `rank-exited`: the chain of waits ends at a rank that has not enqueued a collective.
 
+use std::cmp::Reverse;
+
 use super::Job;
 use super::culprit::{self, Culprit, State};
 use super::gates::Gate;
@@ -9,7 +11,7 @@ use crate::rules::Finding;
 use crate::verdict::{Confidence, Kind, Role};
 use crate::words;
 
-/// Of collectives that were begun this close together, the one that holds up the most ranks is named.
+/// Ages that are this close do not say which collective came first.
 const AS_OLD_MS: u64 = 1000;
 
 pub fn find(job: &Job, graph: &Graph, roots: &[usize]) -> Option<Finding> {
@@ -20,7 +22,11 @@ pub fn find(job: &Job, graph: &Graph, roots: &[usize]) -> Option<Finding> {
     let missed: Vec<&Gate> = gates().filter(|gate| gate.absent.contains(&first.index)).collect();
     let oldest = missed.iter().map(age).max().unwrap_or(0);
     let as_old = missed.into_iter().filter(|gate| oldest - age(gate) < AS_OLD_MS);
-    let own = as_old.max_by_key(|gate| (gate.queued.len(), age(gate)));
+    // Ranks that run the same code have come to the one that it missed first after as many calls as it has made.
+    let next =
+        culprit::last_collective(job.ranks[first.index]).map_or(0, |last| last.batch.saturating_add(1));
+    let own =
+        as_old.min_by_key(|gate| (gate.oldest().collective.batch.abs_diff(next), Reverse(gate.queued.len())));
     // Otherwise the ranks that it keeps waiting are on their hosts, in Gloo or a rendezvous.
     let gate = own.or_else(|| gates().filter(|gate| !gate.absent.is_empty()).max_by_key(age))?;
     let (name, collective) = (job.name(&[first.index]), gate.oldest().collective);

@@ -157,7 +157,7 @@ fn ending(rank: Rank) -> String {
 }
 
 /// The latest collective that it began.
-fn last_collective(rank: Rank<'_>) -> Option<&Collective> {
+pub fn last_collective(rank: Rank<'_>) -> Option<&Collective> {
     let all = rank.communicators().iter().flat_map(|communicator| &communicator.recent);
     all.max_by_key(|collective| (collective.batch, std::cmp::Reverse(collective.age_ms)))
 }

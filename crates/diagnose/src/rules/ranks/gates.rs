@@ -3,10 +3,13 @@
 //! The black box sees what is enqueued, and only later what has finished. So the queues are played through:
 //! a collective passes when it is first in the queue of all its ranks. What is left stands where the GPUs stand.
 
+use std::cmp::Reverse;
+
 use foldhash::HashMap;
 use gpuwhy_recording::snapshot::{Collective, Communicator};
 
 use super::roster::Rank;
+use crate::coalesce::{coalesce, distinct};
 
 /// A rank, by its place in the roster, in one communicator.
 #[derive(Clone, Copy)]
@@ -80,11 +83,10 @@ impl<'a> Gate<'a> {
         let key = |entry: &&Entry| (!entry.collective.finished, entry.collective.age_ms);
         *self.entries.iter().max_by_key(key).expect("a gate is made for an entry")
     }
+}
 
-    pub fn is_mismatched(&self) -> bool {
-        let first = shape(self.entries[0].collective);
-        self.entries.iter().any(|entry| shape(entry.collective) != first)
-    }
+fn disagree(entries: &[Entry]) -> bool {
+    entries.iter().any(|entry| shape(entry.collective) != shape(entries[0].collective))
 }
 
 impl<'a> Gates<'a> {
@@ -130,7 +132,7 @@ impl<'a> Gates<'a> {
 
     fn has_many_gpus(&self, rank: Rank) -> bool {
         let ids = rank.communicators().iter().map(|communicator| communicator.id);
-        crate::coalesce::distinct(ids).len() < rank.communicators().len()
+        distinct(ids).len() < rank.communicators().len()
     }
 
     fn play(&mut self) {
@@ -143,7 +145,7 @@ impl<'a> Gates<'a> {
             for gate in batch {
                 let gate = &mut self.all[*gate];
                 gate.arrived += 1;
-                if gate.arrived < gate.queued.len() || !gate.absent.is_empty() || gate.is_mismatched() {
+                if gate.arrived < gate.queued.len() || !gate.absent.is_empty() || disagree(&gate.entries) {
                     continue;
                 }
                 gate.passes = true;
@@ -192,6 +194,21 @@ fn groups<'a>(ranks: &[Rank<'a>]) -> HashMap<u64, Group<'a>> {
 impl<'a> Group<'a> {
     pub fn rank_of(&self, rank_in_it: u32) -> Option<usize> {
         Some(self.by_rank.get(&rank_in_it)?.rank)
+    }
+
+    /// Every rank's record of the earliest collective on which they disagree, whether it has finished or not.
+    pub fn first_mismatch(&self) -> Option<Vec<Entry<'a>>> {
+        let entries = self.members.iter().filter(|_| !self.miscounted).flat_map(|member| {
+            member.communicator.recent.iter().map(|collective| Entry { member: *member, collective })
+        });
+        let calls = coalesce(entries, |entry| (ends(*entry), entry.collective.order)).into_iter();
+        let earliest =
+            |entries: &Vec<Entry>| (Reverse(entries[0].collective.age_ms), entries[0].collective.batch);
+        let odd = calls.map(|(_, entries)| entries).filter(|entries| disagree(entries));
+        let (mut peers, mut all): (Vec<_>, Vec<_>) = odd.partition(|entries| ends(entries[0]).is_some());
+        all.sort_by_key(|entries| entries[0].collective.order);
+        peers.sort_by_key(earliest);
+        all.into_iter().take(1).chain(peers.into_iter().take(1)).min_by_key(earliest)
     }
 
     fn gate(&self, entry: Entry<'a>) -> Gate<'a> {

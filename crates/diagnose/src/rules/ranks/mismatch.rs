@@ -21,9 +21,8 @@ fn odd_ones<T>(parties: &[Vec<T>]) -> &[Vec<T>] {
     }
 }
 
-pub fn of_calls(job: &Job, index: usize) -> Finding {
-    let gate = &job.gates.all[index];
-    let parties = coalesce(gate.entries.iter().copied(), |entry| shape(entry.collective));
+pub fn of_calls(job: &Job, entries: &[Entry]) -> Finding {
+    let parties = coalesce(entries.iter().copied(), |entry| shape(entry.collective));
     let mut parties: Vec<Vec<Entry>> = parties.into_iter().map(|(_, entries)| entries).collect();
     parties.sort_by_key(|party| std::cmp::Reverse(party.len()));
     let odd = odd_ones(&parties).concat();
@@ -34,6 +33,8 @@ pub fn of_calls(job: &Job, index: usize) -> Finding {
         ("operation", "Look for a collective under a condition that is not the same in every rank.")
     } else if usual.peer != other.peer {
         ("root", "Pass the same root in every rank.")
+    } else if usual.datatype != other.datatype && usual.count != other.count {
+        ("size and type", "Check that every rank passes the same tensor.")
     } else if usual.datatype != other.datatype {
         ("type", "Cast to one type before the collective, and check autocast in every rank.")
     } else {
@@ -41,7 +42,7 @@ pub fn of_calls(job: &Job, index: usize) -> Finding {
     };
     let which = if what == "operation" { format!("collective #{}", usual.order) } else { label(usual) };
     let culprits = ranks_of(&odd);
-    let has_majority = odd.len() < gate.entries.len();
+    let has_majority = odd.len() < entries.len();
     let summary = match culprits.len() {
         _ if !has_majority => format!("{} disagree on the {what} of {which}", job.name(&culprits)),
         1 => format!("{} disagrees with the others on the {what} of {which}", job.name(&culprits)),
@@ -56,6 +57,11 @@ pub fn of_calls(job: &Job, index: usize) -> Finding {
         );
         finding.advise("Look for a `continue`, a caught exception or a shorter data set in that rank.");
     }
+    if entries.iter().all(|entry| entry.collective.finished) {
+        finding.evidence(
+            "NCCL finished it all the same, so its result and later ones are probably wrong.".into(),
+        );
+    }
     if !has_majority {
         finding.evidence("There is no majority, so either side may be the wrong one.".into());
     }
@@ -66,7 +72,13 @@ pub fn of_calls(job: &Job, index: usize) -> Finding {
     }
     finding.verdict.compared = finding.verdict.collectives.len();
     job.blame(&culprits, &mut finding);
-    victims::add(job, &[Node::Gate(index)], &ranks_of(&gate.entries), &mut finding);
+    if job.scene.snapshot.ending.is_none() {
+        let is_its = |gate: &usize| job.gates.all[*gate].communicator == entries[0].member.communicator.id;
+        let gates: Vec<Node> = (0..job.gates.all.len()).filter(is_its).map(Node::Gate).collect();
+        victims::add(job, &gates, &ranks_of(entries), &mut finding);
+    } else {
+        ranks_of(entries).into_iter().for_each(|rank| finding.cast(job.ranks[rank].actor(), Role::Victim));
+    }
     finding
 }
 
@@ -101,7 +113,7 @@ pub fn of_order(job: &Job, cycle: &[usize]) -> Option<Finding> {
         ),
     };
     let mut finding = Finding::new(Kind::CollectiveMismatch, Confidence::Likely, summary);
-    finding.evidence("It is a deadlock: each of these waits for ranks that are held up in another.".into());
+    finding.evidence("It is a deadlock: each call below, on its communicator, waits for ranks that are held up in another.".into());
     finding.advise(advice);
     for (parties, role) in [(odd, Role::Culprit), (usual, Role::Victim)] {
         let rows = parties.iter().flat_map(|party| victims::groups(job, party.iter().copied(), role));

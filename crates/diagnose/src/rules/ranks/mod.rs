@@ -12,6 +12,7 @@ mod stacks;
 mod victims;
 
 use super::{Finding, callback, deadlock};
+use crate::coalesce::distinct;
 use crate::scene::Scene;
 use crate::verdict::{Kind, Role};
 pub use culprit::is_teardown;
@@ -56,9 +57,14 @@ fn by_collectives(job: &Job) -> Option<Finding> {
     let standing = stalled.iter().copied().filter(|rank| job.gates.heads(*rank).next().is_some());
     let graph = Graph::from(job, standing.map(Node::Gpu));
     let roots = graph.roots();
-    let mismatched = graph.gates().filter(|gate| job.gates.all[*gate].is_mismatched());
-    if let Some(gate) = mismatched.max_by_key(|gate| job.gates.all[*gate].oldest().collective.age_ms) {
-        return Some(mismatch::of_calls(job, gate));
+    // NCCL often gets through a mismatch, with wrong data, and hangs some collectives later or not at all.
+    let queued = stalled.iter().flat_map(|rank| job.gates.queues[*rank].iter().flatten().copied());
+    let involved = graph.gates().chain(queued).map(|gate| job.gates.all[gate].communicator);
+    let ended = job.gates.groups.keys().copied().filter(|_| job.scene.snapshot.ending.is_some());
+    let mismatches =
+        distinct(involved.chain(ended)).into_iter().filter_map(|id| job.gates.groups[&id].first_mismatch());
+    if let Some(entries) = mismatches.max_by_key(|entries| entries[0].collective.age_ms) {
+        return Some(mismatch::of_calls(job, &entries));
     }
     if graph.nodes.is_empty() {
         return inside::find(job, &stalled);
@@ -96,7 +102,7 @@ impl Job<'_> {
     }
 
     fn numbers(&self, ranks: impl IntoIterator<Item = usize>) -> Vec<u32> {
-        crate::coalesce::distinct(ranks.into_iter().map(|rank| self.ranks[rank].number))
+        distinct(ranks.into_iter().map(|rank| self.ranks[rank].number))
     }
 
     /// "rank 2 (node17, pid 41873)", or "ranks 2,5"

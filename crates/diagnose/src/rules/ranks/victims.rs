@@ -111,7 +111,11 @@ pub fn add(job: &Job, ends: &[Node], direct: &[usize], finding: &mut Finding) {
 /// "rank 3 waits in all_reduce #7 for rank 1, which waits in all_gather #12 for rank 0"
 fn chain(job: &Job, records: &Records, path: &[Node]) -> String {
     let step = |nodes: &[Node]| match nodes {
-        [Node::Gpu(rank), Node::Gate(gate)] => Some((*rank, label(records.get(*gate, *rank)?.collective))),
+        [Node::Gpu(rank), Node::Gate(gate)] => {
+            let collective = records.get(*gate, *rank)?.collective;
+            let place = collective.site.as_ref().and_then(Site::place).map(|place| format!(" ({place})"));
+            Some((*rank, label(collective) + &place.unwrap_or_default()))
+        }
         _ => None,
     };
     let mut steps: Vec<(usize, String)> = path.windows(2).filter_map(step).collect();
