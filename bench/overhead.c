@@ -35,12 +35,29 @@ static double launch_from(int count) {
     return sum / count;
 }
 
-/* These two run in the caller's thread, which may have Python frames. */
+/* These three run in the caller's thread, which may have Python frames. */
 double launch_here(void) {
     double each;
     launches = 1000000, function = kernel("empty");
     pthread_barrier_init(&together, NULL, 1);
     return time_launches(&each), each;
+}
+
+static int by_size(const void *a, const void *b) { return *(double *)a < *(double *)b ? -1 : 1; }
+
+/* As under a framework, whose own work between two launches empties the first-level cache. */
+double launch_cold(void) {
+    enum { LAUNCHES = 20000 };
+    static volatile char other[128 << 10];
+    static double each[LAUNCHES];
+    function = kernel("empty");
+    for (int i = 0; i < LAUNCHES; i++) {
+        for (size_t at = 0; at < sizeof other; at += 64) other[at] = i;
+        double start = seconds(CLOCK_MONOTONIC);
+        launch(function, FINISHES, STREAM);
+        each[i] = seconds(CLOCK_MONOTONIC) - start;
+    }
+    return qsort(each, LAUNCHES, sizeof *each, by_size), each[LAUNCHES / 2];
 }
 
 double reduce_here(void) {

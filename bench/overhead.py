@@ -22,6 +22,8 @@ CASES = [
     ("A launch, 32 threads", [*NATIVE, "launch", "32"], "ns", 1e9),
     ("A launch, 10 Python frames", [*PYTHON, "10", "launch_here"], "ns", 1e9),
     ("A launch, 50 Python frames", [*PYTHON, "50", "launch_here"], "ns", 1e9),
+    ("A cold launch without its site", [*NO_SITES, *PYTHON, "50", "launch_cold"], "ns", 1e9),
+    ("A cold launch, 50 Python frames", [*PYTHON, "50", "launch_cold"], "ns", 1e9),
     ("A collective without its site", [*NO_SITES, *NATIVE, "reduce"], "ns", 1e9),
     ("A collective", [*NATIVE, "reduce"], "ns", 1e9),
     ("A collective, 10 Python frames", [*PYTHON, "10", "reduce_here"], "ns", 1e9),

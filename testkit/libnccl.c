@@ -54,7 +54,7 @@ int ncclCommInitRank(Comm *out, int size, int slot, int rank) {
     static void *name;
     static struct Seat (*seats)[RANKS];
     start_nvtx();
-    push_range(&name, __func__, 0);
+    push_range(&name, __func__, 0, 0);
     if (!seats) {
         int file = open(getenv("STANDIN_NCCL_FILE") ?: "nccl", O_RDWR | O_CREAT | O_CLOEXEC, 0600);
         if (file < 0 || ftruncate(file, SLOTS * sizeof *seats)) abort();
@@ -71,7 +71,7 @@ int ncclCommInitRank(Comm *out, int size, int slot, int rank) {
 
 int ncclCommDestroy(Comm comm) {
     static void *name;
-    push_range(&name, __func__, 0);
+    push_range(&name, __func__, 0, 0);
     if (comm->stream) cuStreamSynchronize(comm->stream);
     if (plugin) plugin->finalize(comm->subject.context);
     return pop_range(0);
@@ -126,7 +126,7 @@ int ncclEnqueue(enum Operation operation, size_t count, int datatype, int peer, 
     static const char *const TEXTS[] = {"ncclBroadcast", "ncclReduce", "ncclAllGather", "ncclReduceScatter",
                                         "ncclAllReduce", "",           "ncclSend",      "ncclRecv"};
     static void *names[RECV + 1];
-    push_range(&names[operation], TEXTS[operation], peer);
+    push_range(&names[operation], TEXTS[operation], comm->subject.id, peer);
     append((struct Operands){operation, count, datatype, peer}, comm, stream);
     launch_unless_grouped();
     return pop_range(0);
@@ -134,7 +134,7 @@ int ncclEnqueue(enum Operation operation, size_t count, int datatype, int peer, 
 
 int ncclAlltoAll(size_t count, int datatype, Comm comm, Handle stream) {
     static void *name;
-    push_range(&name, __func__, 0);
+    push_range(&name, __func__, comm->subject.id, 0);
     for (int i = 0; i < 2 * comm->subject.size; i++) append((struct Operands){SEND + i % 2, count, datatype, i / 2}, comm, stream);
     launch_unless_grouped();
     return pop_range(0);
@@ -144,7 +144,7 @@ int ncclGroupStart(void) { return group.depth++, 0; }
 
 int ncclGroupEnd(void) {
     static void *name;
-    push_range(&name, __func__, 0);
+    push_range(&name, __func__, 0, 0);
     group.depth--;
     launch_unless_grouped();
     return pop_range(0);

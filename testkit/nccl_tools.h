@@ -78,6 +78,8 @@ static void tell_of_task(struct Subject *it, struct Operands op) {
     else if (version <= 3) event.coll_2 = (typeof(event.coll_2)){"", it->id, 0, function, 0, 0, op.count, op.peer, datatype};
     else if (is_p2p) event.p2p_4 = (typeof(event.p2p_4)){function, 0, datatype, op.count, op.peer};
     else event.coll_4 = (typeof(event.coll_4)){0, function, 0, 0, op.count, op.peer, datatype};
+    /* NCCL 2.27 and later have no id to translate. */
+    if (version <= 3 && newest_version() >= 4) event.coll_2.id = 0;
     if (mask & (event.kind | PROXY_OP) && (event.parent || version >= 4)) {
         void *task = start_event(it, event);
         if (mask & PROXY_OP) {
@@ -115,9 +117,9 @@ static void start_nvtx(void) {
 }
 
 /* `name` is kept, so that each is registered once. */
-static void push_range(void **name, const char *text, int peer) {
+static void push_range(void **name, const char *text, uint64_t id, int peer) {
     if (!domain) return;
-    struct { uint64_t id; size_t bytes; int peer; } payload = {0, 0, peer};
+    struct { uint64_t id; size_t bytes; int peer; } payload = {id, 0, peer};
     struct { uint64_t schema; size_t size; void *payload; } data = {1, sizeof payload, &payload};
     struct { uint32_t head[4], payload_type, count; void *payload; int message_type; void *message; } attributes = {
         {48 << 16 | 3}, 0xdfbd0009, 1, &data, 3, *name = *name ?: nvtx[NVTX_REGISTER](domain, text)};

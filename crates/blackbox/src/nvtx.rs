@@ -60,17 +60,17 @@ unsafe fn with_message<T>(attributes: Option<&Attributes>, then: impl FnOnce(&[u
     unsafe { with_text(message_type, message, then) }
 }
 
-/// The payloads of NCCL's sends, receives, gathers and scatters have the peer or the root after two words.
+/// From 2.26, the payload of a collective begins with its communicator's id. A peer or a root is after two words.
 unsafe fn enter_nccl(attributes: Option<&Attributes>) -> i32 {
     const EXTENDED: u32 = 0xdfbd_0009;
-    if let Some(range) = attributes.filter(|range| range.message_type == REGISTERED) {
-        let peer = || {
-            // SAFETY: an extended payload is a schema's id, a size, and a pointer to that many bytes.
-            let data = unsafe { (range.payload as *const [usize; 3]).as_ref() };
-            // SAFETY: as above.
-            data.filter(|[_, size, _]| *size >= 20).map_or(0, |[.., bytes]| unsafe { sys::load(bytes + 16) })
-        };
-        nccl::enter(range.message, || if range.payload_type == EXTENDED { peer() } else { 0 });
+    let Some(range) = attributes.filter(|range| range.message_type == REGISTERED) else { return NOT_TRACKED };
+    // SAFETY: an extended payload is a schema's id, a size, and a pointer to that many bytes.
+    unsafe {
+        let data = (range.payload_type == EXTENDED && range.payload != 0)
+            .then(|| sys::load::<[usize; 3]>(range.payload));
+        let [_, size, bytes] = data.unwrap_or_default();
+        let communicator = if size >= 8 { sys::load(bytes) } else { 0 };
+        nccl::enter(range.message, communicator, if size >= 20 { sys::load(bytes + 16) } else { 0 });
     }
     NOT_TRACKED
 }

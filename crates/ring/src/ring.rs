@@ -4,6 +4,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU32, AtomicU64, fence};
 
 use crate::nccl::Inside;
+use crate::site::MAX_NATIVE_FRAMES;
 use crate::{FUNCTION_COUNT, NOT_READY, Record, Slot};
 
 pub const RING_RECORDS: usize = 16384;
@@ -39,11 +40,15 @@ pub struct Ring<const N: usize = RING_RECORDS> {
     /// Not 0 in one of PyTorch's autograd threads.
     autograd: AtomicU64,
     inside_nccl: AtomicU64,
+    /// The id of that call's communicator, or 0.
+    communicator: AtomicU64,
     /// The peers of that call's next send and next receive.
     peers: [AtomicU32; 2],
     open: Slot,
     caller: [AtomicU64; 3],
     polls: [Poll; POLLS],
+    /// The owner's own notes: each frame of its last native stack, and how to unwind it.
+    pub last_stack: [[AtomicU64; 2]; MAX_NATIVE_FRAMES],
     calls: [AtomicU64; FUNCTION_COUNT],
     records: [Slot; N],
 }
@@ -67,6 +72,8 @@ impl<const N: usize> Default for Ring<N> {
             depth: AtomicU64::new(0),
             autograd: AtomicU64::new(0),
             inside_nccl: AtomicU64::new(0),
+            communicator: AtomicU64::new(0),
+            last_stack: Default::default(),
             peers: Default::default(),
             open: Slot::default(),
             caller: Default::default(),
@@ -121,6 +128,14 @@ impl<const N: usize> Ring<N> {
     #[inline(always)]
     pub fn set_inside_nccl(&self, inside: Inside) {
         self.inside_nccl.store(inside.pack(), Release);
+    }
+
+    pub fn called_communicator(&self) -> u64 {
+        self.communicator.load(Relaxed)
+    }
+
+    pub fn set_called_communicator(&self, id: u64) {
+        self.communicator.store(id, Relaxed);
     }
 
     pub fn set_peers(&self, peers: [u32; 2]) {

@@ -102,7 +102,7 @@ impl Context {
     /// Before 2.27, the id and the rank come with each collective.
     #[inline(always)]
     pub fn name(&self, id: u64, rank: u32) {
-        if !self.is_named.load(Relaxed) {
+        if id != 0 && !self.is_named.load(Relaxed) {
             self.is_named.store(true, Relaxed);
             self.change(|facts| Facts { id, rank, ..facts });
         }

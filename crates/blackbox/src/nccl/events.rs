@@ -58,7 +58,9 @@ pub unsafe fn record(version: u8, kind: u64, context: &Context, event: usize) {
             _ => index(load(at(offset)), table),
         };
         if version <= 3 {
-            context.name(load(at(COMMUNICATOR)), load(at(RANK)));
+            // A newer NCCL that translates for an old plugin leaves the id out.
+            let id = Some(load(at(COMMUNICATOR))).filter(|id| *id != 0);
+            context.name(id.unwrap_or_else(|| ring.called_communicator()), load(at(RANK)));
         }
         Message {
             communicator: context.number(),
@@ -89,10 +91,18 @@ pub unsafe fn record(version: u8, kind: u64, context: &Context, event: usize) {
 }
 
 /// # Safety
-/// `name` is null or a C string.
+/// `name` is null or one of NCCL's string constants.
 #[inline(always)]
 unsafe fn index(name: usize, table: &[(&str, &str)]) -> u8 {
-    // SAFETY: as the caller promises.
-    let name = unsafe { sys::text(name) }.unwrap_or_default();
-    table.iter().position(|(known, _)| known.as_bytes() == name).map_or(UNKNOWN, |index| index as u8)
+    #[cold]
+    unsafe fn find(name: usize, table: &[(&str, &str)]) -> u32 {
+        // SAFETY: here and below, as the caller promises.
+        let name = unsafe { sys::text(name) }.unwrap_or_default();
+        table
+            .iter()
+            .position(|(known, _)| known.as_bytes() == name)
+            .map_or(UNKNOWN.into(), |index| index as u32)
+    }
+    // SAFETY: as above.
+    sites::of_constant(name, || unsafe { find(name, table) }) as u8
 }

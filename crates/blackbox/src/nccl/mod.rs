@@ -8,7 +8,7 @@ mod plugin;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
-use gpuwhy_ring::nccl::{CALLS, Inside};
+use gpuwhy_ring::nccl::{CALLS, Deed, Inside};
 
 use crate::{arch, sites, threads};
 
@@ -27,19 +27,20 @@ pub fn call_named(name: &[u8]) -> usize {
 
 /// The plugin starts only after the ranks have met, and hears of no wait. NCCL's NVTX ranges tell of both.
 ///
-/// `peer` gives the peer or the root from the range's payload.
+/// The range's payload, if it has one, gives the communicator's id, and the peer or the root.
 #[inline(always)]
-pub fn enter(call: usize, peer: impl FnOnce() -> u32) {
-    let Some((name, _)) = CALLS.get(call.wrapping_sub(1)) else { return };
+pub fn enter(call: usize, communicator: u64, peer: u32) {
+    let Some((name, deed)) = CALLS.get(call.wrapping_sub(1)) else { return };
     let Some((region, ring)) = threads::ring() else { return };
     // NCCL makes the last three into sends and receives, which go through the ranks in order.
     match *name {
-        "ncclSend" | "ncclRecv" => ring.set_peers([peer(); 2]),
+        "ncclSend" | "ncclRecv" => ring.set_peers([peer; 2]),
         "ncclAlltoAll" => ring.set_peers([0, 0]),
-        "ncclGather" => ring.set_peers([peer(), 0]),
-        "ncclScatter" => ring.set_peers([0, peer()]),
+        "ncclGather" => ring.set_peers([peer, 0]),
+        "ncclScatter" => ring.set_peers([0, peer]),
         _ => {}
     }
+    ring.set_called_communicator(if *deed == Deed::Enqueue { communicator } else { 0 });
     plugin::pass_on_mask();
     let last = ring.inside_nccl();
     let (site, sequence) = (sites::here(region, ring, arch::caller()), last.sequence.wrapping_add(1));

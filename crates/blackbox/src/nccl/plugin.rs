@@ -39,7 +39,13 @@ const fn plugin<const VERSION: u8>() -> Plugin {
     }
     unsafe extern "C" fn start_in<const V: u8>(context: Word, handle: *mut Word, event: Word) -> i32 {
         // SAFETY: as above.
-        unsafe { start(V, context, handle, event) }
+        unsafe {
+            if V >= 5 && *(event as *const u64) == GROUP_API && theirs(V).is_none() {
+                *handle = 0;
+                return 0;
+            }
+            start(V, context, handle, event)
+        }
     }
     unsafe extern "C" fn stop<const V: u8>(handle: Word) -> i32 {
         // SAFETY: as above.

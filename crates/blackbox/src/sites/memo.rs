@@ -11,6 +11,7 @@ pub const PYTHON_STACK: u64 = 0x243f_6a88_85a3_08d3;
 pub const NATIVE_STACK: u64 = 0x1319_8a2e_0370_7344;
 pub const FRAME: u64 = 0xa409_3822_299f_31d0;
 pub const RULE: u64 = 0x082e_fa98_ec4e_6c89;
+pub const CONSTANT: u64 = 0xbe54_66cf_34e9_0c6c;
 pub const MODULE: u64 = 0x4528_21e6_38d0_1377;
 
 #[inline(always)]

@@ -1,6 +1,5 @@
 //! Finds a call's site. A stack is hashed at every call, and described only when its hash is new.
 
-mod lines;
 mod memo;
 mod native;
 mod python;
@@ -40,7 +39,7 @@ pub fn here(region: Region, ring: &Ring, caller: Caller) -> u32 {
         Some(stack) => stack.site(region, outer),
         None if outer != 0 => outer,
         None if OFF.load(Relaxed) => 0,
-        None => native::site(region, caller),
+        None => native::site(region, ring, caller),
     }
 }
 
@@ -56,6 +55,13 @@ pub fn notice_backward() {
     {
         PRIVATE.backward.store(frame(region, site, 0, || Place::Backward).unwrap_or(0), Release);
     }
+}
+
+/// What `find` gives for a string constant, which is asked only once.
+#[inline(always)]
+pub fn of_constant(address: usize, find: impl FnOnce() -> u32) -> u32 {
+    let era = u64::from(UNLOADS.load(Relaxed)) << 48;
+    remembered(memo::mix(memo::CONSTANT ^ era, address as u64), || Some(find()))
 }
 
 /// The site with this hash, which `describe` adds if it is new.

@@ -2,10 +2,10 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use gpuwhy_ring::Caller;
 use gpuwhy_ring::site::{MAX_NATIVE_FRAMES, Place};
+use gpuwhy_ring::{Caller, Ring};
 
-use super::memo::{MODULE, NATIVE_STACK, RULE, mix};
+use super::memo::{MODULE, NATIVE_STACK, RULE, mix, step};
 use super::unwind::{self, Rule};
 use super::{UNLOADS, python};
 use crate::arch::syscall;
@@ -15,16 +15,21 @@ use crate::{loaded, sys};
 
 const LARGEST_FRAME: u64 = 1 << 20;
 
-pub fn site(region: Region, Caller { mut pc, mut sp, mut fp }: Caller) -> u32 {
+pub fn site(region: Region, ring: &Ring, Caller { mut pc, mut sp, mut fp }: Caller) -> u32 {
     let era = u64::from(UNLOADS.load(Relaxed)) << 48;
     // glibc keeps a thread's descriptor at the top of its stack.
     let thread = sys::pthread_self() as u64;
     let top = if sp < thread { thread } else { sys::main_stack_top() as u64 };
     let (mut stack, mut count, mut hash) = ([0; MAX_NATIVE_FRAMES], 0, NATIVE_STACK ^ era);
-    for place in &mut stack {
-        (*place, count, hash) = (pc, count + 1, mix(hash, pc));
-        let key = mix(RULE ^ era, pc);
-        let Some(rule) = Rule::unpack(PRIVATE.memo.get(key).unwrap_or_else(|| learn(key, pc))) else { break };
+    for (place, [last_pc, last_rule]) in stack.iter_mut().zip(&ring.last_stack) {
+        (*place, count, hash) = (pc, count + 1, step(hash, pc));
+        // A thread's stacks are much alike. While this one is as the last, no step waits for a lookup.
+        if last_pc.load(Relaxed) != pc ^ era {
+            let key = mix(RULE ^ era, pc);
+            last_rule.store(PRIVATE.memo.get(key).unwrap_or_else(|| learn(key, pc)).into(), Relaxed);
+            last_pc.store(pc ^ era, Relaxed);
+        }
+        let Some(rule) = Rule::unpack(last_rule.load(Relaxed) as u32) else { break };
         let frame = if rule.from_fp { fp } else { sp }.wrapping_add(rule.frame.into());
         let size = frame.wrapping_sub(sp);
         if !(8..LARGEST_FRAME).contains(&size) || frame > top || u64::from(rule.saved_fp) > size {
@@ -39,7 +44,7 @@ pub fn site(region: Region, Caller { mut pc, mut sp, mut fp }: Caller) -> u32 {
         }
         sp = frame;
     }
-    super::remembered(hash, || describe(region, stack.get(..count)?, era))
+    super::remembered(mix(hash, 0), || describe(region, stack.get(..count)?, era))
 }
 
 #[cold]
@@ -58,8 +63,8 @@ fn learn(key: u64, pc: u64) -> u32 {
 #[inline(never)]
 fn describe(region: Region, stack: &[u64], era: u64) -> Option<u32> {
     // A program may load Python after its first driver call.
-    if !python::is_found() {
-        python::seek();
+    if !python::find::is_found() {
+        python::find::seek();
     }
     stack.iter().rev().try_fold(0, |outer, pc| {
         let found = loaded::with_code_at(*pc as usize, |object| Some((object.base, object.path as usize)));

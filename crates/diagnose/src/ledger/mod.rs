@@ -3,7 +3,6 @@
 //! The black box sees work being enqueued but never sees it finish. A wait or a poll that succeeds proves that
 //! what came before it has finished; whatever is left is the backlog.
 
-mod book;
 mod graphs;
 mod nccl;
 mod queues;

@@ -2,6 +2,7 @@
 
 mod builds;
 mod clock;
+mod header;
 mod listener;
 #[allow(unsafe_code)]
 mod memory;
@@ -9,11 +10,13 @@ mod names;
 mod nccl;
 mod notices;
 mod phases;
+mod records;
 mod sites;
 mod symbols;
 mod tap;
 mod ties;
 mod trace;
+mod waits;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -42,8 +45,8 @@ const HEAVY_DRAIN: usize = RING_RECORDS / 8;
 /// The most that is lost if the watcher is killed, apart from what the disk has not yet taken.
 const SAVE_EVERY: Duration = Duration::from_millis(500);
 const SAVE_AT_ROWS: usize = 8192;
-/// How long calls may stay unsaved, and a look may wait, for the names of their native sites.
-const NAMES_WITHIN: Duration = Duration::from_secs(1);
+/// How long a look, or the last save of a process, waits for the names of native sites.
+const NAMES_WITHIN: Duration = Duration::from_secs(2);
 /// An ended process stays in sight this long, so that its fault or its stall still gets a verdict.
 const LINGER: Duration = Duration::from_secs(5);
 
@@ -134,7 +137,7 @@ impl Recorder {
         self.advance(false);
         let deadline = Instant::now() + NAMES_WITHIN;
         for process in &mut self.processes {
-            process.tap.sites.settle(deadline.saturating_duration_since(Instant::now()));
+            process.tap.records.sites.settle(deadline.saturating_duration_since(Instant::now()));
         }
         self.advance(true);
     }
@@ -147,24 +150,27 @@ impl Recorder {
             self.admit(arrival);
         }
         self.clock.steer();
-        for index in 0..self.processes.len() {
-            let process = &mut self.processes[index];
-            if process.ended.is_some() {
-                continue;
-            }
+        let mut due = Vec::new();
+        for (index, process) in
+            self.processes.iter_mut().enumerate().filter(|(_, process)| process.ended.is_none())
+        {
             // Checked first, so that the drain after it misses nothing.
             let has_ended = thoroughly && !process.is_alive();
             let before = process.tap.unsaved();
             process.tap.drain(&self.clock, self.stall / 2, has_ended);
             most = most.max(process.tap.unsaved() - before);
             process.tap.builds.read_if_due(process.pid);
-            let is_named = process.tap.sites.settle(if has_ended { NAMES_WITHIN } else { Duration::ZERO });
-            let can_wait = !is_named && !has_ended && process.tap.unsaved_for() < NAMES_WITHIN;
+            let is_named =
+                process.tap.records.sites.settle(if has_ended { NAMES_WITHIN } else { Duration::ZERO });
+            let can_wait = !is_named && !has_ended && process.tap.unsaved_for() < SAVE_EVERY;
             if (thoroughly || process.tap.unsaved() >= SAVE_AT_ROWS) && !can_wait {
-                self.learn_ranks();
-                self.save(index, has_ended);
+                due.push((index, has_ended));
             }
         }
+        if thoroughly || !due.is_empty() {
+            self.learn_ranks();
+        }
+        due.into_iter().for_each(|(index, has_ended)| self.save(index, has_ended));
         if thoroughly {
             self.checked_at = Instant::now();
             let is_old = |process: &mut GpuProcess| {
@@ -177,8 +183,11 @@ impl Recorder {
 
     /// NCCL knows the ranks of processes that no launcher has told apart.
     fn learn_ranks(&mut self) {
-        let told: Vec<_> =
-            self.processes.iter().map(|process| (process.tap.rank(), process.tap.nccl_rank())).collect();
+        let told: Vec<_> = self
+            .processes
+            .iter()
+            .map(|process| (process.tap.memory.rank(), process.tap.nccl_rank()))
+            .collect();
         self.has_nccl_ranks |= told.iter().any(|(launched, nccl)| launched.is_none() && nccl.is_some());
         for (index, process) in self.processes.iter_mut().enumerate() {
             process.launched = ranks::with_nccl(&told, index).or(process.launched);
@@ -215,7 +224,7 @@ impl Recorder {
         // A second arrival from one pid follows an `exec`.
         if let Some(index) = known {
             self.processes[index].tap.drain(&self.clock, Duration::ZERO, true);
-            self.processes[index].tap.sites.settle(NAMES_WITHIN);
+            self.processes[index].tap.records.sites.settle(NAMES_WITHIN);
             self.save(index, true);
         }
         let tap = Tap::new(memory);
@@ -223,7 +232,7 @@ impl Recorder {
         self.processes.push(GpuProcess {
             id: self.arrived,
             pid,
-            launched: tap.rank(),
+            launched: tap.memory.rank(),
             tap,
             started_ticks: proc::pulse(pid).map(|pulse| pulse.started_ticks),
             program: proc::program(
@@ -252,7 +261,7 @@ impl Recorder {
             untraced = self.notices.as_mut().and_then(|notices| notices.about(&state, has_ended));
             self.archive.save(Entry::Calls { process: process.id, calls, spans, state: Box::new(state) });
         }
-        if let Some(function) = process.tap.missing_function() {
+        if let Some(function) = process.tap.memory.missing_function() {
             let text = format!(
                 "process {} called {function}, which no loaded driver has; it got CUDA_ERROR_NOT_FOUND",
                 process.pid

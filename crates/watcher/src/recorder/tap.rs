@@ -4,28 +4,24 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use gpuwhy_diagnose::ledger::Ledger;
-use gpuwhy_recording::snapshot::{Activity, Cupti, Gap, Totals, WaitKind};
-use gpuwhy_recording::{Call, Name, Span};
+use gpuwhy_recording::snapshot::{Activity, Cupti, Gap, Totals};
+use gpuwhy_recording::{Call, Span};
 use gpuwhy_ring::nccl::Message;
-use gpuwhy_ring::{Caller, FUNCTIONS, Form, Op, Record, flag, phase};
+use gpuwhy_ring::{Op, Record, phase};
 
 use super::builds::Builds;
 use super::clock::Clock;
 use super::memory::Memory;
-use super::names::NameCache;
-use super::nccl::{self, Nccl};
+use super::nccl::Nccl;
 use super::phases::Phases;
-use super::sites::Sites;
+use super::records::Records;
 use super::trace::TraceTap;
-use crate::millis;
-use crate::ranks::{self, Launched};
+use super::waits::{self, Moment, OpenWait};
 
 pub struct Tap {
-    memory: Memory,
+    pub memory: Memory,
     tails: Vec<u64>,
-    functions: Vec<Name>,
-    names: NameCache,
-    pub sites: Sites,
+    pub records: Records,
     nccl: Nccl,
     pub builds: Builds,
     phases: Phases,
@@ -45,26 +41,12 @@ pub struct Tap {
     pub active_at: Instant,
 }
 
-/// Timed by the watcher's own clock, from when it was first seen.
-pub struct OpenWait {
-    /// The ring, and what tells this wait from the ring's others.
-    key: (usize, u64, u64),
-    pub since: Instant,
-    pub call: Call,
-    /// `None` for a poll, whose stack does not hold still, and for a callback, whose own frames lie further in.
-    pub caller: Option<Caller>,
-    /// For a call of NCCL's.
-    nccl: Option<WaitKind>,
-}
-
 impl Tap {
     pub fn new(memory: Memory) -> Self {
         Self {
             memory,
             tails: Vec::new(),
-            functions: FUNCTIONS.iter().map(|function| function.name.into()).collect(),
-            names: NameCache::default(),
-            sites: Sites::default(),
+            records: Records::default(),
             nccl: Nccl::default(),
             builds: Builds::default(),
             unfinished: None,
@@ -80,12 +62,6 @@ impl Tap {
             waits: Vec::new(),
             active_at: Instant::now(),
         }
-    }
-
-    pub fn rank(&self) -> Option<Launched> {
-        ranks::from_values(
-            self.memory.header().ranks.each_ref().map(|value| value.load(Relaxed).checked_sub(1)),
-        )
     }
 
     pub fn unsaved(&self) -> usize {
@@ -108,7 +84,10 @@ impl Tap {
 
     /// The calls that are not yet saved, with what is known of their sites.
     pub fn take_calls(&mut self) -> Vec<Call> {
-        self.calls.iter_mut().filter_map(|call| call.site.as_mut()).for_each(|site| self.sites.name(site));
+        self.calls
+            .iter_mut()
+            .filter_map(|call| call.site.as_mut())
+            .for_each(|site| self.records.sites.name(site));
         self.unsaved_since = None;
         std::mem::take(&mut self.calls)
     }
@@ -131,35 +110,11 @@ impl Tap {
             self.ledger.missed_records();
         }
         // After the records, so that their communicators are there.
-        if self.nccl.follow(&self.memory, &mut self.names, clock, &mut self.ledger) {
+        if self.nccl.follow(&self.memory, &mut self.records.names, clock, &mut self.ledger) {
             self.builds.doubt();
         }
         records.sort_by_key(|record| record.end);
-        for record in &records {
-            if record.function >= phase::TEXT {
-                self.phases.take(record, clock.unix_ns(record.end), &mut self.spans);
-            }
-            if let Some(told) = Message::of(record) {
-                let site = self.sites.get(&self.memory, &mut self.names, record.site());
-                let mut call = Call { site, ..self.nccl.call(record, &told, clock) };
-                self.ledger.collective(told.communicator, told.sequence, told.told, &mut call);
-                self.calls.push(call);
-                self.active_at = now;
-            }
-            let Some(call) = self.call(record, clock) else { continue };
-            if let (Some(place), Some(trace)) = (self.ledger.record(&call), &mut self.trace) {
-                trace.ties.launched(&call, place);
-            }
-            self.unnamed += u64::from(call.op.is_kernel_launch() && call.kernel.is_none());
-            if call.op.is_progress() {
-                self.active_at = now;
-            }
-            let may_replay = call.op == Op::GraphLaunch;
-            self.calls.push(call);
-            if may_replay {
-                self.calls.extend(self.ledger.replayed());
-            }
-        }
+        records.iter().for_each(|record| self.take(record, clock, now));
         if let Some(trace) = &mut self.trace {
             trace.drain(clock, &mut self.ledger, &mut self.spans, has_ended);
         }
@@ -167,7 +122,10 @@ impl Tap {
             self.has_ended = true;
             self.phases.end_all(clock.now_ns(), &mut self.spans);
         }
-        self.time_waits(clock, stale, now);
+        let moment = Moment { memory: &self.memory, clock, ledger: &self.ledger, now };
+        self.waits = waits::time(&self.waits, &mut self.records, moment, stale);
+        let begun = self.waits.iter().filter(|wait| wait.is_progress()).map(|wait| wait.since);
+        self.active_at = begun.fold(self.active_at, Instant::max);
         self.unsaved_since = self.unsaved_since.or((!self.calls.is_empty()).then_some(now));
         self.unfinished = self.ledger.unfinished_since_ns().map(|ns| {
             let age = Duration::from_nanos(clock.now_ns().saturating_sub(ns));
@@ -177,89 +135,41 @@ impl Tap {
         });
     }
 
-    fn time_waits(&mut self, clock: &Clock, stale: Duration, now: Instant) {
-        let mut open = Vec::new();
-        for (index, ring) in self.memory.rings().enumerate() {
-            open.extend(ring.open_call().map(|call| (index, call.sequence, call.record, Some(call.caller))));
-            open.extend(
-                ring.failing_polls().filter(|run| run.b > 1).map(|run| (index, run.start, run, None)),
-            );
-        }
-        let before = std::mem::take(&mut self.waits);
-        for (ring, id, record, caller) in open {
-            let Some(call) = self.call(&record, clock) else { continue };
-            let is_run = caller.is_none();
-            if is_run && u128::from(clock.now_ns().saturating_sub(call.end_ns())) > stale.as_nanos() {
-                continue;
+    fn take(&mut self, record: &Record, clock: &Clock, now: Instant) {
+        if record.function >= phase::TEXT {
+            self.phases.take(record, clock.unix_ns(record.end), &mut self.spans);
+        } else if let Some(told) = Message::of(record) {
+            let site = self.records.site(&self.memory, record.site());
+            let mut call = Call { site, ..self.nccl.call(record, &told, clock) };
+            self.ledger.collective(told.communicator, told.sequence, told.told, &mut call);
+            self.calls.push(call);
+            self.active_at = now;
+        } else if let Some(call) = self.records.call(&self.memory, record, clock) {
+            if let (Some(place), Some(trace)) = (self.ledger.record(&call), &mut self.trace) {
+                trace.ties.launched(&call, place);
             }
-            let key = (ring, id, if is_run { self.ledger.poll_renewed_ns(&call) } else { 0 });
-            let since = before.iter().find(|wait| wait.key == key).map_or(now, |wait| wait.since);
-            if is_run || call.op.is_progress() {
-                self.active_at = self.active_at.max(since);
+            let op = call.op;
+            self.unnamed += u64::from(op.is_kernel_launch() && call.kernel.is_none());
+            self.calls.push(call);
+            if op.is_progress() {
+                self.active_at = now;
             }
-            let caller = caller.filter(|_| call.op != Op::Callback);
-            self.waits.push(OpenWait { key, since, call, caller, nccl: None });
+            if op == Op::GraphLaunch {
+                self.calls.extend(self.ledger.replayed());
+            }
         }
-        for (index, ring) in self.memory.rings().enumerate() {
-            let inside = ring.inside_nccl();
-            let Some((function, kind)) = nccl::open_call(inside) else { continue };
-            let key = (index, inside.sequence.into(), u64::MAX);
-            let since = before.iter().find(|wait| wait.key == key).map_or(now, |wait| wait.since);
-            let (tid, site) = (ring.owner(), self.sites.get(&self.memory, &mut self.names, inside.site));
-            let call =
-                Call { start_ns: clock.now_ns(), tid, function: function.into(), site, ..Call::default() };
-            self.active_at = self.active_at.max(since);
-            self.waits.push(OpenWait { key, since, call, caller: None, nccl: Some(kind) });
-        }
-        self.waits.sort_by_key(|wait| wait.since);
-    }
-
-    fn call(&mut self, record: &Record, clock: &Clock) -> Option<Call> {
-        let start_ns = clock.unix_ns(record.start);
-        Some(Call {
-            start_ns,
-            duration_ns: if record.end == 0 { 0 } else { clock.unix_ns(record.end).saturating_sub(start_ns) },
-            tid: record.tid,
-            op: record.function()?.op,
-            function: self.functions.get(usize::from(record.function))?.clone(),
-            result: record.result,
-            kernel: self.names.get(self.memory.names(), record.name),
-            stream: record.handle(),
-            a: record.a,
-            b: record.b,
-            site: self.sites.get(&self.memory, &mut self.names, record.site()),
-            message: None,
-        })
     }
 
     /// No wait is counted from before `floor`.
     pub fn activity(&mut self, clock: &Clock, floor: Instant) -> Activity {
         let header = self.memory.header();
         let errors = [header.first_error.get(), header.first_fault.get()];
-        let [first_error, fault] =
-            errors.map(|record| self.call(&record?, clock).map(|call| self.ledger.failure(&call)));
-        let lasting = self.waits.iter().map(|wait| (wait, millis(wait.since.max(floor).elapsed())));
-        // A call that has only just been seen is no wait yet.
-        let lasting: Vec<_> = lasting.filter(|(_, ms)| *ms >= 10).collect();
+        let [first_error, fault] = errors.map(|record| {
+            self.records.call(&self.memory, &record?, clock).map(|call| self.ledger.failure(&call))
+        });
         let now_ns = clock.now_ns();
-        let describe = |(wait, ms): &(&OpenWait, u64)| {
-            let mut others = lasting.iter().filter(|(other, _)| other.call.tid == wait.call.tid);
-            // A thread has one wait. Where NCCL only enqueues, a driver call that blocks it says more.
-            let is_in_driver =
-                others.clone().any(|(other, its_ms)| other.nccl.is_none() && its_ms * 2 >= *ms);
-            match wait.nccl {
-                Some(WaitKind::Collective) if is_in_driver => None,
-                Some(kind) => Some(self.ledger.nccl_wait(&wait.call, kind, *ms, now_ns)),
-                None if others
-                    .any(|(other, _)| other.nccl.is_some_and(|kind| kind != WaitKind::Collective)) =>
-                {
-                    None
-                }
-                None => Some(self.ledger.wait(&wait.call, *ms)),
-            }
-        };
         let mut activity = Activity {
-            waits: lasting.iter().filter_map(describe).collect(),
+            waits: waits::describe(&self.waits, &self.ledger, now_ns, floor),
             last_launch: self.ledger.last_launch().cloned(),
             unfinished: if self.has_ended { self.ledger.unfinished() } else { Vec::new() },
             first_error,
@@ -275,85 +185,23 @@ impl Tap {
             builds: self.builds.get(self.memory.header().nccl_version.load(Relaxed)),
         };
         activity.each_site(|site| {
-            self.sites.name(site);
+            self.records.sites.name(site);
             *site = site.brief();
         });
         activity
     }
 
     pub fn cupti(&self) -> Cupti {
-        let flags = self.memory.header().flags.load(Relaxed);
-        match flags {
-            _ if flags & flag::CUPTI_STARTED != 0 => Cupti::Started,
-            _ if flags & flag::CUPTI_UNSEEN != 0 => Cupti::Unknown,
-            _ => Cupti::NeverStarted,
-        }
+        self.memory.cupti()
     }
 
     pub fn totals(&self) -> Totals {
-        let unrecorded = self.memory.header().unrecorded_calls.load(Relaxed);
-        let mut totals = Totals {
-            calls: unrecorded,
-            dropped: self.dropped.saturating_add(unrecorded),
-            unnamed_launches: self.unnamed,
-            ..Totals::default()
-        };
-        for (function, calls) in self.memory.rings().flat_map(|ring| FUNCTIONS.iter().zip(ring.calls())) {
-            let only_if = |counts| if counts { calls } else { 0 };
-            let op = function.op;
-            let (kernel_launches, graph_launches) =
-                (only_if(op.is_kernel_launch()), only_if(op == Op::GraphLaunch));
-            totals += Totals {
-                calls,
-                kernel_launches,
-                graph_launches,
-                polls: only_if(op.is_poll()),
-                ..Totals::default()
-            };
-        }
+        let mut totals = self.memory.totals();
+        totals += Totals { dropped: self.dropped, unnamed_launches: self.unnamed, ..Totals::default() };
         totals
     }
 
-    /// The symbol of a function that the job called and the driver lacks.
-    pub fn missing_function(&self) -> Option<String> {
-        let form =
-            Form::from_index(self.memory.header().missing_function.load(Relaxed).checked_sub(1)? as usize);
-        let function = FUNCTIONS.get(usize::from(form.row))?;
-        Some(format!("{}{}", function.symbol, if form.per_thread { function.per_thread } else { "" }))
-    }
-
     pub fn gaps(&self) -> impl Iterator<Item = Gap> + use<> {
-        let flags = self.memory.header().flags.load(Relaxed);
-        let all = [
-            (flag::NAMES_FULL, "some kernels' names", "a process has more than 8 MiB of them"),
-            (
-                flag::UNWRAPPED,
-                "some driver calls or callbacks",
-                "the job uses CUDA 14 or later, or over 128 callback functions",
-            ),
-            (
-                flag::SITES_FULL,
-                "some call sites",
-                "a process has more than 131,071 frames or 4 MiB of names in them",
-            ),
-            (
-                flag::UNKNOWN_PYTHON,
-                "Python call sites",
-                "only final releases of CPython 3.9 to 3.14 with the GIL are known",
-            ),
-            (
-                flag::COMMUNICATORS_FULL,
-                "some of NCCL's communicators",
-                "a process has more than 512 at one time",
-            ),
-        ];
-        let nccl = self.ledger.misses_nccl().then(|| {
-            Gap::new("NCCL's collectives", "NCCL has loaded no profiler plugin")
-                .fix("use NCCL 2.23 or later, and unset NCCL_PROFILER_PLUGIN unless it names a library")
-        });
-        all.into_iter()
-            .filter(move |(bit, ..)| flags & bit != 0)
-            .map(|(_, what, why)| Gap::new(what, why))
-            .chain(nccl)
+        self.memory.gaps().chain(self.ledger.nccl_gap())
     }
 }

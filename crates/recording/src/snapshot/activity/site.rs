@@ -38,12 +38,27 @@ impl Site {
 
     /// The frames of the user's own code, the innermost first.
     pub fn own_frames(&self) -> impl Iterator<Item = &Frame> {
-        self.frames.iter().map(Arc::as_ref).filter(|frame| is_own(frame))
+        self.owners().filter(|(_, owner)| *owner == Owner::User).map(|(frame, _)| &**frame)
     }
 
-    /// The one frame to show: the innermost of the user's own, or else the innermost.
+    /// The one frame to show: the innermost of the user's own, or else of an installed program, or else of all.
     pub fn frame(&self) -> Option<&Frame> {
-        self.own_frames().next().or(self.frames.first().map(Arc::as_ref))
+        self.owners().min_by_key(|(_, owner)| *owner).map(|(frame, _)| &**frame)
+    }
+
+    fn owners(&self) -> impl Iterator<Item = (&Arc<Frame>, Owner)> {
+        let mut stub = "";
+        self.frames.iter().map(move |frame| {
+            let function = frame.function.as_deref().unwrap_or_default();
+            if function.starts_with("__device_stub__") {
+                stub = function;
+            }
+            // nvcc calls a kernel's stub from a host function with the kernel's name.
+            let name =
+                function.split('<').next().and_then(|name| name.rsplit("::").next()).unwrap_or_default();
+            let is_kernel = !stub.is_empty() && stub.contains(&format!("{}{name}", name.len()));
+            (frame, if is_kernel { Owner::Framework } else { owner(frame) })
+        })
     }
 
     /// "train.py:52", or without a line "main (a.out)".
@@ -68,33 +83,95 @@ impl Site {
         Some(format!("{how} {word} {}", self.place()?))
     }
 
-    /// What a snapshot keeps: the innermost frame, and the innermost few of the user's own.
+    /// What a snapshot keeps: the innermost few of the user's own frames, and the innermost of each other owner's.
     pub fn brief(&self) -> Self {
-        let first = self.frames.first().filter(|frame| !is_own(frame));
-        let own = self.frames.iter().filter(|frame| is_own(frame)).take(OWN_FRAMES);
-        let frames = first.into_iter().chain(own).cloned().collect();
+        let mut room = [OWN_FRAMES, 1, 1];
+        let mut fits = |owner: Owner| {
+            room[owner as usize].checked_sub(1).map(|left| room[owner as usize] = left).is_some()
+        };
+        let frames =
+            self.owners().filter(|(_, owner)| fits(*owner)).map(|(frame, _)| frame.clone()).collect();
         Self { frames, tie: self.tie }
     }
 }
 
-/// Code is the user's unless it is installed, generated or the system's.
-fn is_own(frame: &Frame) -> bool {
-    const INSTALLED: [&str; 7] = [
-        "/site-packages/",
-        "/dist-packages/",
-        "/lib/python3",
-        "/lib64/python3",
-        "/torchinductor_",
-        "/usr/include/",
-        "/include/cuda",
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Owner {
+    User,
+    /// Such as a library of models, or a server.
+    Package,
+    /// The system's and generated code too.
+    Framework,
+}
+
+#[rustfmt::skip]
+fn owner(frame: &Frame) -> Owner {
+    const PACKAGES: [&str; 8] = ["torch/", "triton/", "jax/", "jaxlib/", "cupy/", "numba/", "tensorflow/", "cuda/"];
+    const FOLDERS: [&str; 10] = [
+        "/lib/python3", "/lib64/python3", "/torchinductor_", "/usr/include/", "/include/cuda", "/include/crt/",
+        "/include/cccl/", "/include/thrust/", "/include/cub/", ".cudafe1.stub.",
     ];
-    const SYSTEM: [&str; 9] =
-        ["libc.", "libc-", "libpthread", "libstdc++", "libcu", "libnccl", "libnv", "libtorch", "libc10"];
-    let is_installed = |file: &str| {
-        file.starts_with('<') && file != "<string>" || INSTALLED.iter().any(|part| file.contains(part))
-    };
-    let is_system = |module: &str| SYSTEM.iter().any(|start| module.starts_with(start));
-    (frame.file.is_some() || frame.function.is_some())
-        && !frame.file.as_deref().is_some_and(is_installed)
-        && !frame.module.as_deref().is_some_and(is_system)
+    const MODULES: [&str; 12] = [
+        "libc.", "libc-", "ld-", "libpthread", "libstdc++", "libcu", "libnccl", "libnv", "libtorch", "libc10",
+        "libpython", "python",
+    ];
+    const FUNCTIONS: [&str; 6] = ["libcudart_static", "__cuda", "__device_stub_", "__wrapper__device_stub", "thrust::", "cub::"];
+    const TYPED: [&str; 4] = ["<string>", "<stdin>", "<ipython", "<python-input"];
+
+    let [function, file, module] = [&frame.function, &frame.file, &frame.module].map(|text| text.as_deref().unwrap_or_default());
+    let begins = |text: &str, starts: &[&str]| starts.iter().any(|start| text.starts_with(start));
+    if let Some((_, inside)) = file.rsplit_once("/site-packages/").or_else(|| file.rsplit_once("/dist-packages/")) {
+        return if begins(inside, &PACKAGES) { Owner::Framework } else { Owner::Package };
+    }
+    // What pip writes to start an installed program.
+    let is_script = file.rsplit_once("/bin/").is_some_and(|(_, name)| !name.contains(['.', '/']));
+    let is_generated = file.starts_with('<') && !begins(file, &TYPED);
+    let is_runtime = ["cuda", "nccl", "cublas"].iter().filter_map(|start| function.strip_prefix(start))
+        .any(|rest| rest.starts_with(char::is_uppercase) && !module.is_empty());
+    let is_nameless = file.is_empty() && matches!(function, "" | "_start");
+    let is_listed = FOLDERS.iter().any(|part| file.contains(part)) || begins(module, &MODULES) || begins(function, &FUNCTIONS);
+    if is_script || is_generated || is_runtime || is_nameless || is_listed { Owner::Framework } else { Owner::User }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn place(frames: &[(&str, &str)]) -> String {
+        let frame = |(line, (function, file)): (u32, &(&str, &str))| {
+            let module = (!file.contains(".py") && !file.starts_with("/v/")).then(|| "a.out".into());
+            let file = (!file.is_empty()).then(|| file.to_string());
+            Frame {
+                function: Some(function.to_string()),
+                line: file.is_some().then_some(line),
+                file,
+                module,
+                source: None,
+            }
+        };
+        let site = Site::new((1..).zip(frames).map(frame));
+        assert_eq!(site.brief().place(), site.place());
+        site.place().unwrap()
+    }
+
+    #[test]
+    fn the_users_frame_comes_before_a_packages_and_that_before_the_frameworks() {
+        let torch = ("linear", "/v/lib/python3.12/site-packages/torch/nn/linear.py");
+        let package = ("forward", "/v/lib/python3.12/site-packages/vllm/llama.py");
+        assert_eq!(place(&[torch, package, ("main", "/src/train.py")]), "train.py:3");
+        assert_eq!(place(&[torch, package, ("<module>", "/v/bin/vllm")]), "llama.py:2");
+        assert_eq!(place(&[torch, ("run", "/usr/lib/python3.12/threading.py")]), "linear.py:1");
+    }
+
+    #[test]
+    fn what_nvcc_puts_between_a_launch_and_the_driver_is_not_the_users() {
+        let between = [
+            ("libcudart_static_4d8b", ""),
+            ("cudaLaunchKernel", ""),
+            ("__device_stub__ZN3zoo9mark_rowsIiEEvPi", "/tmp/tmpxft_7_a.cudafe1.stub.c"),
+            ("zoo::mark_rows<int>", "/src/a.cu"),
+        ];
+        assert_eq!(place(&[&between[..], &[("mark", "/src/a.cu")]].concat()), "a.cu:5");
+        assert_eq!(place(&[&between[..], &[("main", "")]].concat()), "main (a.out)");
+    }
 }

@@ -1,16 +1,19 @@
 //! Puts NCCL's collectives in order, and into the queues of the streams in which their kernels run.
 
+mod answers;
+mod book;
+
 use std::collections::BTreeMap;
 
-use gpuwhy_recording::snapshot::{Awaited, Backlog, Collective, Communicator, Wait, WaitKind};
+use gpuwhy_recording::snapshot::{Awaited, Collective, Communicator};
 use gpuwhy_recording::{Call, Message};
 use gpuwhy_ring::nccl::Told;
 
 use super::Ledger;
-use super::book::{Book, lane};
 use super::graphs::Graph;
 use super::queues::{Item, Point, Stream};
 use super::recent::Recent;
+use book::{Book, lane};
 
 /// Destroyed communicators stay in snapshots until there are more than this.
 const MOST_DESTROYED: usize = 16;
@@ -228,50 +231,5 @@ impl Ledger {
     /// Records were dropped, and launches of graphs may have been among them.
     pub fn missed_records(&mut self) {
         self.nccl.miscount(|book| book.is_captured);
-    }
-
-    /// Those whose id has been told.
-    pub fn communicators(&self, now_ns: u64) -> Vec<Communicator> {
-        self.nccl.books.values().filter(|book| book.facts.id != 0).map(|book| book.describe(now_ns)).collect()
-    }
-
-    /// Its rank in its largest communicator, or in the first of several.
-    pub fn nccl_rank(&self) -> Option<(u32, Option<u32>)> {
-        let facts = self
-            .nccl
-            .books
-            .values()
-            .map(|book| &book.facts)
-            .filter(|facts| facts.id != 0 && facts.size != Some(1));
-        let largest = facts.clone().min_by_key(|facts| std::cmp::Reverse(facts.size))?;
-        Some((facts.filter(|facts| facts.id == largest.id).map(|facts| facts.rank).min()?, largest.size))
-    }
-
-    /// When the oldest collective that is not known to have finished was begun.
-    pub fn unfinished_since_ns(&self) -> Option<u64> {
-        self.nccl.books.values().filter_map(|book| Some(book.oldest_unfinished()?.begun_ns)).min()
-    }
-
-    /// Whether NCCL has launched kernels and its plugin has told of nothing.
-    pub fn misses_nccl(&self) -> bool {
-        self.nccl.has_kernels && self.nccl.books.is_empty()
-    }
-
-    /// Describes a call of NCCL's that has not returned.
-    pub fn nccl_wait(&self, call: &Call, kind: WaitKind, lasted_ms: u64, now_ns: u64) -> Wait {
-        let is_own = |number, serial| {
-            let mut groups = self.nccl.unlaunched.iter();
-            groups.any(|group| {
-                group.tid == call.tid && group.communicator == number && group.serials.contains(&serial)
-            })
-        };
-        let behind = match kind {
-            WaitKind::Collective => {
-                Backlog { collectives: self.nccl.awaited(now_ns, is_own), ..Backlog::default() }
-            }
-            _ => self.context_backlog(call, now_ns),
-        };
-        let (tid, site, call) = (call.tid, call.site.clone(), call.function.clone());
-        Wait { tid, call, kind, lasted_ms, kernel: None, polls: 0, behind, deferred_load: None, site }
     }
 }

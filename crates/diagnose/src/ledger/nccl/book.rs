@@ -81,6 +81,10 @@ impl Book {
         }
     }
 
+    pub fn is_used(&self) -> bool {
+        self.serial > 0
+    }
+
     pub fn oldest_unfinished(&self) -> Option<&Entry> {
         self.unfinished.front().filter(|_| !self.facts.destroyed)
     }

@@ -1,0 +1,212 @@
+//! Reads the calling thread's Python stack, without the GIL.
+//!
+//! That is safe for the thread's own frames: only it links and unlinks them, and it is here. Each frame keeps its
+//! code object alive, and that its names and line table, which never change. The one thing that another thread
+//! can take away is the thread's state, as the interpreter shuts down; even then its frames are leaked.
+
+pub mod find;
+mod layout;
+mod lines;
+
+use core::sync::atomic::Ordering::{Acquire, Relaxed};
+use core::sync::atomic::{AtomicUsize, fence};
+
+use gpuwhy_ring::site::{MAX_PYTHON_FRAMES, Place};
+
+use super::memo::{self, PYTHON_STACK, mix};
+use crate::arch::prefetch;
+use crate::process::Region;
+use crate::sys::{self, load};
+use find::{CODE_TYPE, IS_FINALIZING, NONE, THREAD_STATE};
+use layout::{BYTES_DATA, LAYOUTS, LENGTH, Layout, STRING_STATE, TYPE};
+use lines::Format;
+
+pub struct Stack {
+    layout: &'static Layout,
+    top: usize,
+}
+
+/// `None` in a thread that runs no Python.
+#[inline(always)]
+pub fn stack() -> Option<Stack> {
+    let layout = find::layout()?;
+    // SAFETY: neither function needs the GIL. The state is freed only once the interpreter is finalizing, so a
+    // pointer that was read from it before then is good.
+    unsafe {
+        let call = |function: &AtomicUsize| {
+            core::mem::transmute::<usize, extern "C" fn() -> usize>(function.load(Relaxed))()
+        };
+        let read = |address: usize| {
+            let pointer = (address as *const usize).read_volatile();
+            fence(Acquire);
+            (pointer != 0 && call(&IS_FINALIZING) as i32 == 0).then_some(pointer)
+        };
+        let state = call(&THREAD_STATE);
+        if state == 0 || call(&IS_FINALIZING) as i32 != 0 {
+            return None;
+        }
+        if load::<usize>(state + usize::from(layout.thread_id)) != sys::pthread_self() {
+            return None;
+        }
+        let top = read(state + usize::from(layout.top))?;
+        Some(Stack { layout, top: layout.inner.map_or(Some(top), |inner| read(top + usize::from(inner)))? })
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Frame {
+    code: usize,
+    instruction: usize,
+}
+
+impl Stack {
+    /// The innermost first. Those that stand for a call from C have `None` for their code, and are left out.
+    #[inline(always)]
+    fn walk(&self, mut each: impl FnMut(Frame) -> bool) {
+        let (layout, none) = (self.layout, NONE.load(Relaxed));
+        let mask = if layout.format == Format::Locations { usize::MAX } else { u32::MAX as usize };
+        let mut frame = self.top;
+        for _ in 0..MAX_PYTHON_FRAMES {
+            // From 3.11 a caller's frame lies just below, so the next few can be on their way meanwhile.
+            prefetch(frame.wrapping_sub(768));
+            prefetch(frame.wrapping_sub(832));
+            // SAFETY: the frame is this thread's own. From 3.14, a reference has flags in its low bits.
+            unsafe {
+                let code = load::<usize>(frame + usize::from(layout.code)) & !3;
+                let instruction = load::<usize>(frame + usize::from(layout.instruction)) & mask;
+                if code != 0 && code != none && !each(Frame { code, instruction }) {
+                    return;
+                }
+                frame = load(frame + usize::from(layout.previous));
+            }
+            if frame == 0 {
+                return;
+            }
+        }
+    }
+
+    /// Pointers are followed only out of what is certainly a code object.
+    fn is_code(frame: Frame) -> bool {
+        // SAFETY: it is some object.
+        unsafe { load::<usize>(frame.code + TYPE) == CODE_TYPE.load(Relaxed) }
+    }
+
+    #[inline(always)]
+    fn field<T>(&self, frame: Frame, offset: u8) -> T {
+        // SAFETY: CPython puts nothing but a code object or `None` in a frame.
+        unsafe { load(frame.code + usize::from(offset)) }
+    }
+
+    #[inline(always)]
+    fn key(&self, frame: Frame) -> u64 {
+        let serial = u64::from(self.field::<u32>(frame, self.layout.serial));
+        if self.layout.has_versions() {
+            return frame.instruction as u64 ^ serial.rotate_left(44);
+        }
+        let file: u64 = self.field(frame, self.layout.file);
+        (frame.code as u64 ^ serial << 40).wrapping_add(file.rotate_left(29))
+            ^ (frame.instruction as u64).rotate_left(47)
+    }
+
+    #[inline(always)]
+    fn hash(&self, mut hash: u64) -> u64 {
+        self.walk(|frame| {
+            hash = memo::step(hash, self.key(frame));
+            true
+        });
+        hash
+    }
+
+    pub fn site(&self, region: Region, outer: u32) -> u32 {
+        // The versions from 3.12 agree in all that is hashed, and constant offsets make a shorter loop.
+        const NEWEST: &Layout = &LAYOUTS[LAYOUTS.len() - 1];
+        let hash = match self.layout.has_versions() {
+            true => Self { layout: NEWEST, top: self.top }.hash(PYTHON_STACK),
+            false => self.hash(PYTHON_STACK),
+        };
+        super::remembered(mix(mix(hash, 0), outer.into()), || self.describe(region, outer))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn describe(&self, region: Region, outer: u32) -> Option<u32> {
+        let (mut frames, mut count) = ([Frame::default(); MAX_PYTHON_FRAMES], 0);
+        self.walk(|frame| frames.get_mut(count).map(|place| (*place, count) = (frame, count + 1)).is_some());
+        let add = |outer, frame: &Frame| {
+            super::frame(region, outer, self.key(*frame), || self.place(region, *frame))
+        };
+        frames.iter().take(count).rev().filter(|frame| Self::is_code(**frame)).try_fold(outer, add)
+    }
+
+    fn place(&self, region: Region, frame: Frame) -> Place {
+        let layout = self.layout;
+        let [file, function] = [layout.file, layout.file + 8].map(|offset| {
+            let mut buffer = [0; 512];
+            super::name(region, self.text(self.field(frame, offset), &mut buffer))
+        });
+        let offset = match layout.format {
+            Format::Locations => frame.instruction.wrapping_sub(frame.code + usize::from(layout.size)) as i32,
+            Format::Ranges => (frame.instruction as i32).wrapping_mul(2),
+            Format::Steps => frame.instruction as i32,
+        };
+        let table: usize = self.field(frame, layout.table);
+        // SAFETY: a code object's table is a `bytes`.
+        let table =
+            unsafe { core::slice::from_raw_parts((table + BYTES_DATA) as *const u8, load(table + LENGTH)) };
+        let line = lines::line(layout.format, table, self.field(frame, layout.first_line), offset);
+        Place::Python { file, function, line }
+    }
+
+    /// The characters of a `str`, if they are ASCII.
+    #[inline(always)]
+    fn ascii(&self, string: usize) -> Option<&[u8]> {
+        const COMPACT_ASCII: u8 = 32 | 64;
+        // SAFETY: a code object's names are strings. A compact one has its characters after its header.
+        unsafe {
+            let start = (string + usize::from(self.layout.text[0])) as *const u8;
+            (load::<u8>(string + STRING_STATE) & COMPACT_ASCII == COMPACT_ASCII)
+                .then(|| core::slice::from_raw_parts(start, load(string + LENGTH)))
+        }
+    }
+
+    /// A `str` as UTF-8: its end, if it is long.
+    #[inline(never)]
+    fn text<'a>(&'a self, string: usize, buffer: &'a mut [u8; 512]) -> &'a [u8] {
+        const COMPACT: u8 = 32;
+        if let Some(text) = self.ascii(string) {
+            return text.get(text.len().saturating_sub(buffer.len())..).unwrap_or(text);
+        }
+        // SAFETY: as in `ascii`.
+        unsafe {
+            let (length, state) = (load::<usize>(string + LENGTH), load::<u8>(string + STRING_STATE));
+            let start = string + usize::from(self.layout.text[1]);
+            let unit = |index: usize| match state >> 2 & 7 {
+                1 => load::<u8>(start + index).into(),
+                2 => load::<u16>(start + 2 * index).into(),
+                _ => load::<u32>(start + 4 * index),
+            };
+            let kept =
+                if state & COMPACT == 0 { 0..0 } else { length.saturating_sub(buffer.len() / 4)..length };
+            sys::utf8(kept.map(unit), buffer)
+        }
+    }
+
+    /// Whether the innermost frame is in one of the files from which PyTorch starts its autograd engine.
+    #[inline(always)]
+    pub fn is_in_autograd(&self) -> bool {
+        let mut is_in = false;
+        self.walk(|frame| {
+            is_in = Self::is_code(frame) && self.is_autograds(self.field(frame, self.layout.file));
+            false
+        });
+        is_in
+    }
+
+    #[inline(always)]
+    fn is_autograds(&self, file: usize) -> bool {
+        let is_it = |path: &[u8]| {
+            path.ends_with(b"torch/autograd/graph.py") || path.ends_with(b"torch/autograd/__init__.py")
+        };
+        self.ascii(file).map_or_else(|| is_it(self.text(file, &mut [0; 512])), is_it)
+    }
+}

@@ -1,0 +1,65 @@
+//! What a region's header and counters say of its process.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use gpuwhy_recording::snapshot::{Cupti, Gap, Totals};
+use gpuwhy_ring::{FUNCTIONS, Form, Op, flag};
+
+use super::memory::Memory;
+use crate::ranks::{self, Launched};
+
+#[rustfmt::skip]
+const GAPS: [(u32, &str, &str); 5] = [
+    (flag::NAMES_FULL, "some kernels' names", "a process has more than 8 MiB of them"),
+    (flag::UNWRAPPED, "some driver calls or callbacks", "the job uses CUDA 14 or later, or over 128 callback functions"),
+    (flag::SITES_FULL, "some call sites", "a process has more than 131,071 frames or 4 MiB of names in them"),
+    (flag::UNKNOWN_PYTHON, "Python call sites", "only final releases of CPython 3.9 to 3.14 with the GIL are known"),
+    (flag::COMMUNICATORS_FULL, "some of NCCL's communicators", "a process has more than 512 at one time"),
+];
+
+impl Memory {
+    pub fn rank(&self) -> Option<Launched> {
+        ranks::from_values(self.header().ranks.each_ref().map(|value| value.load(Relaxed).checked_sub(1)))
+    }
+
+    pub fn cupti(&self) -> Cupti {
+        let flags = self.header().flags.load(Relaxed);
+        match flags {
+            _ if flags & flag::CUPTI_STARTED != 0 => Cupti::Started,
+            _ if flags & flag::CUPTI_UNSEEN != 0 => Cupti::Unknown,
+            _ => Cupti::NeverStarted,
+        }
+    }
+
+    /// As far as the job has counted them.
+    pub fn totals(&self) -> Totals {
+        let unrecorded = self.header().unrecorded_calls.load(Relaxed);
+        let mut totals = Totals { calls: unrecorded, dropped: unrecorded, ..Totals::default() };
+        for (function, calls) in self.rings().flat_map(|ring| FUNCTIONS.iter().zip(ring.calls())) {
+            let only_if = |counts| if counts { calls } else { 0 };
+            let op = function.op;
+            let (kernel_launches, graph_launches) =
+                (only_if(op.is_kernel_launch()), only_if(op == Op::GraphLaunch));
+            totals += Totals {
+                calls,
+                kernel_launches,
+                graph_launches,
+                polls: only_if(op.is_poll()),
+                ..Totals::default()
+            };
+        }
+        totals
+    }
+
+    /// The symbol of a function that the job called and the driver lacks.
+    pub fn missing_function(&self) -> Option<String> {
+        let form = Form::from_index(self.header().missing_function.load(Relaxed).checked_sub(1)? as usize);
+        let function = FUNCTIONS.get(usize::from(form.row))?;
+        Some(format!("{}{}", function.symbol, if form.per_thread { function.per_thread } else { "" }))
+    }
+
+    pub fn gaps(&self) -> impl Iterator<Item = Gap> + use<> {
+        let flags = self.header().flags.load(Relaxed);
+        GAPS.into_iter().filter(move |(bit, ..)| flags & bit != 0).map(|(_, what, why)| Gap::new(what, why))
+    }
+}

@@ -1,0 +1,92 @@
+//! The calls that one process's threads are inside, timed by the watcher's own clock from when they were first seen.
+
+use std::time::{Duration, Instant};
+
+use gpuwhy_diagnose::ledger::Ledger;
+use gpuwhy_recording::Call;
+use gpuwhy_recording::snapshot::{Wait, WaitKind};
+use gpuwhy_ring::{Caller, Op};
+
+use super::clock::Clock;
+use super::memory::Memory;
+use super::nccl;
+use super::records::Records;
+use crate::millis;
+
+pub struct OpenWait {
+    /// The ring, and what tells this wait from the ring's others.
+    key: (usize, u64, u64),
+    pub since: Instant,
+    pub call: Call,
+    /// `None` for a poll, whose stack does not hold still, and for a callback, whose own frames lie further in.
+    pub caller: Option<Caller>,
+    /// For a call of NCCL's.
+    nccl: Option<WaitKind>,
+}
+
+impl OpenWait {
+    /// Whether its beginning shows that the process is getting on.
+    pub fn is_progress(&self) -> bool {
+        self.call.op.is_progress() || self.caller.is_none()
+    }
+}
+
+/// What a drain has at hand.
+pub struct Moment<'a> {
+    pub memory: &'a Memory,
+    pub clock: &'a Clock,
+    pub ledger: &'a Ledger,
+    pub now: Instant,
+}
+
+/// The longest first. A poll that has not failed for `stale` has been given up.
+pub fn time(before: &[OpenWait], records: &mut Records, moment: Moment, stale: Duration) -> Vec<OpenWait> {
+    let Moment { memory, clock, ledger, now } = moment;
+    let mut waits = Vec::new();
+    let mut add = |key, call, caller, nccl| {
+        let since = before.iter().find(|wait| wait.key == key).map_or(now, |wait| wait.since);
+        waits.push(OpenWait { key, since, call, caller, nccl });
+    };
+    for (index, ring) in memory.rings().enumerate() {
+        let inside = ring.inside_nccl();
+        if let Some((function, kind)) = nccl::open_call(inside) {
+            let (tid, site) = (ring.owner(), records.site(memory, inside.site));
+            let call =
+                Call { start_ns: clock.now_ns(), tid, function: function.into(), site, ..Call::default() };
+            add((index, inside.sequence.into(), u64::MAX), call, None, Some(kind));
+        }
+        if let Some(open) = ring.open_call()
+            && let Some(call) = records.call(memory, &open.record, clock)
+        {
+            let caller = Some(open.caller).filter(|_| call.op != Op::Callback);
+            add((index, open.sequence, 0), call, caller, None);
+        }
+        for run in ring.failing_polls().filter(|run| run.b > 1) {
+            let Some(call) = records.call(memory, &run, clock) else { continue };
+            if u128::from(clock.now_ns().saturating_sub(call.end_ns())) <= stale.as_nanos() {
+                add((index, run.start, ledger.poll_renewed_ns(&call)), call, None, None);
+            }
+        }
+    }
+    waits.sort_by_key(|wait| wait.since);
+    waits
+}
+
+/// No wait is counted from before `floor`.
+pub fn describe(waits: &[OpenWait], ledger: &Ledger, now_ns: u64, floor: Instant) -> Vec<Wait> {
+    let lasting = waits.iter().map(|wait| (wait, millis(wait.since.max(floor).elapsed())));
+    // A call that has only just been seen is no wait yet.
+    let lasting: Vec<_> = lasting.filter(|(_, ms)| *ms >= 10).collect();
+    // NCCL's call stands for the driver's within it, unless it only enqueues and that is what blocks it.
+    let describe = |&(wait, ms): &(&OpenWait, u64)| {
+        let mut others = lasting.iter().filter(|(other, _)| other.call.tid == wait.call.tid);
+        let is_in_driver = others.clone().any(|(other, its_ms)| other.nccl.is_none() && its_ms * 2 >= ms);
+        let is_in_nccl = others.any(|(other, _)| other.nccl.is_some_and(|kind| kind != WaitKind::Collective));
+        match wait.nccl {
+            Some(WaitKind::Collective) if is_in_driver => None,
+            Some(kind) => Some(ledger.nccl_wait(&wait.call, kind, ms, now_ns)),
+            None => (!is_in_nccl).then(|| ledger.wait(&wait.call, ms)),
+        }
+    };
+    lasting.iter().filter_map(describe).collect()
+}
