@@ -1,15 +1,41 @@
 //! A segment gives back what was written, and a damaged one gives a true beginning of it.
 
 use gpuwhy_recording::segment::{Decoder, Encoder, Packer, Record};
-use gpuwhy_recording::snapshot::Process;
-use gpuwhy_recording::{Call, Origin, Span, SpanKind};
+use gpuwhy_recording::snapshot::{Frame, Process, Site, Tie};
+use gpuwhy_recording::{Call, Message, Origin, Span, SpanKind};
 use gpuwhy_ring::Op;
 use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::{Config, RngSeed};
 
+fn site() -> impl Strategy<Value = Site> {
+    let names = prop::array::uniform3(prop::option::of("[aé]"));
+    let frame = (names, prop::option::of(0..2u32)).prop_map(|([function, file, module], line)| Frame {
+        function,
+        file,
+        line,
+        module,
+        source: None,
+    });
+    let tie = prop::sample::select(&[Tie::Direct, Tie::Backward, Tie::Capture][..]);
+    (prop::collection::vec(frame, 0..4), tie).prop_map(|(frames, tie)| Site { tie, ..Site::new(frames) })
+}
+
+fn message() -> impl Strategy<Value = Box<Message>> {
+    (any::<(u64, u32, u64, Option<u32>, bool)>(), "int[18]").prop_map(
+        |((communicator, rank, order, peer, replayed), datatype)| {
+            Box::new(Message { communicator, rank, order, datatype: datatype.into(), peer, replayed })
+        },
+    )
+}
+
 fn call() -> impl Strategy<Value = Call> {
-    let parts = (any::<[u64; 5]>(), any::<(u32, u16)>(), 1u8..=27, "cu[A-C]", prop::option::of("\\PC{0,3}"));
+    (plain_call(), prop::option::of(site()), prop::option::of(message()))
+        .prop_map(|(call, site, message)| Call { site, message, ..call })
+}
+
+fn plain_call() -> impl Strategy<Value = Call> {
+    let parts = (any::<[u64; 5]>(), any::<(u32, u16)>(), 1u8..=30, "cu[A-C]", prop::option::of("\\PC{0,3}"));
     parts.prop_map(|([start_ns, duration_ns, stream, a, b], (tid, result), op, function, kernel)| Call {
         start_ns,
         duration_ns,
@@ -21,6 +47,7 @@ fn call() -> impl Strategy<Value = Call> {
         stream,
         a,
         b,
+        ..Call::default()
     })
 }
 
