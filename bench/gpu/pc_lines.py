@@ -11,8 +11,23 @@ from pathlib import Path
 from harness import Bench
 
 PREFIX = "smsp__pcsamp_warps_issue_stalled_"
-# The line, its share of the kernel's samples, its commonest reason, and that reason's share of it.
-Top = tuple[int, float, str, float]
+# Two reasons whose shares differ by less than this are level, as two runs of either tool are.
+LEVEL = 0.02
+# The line, its share of the kernel's samples, and each reason's share of it.
+Top = tuple[int, float, dict[str, float]]
+
+
+def commonest(top: Top) -> str:
+    return max(top[2], key=top[2].__getitem__)
+
+
+def agree(ours: Top, theirs: Top) -> bool:
+    share = theirs[2].get(commonest(ours), 0)
+    return ours[0] == theirs[0] and share > theirs[2][commonest(theirs)] - LEVEL
+
+
+def cell(top: Top) -> str:
+    return f"line {top[0]} ({top[1]:.0%}), {commonest(top)} ({top[2][commonest(top)]:.1%})"
 
 
 def read_ncu(path: Path) -> dict[str, Top]:
@@ -30,9 +45,8 @@ def read_ncu(path: Path) -> dict[str, Top]:
                     stalls = lines.setdefault(source.line(), Counter())
                     stalls[name.removeprefix(PREFIX)] += metric.as_uint64(at)
         line, stalls = max(lines.items(), key=lambda item: item[1].total())
-        reason, samples = stalls.most_common(1)[0]
         share = stalls.total() / sum(each.total() for each in lines.values())
-        found[kernel.name()] = (line, share, reason, samples / stalls.total())
+        found[kernel.name()] = (line, share, {key: n / stalls.total() for key, n in stalls.items()})
     return found
 
 
@@ -51,8 +65,10 @@ def main() -> None:
         subprocess.run([*bench.under_gpuwhy(tier, "--pc", tier), program, "2"], check=True)
         tops[f"--pc {tier}"] = {}
         for kernel in bench.report(tier)["pc_sampling"]["kernels"]:
-            line, stall = kernel["lines"][0], kernel["lines"][0]["stalls"][0]
-            top = (line["line"], line["share"], stall["reason"], stall["share"])
+            line = kernel["lines"][0]
+            stalls = {stall["reason"]: stall["share"] for stall in line["stalls"]}
+            # The peer's module gives inlined code the line of its outermost call.
+            top = (line["frames"][-1]["line"], line["share"], stalls)
             tops[f"--pc {tier}"][kernel["name"]] = top
     peer = bench.folder / "peer.ncu-rep"
     options = ["--section", "SourceCounters", "--clock-control", "none", "-o", str(peer)]
@@ -61,13 +77,11 @@ def main() -> None:
 
     print(f"| Kernel | {' | '.join(tops)} |\n{'|---' * (len(tops) + 1)}|")
     for kernel in theirs:
-        cells = ["line {} ({:.0%}), {} ({:.0%})".format(*ours[kernel]) for ours in tops.values()]
+        cells = [cell(each[kernel]) for each in tops.values()]
         print(f"| {kernel} | {' | '.join(cells)} |")
     bench.save(tops)
-    agree = all(
-        ours[name][::2] == top[::2] for ours in tops.values() for name, top in theirs.items()
-    )
-    raise SystemExit(0 if agree and len(theirs) == 3 else "They disagree.")
+    same = all(agree(ours[name], top) for ours in tops.values() for name, top in theirs.items())
+    raise SystemExit(0 if same and len(theirs) == 3 else "They disagree.")
 
 
 if __name__ == "__main__":

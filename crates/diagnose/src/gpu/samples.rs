@@ -12,7 +12,7 @@ use crate::hints::{HintRole, Hints};
 use crate::verdict::{Confidence, Kind, Role, Verdict};
 use crate::words::{capitalised, count};
 
-/// A holder with at most this share of its kernel's samples is odd, if another holder has the most.
+/// A group is odd if it has at most this share of its kernel's samples, those behind barriers left out.
 const ODD: f64 = 1.0 / 16.0;
 
 /// Holders first, as for warps.
@@ -48,11 +48,12 @@ fn share(group: &Group) -> f64 {
 }
 
 fn judge(groups: &mut [Group<'_>]) {
-    // For each kernel, the standing of its holders and its share.
+    // For each kernel, the standing of its holders, and the share of all but its bystanders.
     let mut kernels: HashMap<Option<String>, (Standing, f64)> = HashMap::new();
     for group in groups.iter() {
         let (best, all) = kernels.entry(group.shown.kernel.clone()).or_insert((group.standing, 0.0));
-        (*best, *all) = (group.standing.min(*best), *all + share(group));
+        *best = group.standing.min(*best);
+        *all += if group.standing < Standing::AtBarrier { share(group) } else { 0.0 };
     }
     let running: f64 = groups.iter().filter(|group| group.standing == Standing::Running).map(share).sum();
     for group in groups {
@@ -63,7 +64,7 @@ fn judge(groups: &mut [Group<'_>]) {
             _ => Role::Victim,
         };
         let like_it = if group.standing == Standing::Running { running } else { share(group) };
-        group.shown.odd = like_it <= ODD * all && group.shown.role != Role::Bystander;
+        group.shown.odd = like_it <= ODD * all && group.standing < Standing::AtBarrier;
     }
 }
 
