@@ -10,7 +10,7 @@ use gpuwhy_ring::site::{MAX_PYTHON_FRAMES, Place};
 
 use super::memory::Memory;
 use super::names::NameCache;
-use super::symbols::{self, Address, Frames, Request};
+use super::symbols::{self, Address, Answer, Frames, Request};
 use crate::worker::Worker;
 
 /// Reading symbols can take long, so one thread does it for all processes.
@@ -29,7 +29,7 @@ pub struct Sites {
     named: HashMap<usize, Frames>,
     unasked: Vec<(u32, Frames, Vec<Address>)>,
     asked: usize,
-    answers: (Sender<(u32, usize, Frames)>, Receiver<(u32, usize, Frames)>),
+    answers: (Sender<Answer>, Receiver<Answer>),
     /// Keeps the addresses in `named` from being reused.
     nameless: Vec<Frames>,
 }

@@ -16,10 +16,12 @@ pub type Frames = Arc<[Arc<Frame>]>;
 /// A file's path, and an address in it.
 pub type Address = (Name, u32);
 
+pub type Answer = (u32, usize, Frames);
+
 /// Each site has two numbers, which come back with its frames.
 pub struct Request {
     pub sites: Vec<(u32, usize, Vec<Address>)>,
-    pub answers: Sender<(u32, usize, Frames)>,
+    pub answers: Sender<Answer>,
 }
 
 fn file_name(path: &str) -> &str {
