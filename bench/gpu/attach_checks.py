@@ -64,7 +64,7 @@ def cases() -> list[Case]:
         Case("ctrl-c", spin, [], ["interrupted"]),
         Case("timeout", spin, [], ["TIMEOUT"], ["--timeout", "0.5"]),
         Case("dump", spin, [], ["ends the job", "append_to_log"], ["--dump"], environment=armed),
-        Case("queue", PROGRAMS / "full_launch_queue", [], ["room in its queue"]),
+        Case("queue", PROGRAMS / "full_launch_queue", [], ["room in its queue", "waits for its GPU"]),
         Case("plain", job, ["plain"], [READ, "receive_value"]),
         Case("jax-plain", job, ["jax-plain"], [READ]),
         *(Case(name, job, [name], [REFUSED]) for name in ["torch", "torch-cpu", "proton", "jax"]),
@@ -74,7 +74,9 @@ def cases() -> list[Case]:
     ]
     for library in (Path(argument).resolve() for argument in sys.argv[4:]):
         for stage, says in [("loaded", READ), ("started", REFUSED), ("finalized", REFUSED)]:
-            found.append(Case(f"{library.name}-{stage}", job, ["cupti", str(library), stage], [says]))
+            found.append(
+                Case(f"{library.name}-{stage}", job, ["cupti", str(library), stage], [says])
+            )
     chosen = os.environ.get("ONLY", "")
     return [case for case in found if case.program.exists() and re.search(chosen, case.name)]
 

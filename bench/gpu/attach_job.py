@@ -1,4 +1,4 @@
-"""Jobs for `attach_checks.py`: each does something that may start CUPTI, and then hangs for a while.
+"""Jobs for `attach_checks.py`: each may start CUPTI, and then hangs for a while.
 
 attach_job.py plain|torch|torch-cpu|proton|jax-plain|jax|nccl
 attach_job.py cupti LIBRARY loaded|started|finalized
