@@ -66,7 +66,8 @@ class Debugger:
             yield f"#{level:<2} {address}{frame}\n"
 
     def backtraces(self):
-        yield f'\nThread 1 (Thread 0x7f00 (LWP {self.pid}) "job"):\n#0  0x0000000000401000 in main ()\n'
+        yield f'\nThread 1 (Thread 0x7f00 (LWP {self.pid}) "job"):\n'
+        yield "#0  0x0000000000401000 in main ()\n"
         for thread in self.waves:
             if thread == 4 and self.job.get("fault") == "hang":
                 time.sleep(1000)
@@ -116,7 +117,8 @@ def source(debugger, script):
         GdbError=RuntimeError,
         execute=lambda command, to_string: "".join(debugger.run(command)),
         selected_inferior=lambda: inferior,
-        write=print,
+        STDERR=1,
+        write=lambda text, stream=0: print(text, end=""),
     )
     runpy.run_path(script)
 

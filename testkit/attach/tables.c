@@ -21,7 +21,8 @@ void start(int count) {
 void start(int count);
 
 static void spin(void) {
-    for (struct pollfd input = {0, POLLIN}; !poll(&input, 1, 0);) memset(alloca(1 << 16), 1, 1 << 16);
+    for (struct pollfd input = {0, POLLIN}; !poll(&input, 1, 0);)
+        for (volatile int i = 0; i < 1000000; i++) {}
 }
 void cudaDeviceSynchronize(void) { spin(); }
 void cudaLaunchKernel(void) { pause(); }

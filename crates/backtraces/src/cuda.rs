@@ -82,7 +82,8 @@ pub fn read(reader: &mut Reader, text: &str) {
         tables.kernels.entry(tables.listing).or_default().runs.push(run);
         reader.now.covers_gpu = true;
     } else {
-        reader.now.is_cut = true;
+        // A wrapped row of `info cuda warps` ends with two positions.
+        reader.now.is_cut |= text.matches('(').count() > 2;
     }
 }
 

@@ -52,7 +52,7 @@ pub fn read(lines: &[Line<'_>], splits: bool) -> Vec<Transcript> {
             Kind::Report => report::read(&mut reader, text),
             Kind::PySpy => py_spy::heading(&mut reader, text),
             Kind::PythonFrame => py_spy::frame(&mut reader, text),
-            Kind::Noise | Kind::Blank | Kind::Other => {}
+            Kind::Noise | Kind::Source | Kind::Blank | Kind::Other => {}
         }
     }
     reader.next_process();

@@ -32,11 +32,13 @@ pub enum Kind {
     Prompt,
     /// It is known to say nothing that is needed, and to continue nothing.
     Noise,
+    /// It begins as a numbered line of source does.
+    Source,
     Blank,
     Other,
 }
 
-const STARTS: [(&str, Kind); 41] = [
+const STARTS: &[(&str, Kind)] = &[
     ("[Switching to thread ", Kind::Switch),
     ("[Current thread is ", Kind::Switch),
     ("[Switching focus to CUDA kernel ", Kind::Cuda),
@@ -75,6 +77,8 @@ const STARTS: [(&str, Kind); 41] = [
     ("[Switching to ", Kind::Noise),
     ("Detaching from ", Kind::Noise),
     ("Python v", Kind::Noise),
+    ("Kernel Parent ", Kind::Noise),
+    ("Wp Active ", Kind::Noise),
     ("Id ", Kind::Noise),
     ("BlockIdx ", Kind::Noise),
     ("```", Kind::Noise),
@@ -125,8 +129,7 @@ impl Kind {
         } else if leading::<u32>(row)
             .is_some_and(|(_, rest)| rest.starts_with('\t') || rest.starts_with("    "))
         {
-            // A line of source.
-            Self::Noise
+            Self::Source
         } else {
             Self::by_start(line)
         }
@@ -150,22 +153,31 @@ pub struct Record<'a> {
 
 pub fn records<'a>(lines: &[Line<'a>]) -> Vec<Record<'a>> {
     let mut records: Vec<Record<'a>> = Vec::new();
-    let (mut in_python, mut was_full, mut is_open) = (false, false, false);
+    let (mut in_python, mut is_open, mut was_full, mut was_blank) = (false, false, false, false);
     for line in lines {
         let text = without_prompts(line.text);
-        let mut kind = Kind::of(text);
+        let mut kind = match Kind::of(text) {
+            Kind::Source if was_full && !text.contains('\t') => Kind::Other,
+            Kind::Source => Kind::Noise,
+            Kind::Cuda if records.last().is_some_and(lacks_sizes) && text.trim_start().starts_with('(') => {
+                Kind::Other
+            }
+            kind => kind,
+        };
         if text.len() < line.text.len() {
             records.push(Record { kind: Kind::Prompt, text: "".into() });
             (in_python, is_open) = (false, false);
         }
-        let last = records.last_mut().filter(|last| is_open && last.text.len() < LONGEST);
-        match (kind, last) {
+        let continues = |last: &&mut Record<'_>| match last.text.len() {
+            LONGEST.. => false,
+            _ if in_python => py_spy::continues(last, text, was_full),
             // Some pastes have an empty line after each.
-            (Kind::Blank, last) => is_open = last.is_some_and(|last| is_unclosed(&last.text)),
-            (Kind::Other, Some(last)) if !in_python || py_spy::continues(last, text, was_full) => {
-                join(last, text, was_full)
-            }
-            (Kind::Other, _) if !in_python => {}
+            _ => !was_blank || was_full || is_unclosed(&last.text) || begins_place(text),
+        };
+        match (kind, records.last_mut().filter(|_| is_open && kind == Kind::Other).filter(continues)) {
+            (_, Some(last)) => join(last, text, was_full),
+            (Kind::Blank, _) => {}
+            (Kind::Other, _) if !in_python => is_open = false,
             _ => {
                 if kind == Kind::Other {
                     kind = Kind::PythonFrame;
@@ -176,9 +188,18 @@ pub fn records<'a>(lines: &[Line<'a>]) -> Vec<Record<'a>> {
                 records.push(Record { kind, text: text.trim_start().into() });
             }
         }
-        was_full = line.is_full;
+        (was_full, was_blank) = (line.is_full, kind == Kind::Blank);
     }
     records
+}
+
+/// A row of `info cuda kernels` that is wrapped before its grid, which looks like the start of a row of threads.
+fn lacks_sizes(record: &Record<'_>) -> bool {
+    record.kind == Kind::Cuda && !record.text.contains('(') && record.text.contains("0x")
+}
+
+fn begins_place(text: &str) -> bool {
+    ["at ", "from "].iter().any(|word| text.trim_start().starts_with(word))
 }
 
 pub fn is_unclosed(text: &str) -> bool {
@@ -187,16 +208,24 @@ pub fn is_unclosed(text: &str) -> bool {
 }
 
 fn join(record: &mut Record<'_>, more: &str, was_full: bool) {
-    // The longest line need not have been wrapped, and what follows it must not lengthen its line number.
-    let ends_with_line = pattern!(r" at [^ ]+:[0-9]+$").is_match(&record.text);
-    let is_more_digits =
-        leading::<u32>(more).is_some_and(|(_, rest)| rest.is_empty() || rest.starts_with(' '));
     let text = record.text.to_mut();
-    if was_full && (!ends_with_line || is_more_digits) && !more.starts_with("    ") {
+    if was_full && !more.starts_with("    ") && !is_between_words(text, more) {
         text.push_str(more);
     } else {
         text.truncate(text.trim_end().len());
         text.push(' ');
         text.push_str(more.trim_start());
     }
+}
+
+/// A line may be of full length by chance, or have been wrapped at a space that is now gone.
+fn is_between_words(text: &str, more: &str) -> bool {
+    let is_number = leading::<u32>(more).is_some_and(|(_, rest)| rest.is_empty() || rest.starts_with(' '));
+    let word = more.split(' ').next().unwrap_or_default();
+    pattern!(r"(?:\) (?:at|from)|^#[0-9]+ +0x[0-9a-f]+ in|:[0-9]+ in| inlined| inlined from)$").is_match(text)
+        || (pattern!(r" at [^ ]+:[0-9]+$").is_match(text) && !is_number)
+        || (text.ends_with(')') && ["at", "from"].contains(&word))
+        || (word == "inlined" || (word == "in" && pattern!(r"0x[0-9a-f]+$").is_match(text)))
+        || (pattern!(r"^\((?:\)|[A-Za-z_0-9]+=|[^ ]+(?:\.py:[0-9]+|\.so[0-9.]*)\)$)").is_match(word)
+            && !text.ends_with("operator"))
 }

@@ -66,7 +66,7 @@ fn learn(text: &str) -> Option<Regex> {
         Kind::Other => {
             Some(&line[..anchor.find(line)?.start()]).filter(|prefix| prefix.len() <= LONGEST_PREFIX)
         }
-        Kind::Blank | Kind::Noise => None,
+        Kind::Blank | Kind::Noise | Kind::Source => None,
         _ => Some(""),
     };
     let samples: Vec<&str> = text.lines().filter_map(prefix).take(SAMPLES).collect();

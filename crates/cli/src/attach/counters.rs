@@ -55,13 +55,18 @@ pub fn read(ask: Ask<'_>, host_thread: Option<&str>) -> Result<Counters, String>
 
 impl Memory<'_> {
     fn run(&mut self, command: &str) -> Result<String, String> {
-        let answer = (self.ask)(&format!("{}with language c++ -- with width 0 -- {command}", self.on_host));
+        let answer = (self.ask)(&format!(
+            "with language c++ -- with width 0 -- with print object on -- {}{command}",
+            self.on_host
+        ));
         answer.map_err(|failure| format!("the counters were not read: {}", why(&failure, None)))
     }
 
     /// `None` if the expression has no value.
     fn number(&mut self, expression: &str) -> Result<Option<u64>, String> {
-        Ok(self.run(&format!("output/u (unsigned long) ({expression})"))?.trim().parse().ok())
+        // A warning may come with it, such as that the language is not the frame's.
+        let answer = self.run(&format!(r#"printf "%lu\n", (unsigned long) ({expression})"#))?;
+        Ok(answer.lines().find_map(|line| line.parse().ok()))
     }
 
     fn words(&mut self, address: &str, count: u64) -> Result<Vec<u64>, String> {
@@ -88,7 +93,7 @@ impl Memory<'_> {
     /// From its virtual table, or else from the tag that the device uses in place of one.
     fn backend_class(&mut self) -> Result<String, String> {
         let known = ["IPC", "GDA", "RO"];
-        let object = self.run("with print object on -- output rocshmem::backend")?;
+        let object = self.run("output rocshmem::backend")?;
         let tag = self.run("output rocshmem::backend->type")?;
         let class = known.into_iter().find(|name| {
             object.contains(&format!("::{name}Backend ")) || tag.contains(&format!("{name}_BACKEND"))

@@ -21,6 +21,7 @@ use crate::hints;
 #[group(id = "inside")]
 pub struct Options {
     /// Write the report here, and not to the terminal
+    #[arg(id = "report", value_name = "FILE")]
     file: Option<PathBuf>,
     #[command(flatten)]
     depth: Depth,

@@ -29,11 +29,14 @@ impl Launcher {
         let variable = |name| env::var_os(name).filter(|value| !value.is_empty());
         let (mut command, options) = match self {
             Self::Srun => {
-                let names_job = arguments.iter().any(|word| word.as_encoded_bytes().starts_with(b"--jobid"));
-                if !names_job && variable("SLURM_JOB_ID").is_none() {
-                    bail!("outside the job's allocation, srun needs its id: add `-- --jobid=ID`");
-                }
-                (Command::new("srun"), SLURM)
+                let mut srun = Command::new("srun");
+                match job_id(arguments) {
+                    Some(job) => srun.args(all_nodes(&job, arguments)),
+                    None if variable("SLURM_JOB_ID").is_some() => &mut srun,
+                    None => bail!("outside the job's allocation, srun needs its id: add `-- --jobid=ID`"),
+                };
+                TASK_COUNTS.iter().for_each(|name| _ = srun.env_remove(name));
+                (srun, SLURM)
             }
             Self::Mpiexec => {
                 let program = variable("MPIEXEC").unwrap_or_else(|| "mpiexec".into());
@@ -48,12 +51,37 @@ impl Launcher {
                 (Command::new(program), options)
             }
         };
-        if matches!(self, Self::Srun) {
-            TASK_COUNTS.iter().for_each(|name| _ = command.env_remove(name));
-        }
         command.args(options.split(' ')).args(arguments);
         Ok(command)
     }
+}
+
+fn job_id(arguments: &[OsString]) -> Option<String> {
+    let mut words =
+        arguments.iter().map(|word| word.to_string_lossy()).skip_while(|word| !word.starts_with("--jobid"));
+    let first = words.next()?;
+    first.strip_prefix("--jobid=").map(String::from).or_else(|| words.next().map(String::from))
+}
+
+/// From outside an allocation, srun takes one of its nodes unless it is told how many.
+fn all_nodes(job: &str, arguments: &[OsString]) -> Option<String> {
+    let chooses = |word: &OsString| {
+        ["-N", "-w", "-x", "--node", "--exclude"]
+            .iter()
+            .any(|start| word.to_string_lossy().starts_with(start))
+    };
+    let ask = || {
+        Command::new("squeue")
+            .args(["--noheader", "--format=%D", "--jobs", job])
+            .stdin(Stdio::null())
+            .output()
+            .ok()
+    };
+    let answer = (!arguments.iter().any(chooses)).then(ask)??.stdout;
+    Some(format!(
+        "--nodes={}",
+        String::from_utf8_lossy(&answer).split_whitespace().next()?.parse::<u32>().ok()?
+    ))
 }
 
 /// The nodes that the arguments or a Slurm step's list name.

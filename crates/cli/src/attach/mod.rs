@@ -22,7 +22,7 @@ use std::sync::{Arc, LazyLock};
 use anyhow::{Result, bail};
 use gpuwhy_diagnose::coalesce::distinct;
 use gpuwhy_diagnose::words;
-use gpuwhy_recording::snapshot::{Outcome, Snapshot};
+use gpuwhy_recording::snapshot::{Outcome, Process, Snapshot};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1};
 
 use crate::args::Explain;
@@ -90,6 +90,7 @@ pub fn attach(options: &Options) -> Result<ExitCode> {
         || snapshot.processes.iter().filter_map(|process| Some(process.attached.as_ref()?.outcome));
     let has_failures = !gaps.is_empty() || outcomes().any(|outcome| outcome != Outcome::Analyzed);
     let is_empty = outcomes().all(|outcome| outcome == Outcome::Skipped);
+    let is_blind = !snapshot.processes.iter().any(shows_something);
     snapshot.gaps.splice(0..0, gaps);
     options.reports.cull(&mut snapshot.processes, &hints);
     let folder = reports::write(&snapshot, options, &hints);
@@ -116,7 +117,13 @@ pub fn attach(options: &Options) -> Result<ExitCode> {
         ..Explain::default()
     };
     let status = explain::show_with(&case, &form, Some(&Facts::of(&case.snapshot, folder)))?;
-    Ok(if is_empty || (has_failures && status == ExitCode::SUCCESS) { ExitCode::FAILURE } else { status })
+    Ok(if is_blind || (has_failures && status == ExitCode::SUCCESS) { ExitCode::FAILURE } else { status })
+}
+
+fn shows_something(process: &Process) -> bool {
+    let has_stack =
+        process.host.threads.iter().any(|thread| !(thread.native.is_empty() && thread.python.is_empty()));
+    has_stack || process.gpu.is_some() || process.activity.is_some()
 }
 
 /// A second signal ends gpuwhy at once. The debuggers still detach, because their input ends.

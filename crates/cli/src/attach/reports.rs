@@ -14,7 +14,7 @@ use gpuwhy_recording::snapshot::{Attached, Counters, Outcome, Process, Snapshot}
 use serde::Serialize;
 
 use super::Options;
-use crate::explain::SNAPSHOT_FILE;
+use crate::explain::snapshot_name;
 use crate::say;
 
 /// The keys that `attach --json` adds to the verdict.
@@ -114,7 +114,7 @@ fn write_files(folder: &Path, snapshot: &Snapshot, colour: bool, hints: &Hints) 
         };
         create(&format!("{name}.txt"))?.write_all(text.as_bytes())?;
     }
-    let mut file = BufWriter::new(create(SNAPSHOT_FILE)?);
+    let mut file = BufWriter::new(create(&snapshot_name(&snapshot.host))?);
     serde_json::to_writer(&mut file, snapshot)?;
     file.flush()
 }

@@ -1,10 +1,12 @@
 //! `gpuwhy explain`.
 
+mod attached;
 mod calls;
 pub mod colour;
 mod cores;
 mod recording;
 mod saved;
+mod text;
 
 use std::process::ExitCode;
 
@@ -18,8 +20,8 @@ use serde::Serialize;
 
 use crate::args::Explain;
 use crate::{hints, print_json};
+pub use attached::snapshot_name;
 pub use recording::latest;
-pub use saved::SNAPSHOT_FILE;
 
 const FOUND_TROUBLE: u8 = 3;
 

@@ -1,27 +1,19 @@
 //! Makes a snapshot of saved backtraces and reports: files, folders of them, or stdin.
 
 use std::collections::{BTreeMap, HashSet};
-use std::fs::File;
-use std::io::{self, Read};
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
-use flate2::read::MultiGzDecoder;
+use anyhow::{Result, bail};
 use gpuwhy_backtraces::{pid_in_name, rank_in_name};
 use gpuwhy_diagnose::hints::Hints;
 use gpuwhy_diagnose::words;
 use gpuwhy_recording::Error;
 use gpuwhy_recording::snapshot::{Gap, Process, Snapshot};
-use rustix::pipe::{SpliceFlags, tee};
 
+use super::text::{may_be_text, text_of};
 use super::{Case, latest};
 use crate::attach::in_parallel;
 
-/// What `attach` saves beside its reports. It has the host stacks too.
-pub const SNAPSHOT_FILE: &str = "snapshot.json";
-const MOST_BYTES: u64 = 256 << 20;
-const HEAD_BYTES: usize = 4096;
 const NOTHING: &str = "it is not a GPU core dump, and holds no backtrace of gdb, rocgdb, cuda-gdb or py-spy and no rocSHMEM report";
 
 /// `None` if the paths are a recording or core dumps. A file that cannot be read is a gap, unless none can.
@@ -30,8 +22,6 @@ pub fn open(paths: &[PathBuf], hints: &Hints) -> Result<Option<Case>> {
     for path in paths {
         if !path.is_dir() {
             files.push(path.clone());
-        } else if paths.len() == 1 && path.join(SNAPSHOT_FILE).is_file() {
-            return of_attach(&path.join(SNAPSHOT_FILE)).map(Some);
         } else if matches!(latest(path), Err(Error::NotARecording(_))) {
             files.extend(listed(path, 2));
         } else {
@@ -44,14 +34,14 @@ pub fn open(paths: &[PathBuf], hints: &Hints) -> Result<Option<Case>> {
     {
         return Ok(None);
     }
-    if let [only] = paths
-        && only.ends_with(SNAPSHOT_FILE)
-        && only.is_file()
-    {
-        return of_attach(only).map(Some);
+    if let Some(case) = super::attached::open(&files, paths)? {
+        return Ok(Some(case));
     }
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
     let read = in_parallel(&files, threads, |path| {
+        if path.is_file() && !may_be_text(path) {
+            return Err(NOTHING.to_owned());
+        }
         let found = text_of(path)
             .map(|text| gpuwhy_backtraces::read(&text, hints))
             .map_err(|error| error.to_string())?;
@@ -83,13 +73,6 @@ pub fn open(paths: &[PathBuf], hints: &Hints) -> Result<Option<Case>> {
     }))
 }
 
-fn of_attach(path: &Path) -> Result<Case> {
-    let read = || anyhow::Ok(serde_json::from_slice::<Snapshot>(&std::fs::read(path)?)?);
-    let snapshot = read().with_context(|| format!("cannot explain {}", path.display()))?;
-    let heading = vec![format!("gpuwhy: what attach saw of {}", crate::attach::extent(&snapshot))];
-    Ok(Case { snapshot, heading, ..Case::default() })
-}
-
 /// Open MPI's `--output-filename` makes a folder for each rank.
 fn listed(folder: &Path, depth: u32) -> Vec<PathBuf> {
     let entries = folder.read_dir().into_iter().flatten().flatten();
@@ -102,71 +85,6 @@ fn listed(folder: &Path, depth: u32) -> Vec<PathBuf> {
     let deeper =
         folders.iter().filter(|path| depth > 0 && path.is_dir()).flat_map(|folder| listed(folder, depth - 1));
     if files.is_empty() { deeper.collect() } else { files }
-}
-
-fn may_be_text(path: &Path) -> bool {
-    let head = || {
-        let (file, mut head) = (path.is_file().then(|| File::open(path).ok())??, vec![0; HEAD_BYTES]);
-        let length = file.read_at(&mut head, 0).ok()?;
-        head.truncate(length);
-        if head.starts_with(GZIP) {
-            head.clear();
-            MultiGzDecoder::new(file).take(HEAD_BYTES as u64).read_to_end(&mut head).ok()?;
-        }
-        Some(head)
-    };
-    path == Path::new("-") || head().or_else(|| peek(path)).is_some_and(|head| is_text(&head))
-}
-
-/// The start of a pipe that we have inherited, such as `/dev/stdin`, without taking it out: it may be a core dump.
-fn peek(path: &Path) -> Option<Vec<u8>> {
-    let pipe =
-        (path.starts_with("/dev/fd") || path == Path::new("/dev/stdin")).then(|| File::open(path).ok())??;
-    let (mut copy, into_copy) = io::pipe().ok()?;
-    let mut head = vec![0; tee(&pipe, into_copy, HEAD_BYTES, SpliceFlags::empty()).ok()?];
-    copy.read_exact(&mut head).ok().map(|()| head)
-}
-
-const GZIP: &[u8] = &[0x1f, 0x8b];
-
-fn is_text(head: &[u8]) -> bool {
-    !head.is_empty() && (utf16(head).is_some() || !head.contains(&0))
-}
-
-/// How to read its units, if it is UTF-16, as PowerShell writes.
-fn utf16(bytes: &[u8]) -> Option<fn([u8; 2]) -> u16> {
-    match bytes {
-        [0xff, 0xfe, ..] | [1..=255, 0, 1..=255, 0, 1..=255, 0, ..] => Some(u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, 1..=255, 0, 1..=255, 0, 1..=255, ..] => Some(u16::from_be_bytes),
-        _ => None,
-    }
-}
-
-fn text_of(path: &Path) -> io::Result<String> {
-    let too_large =
-        || io::Error::other(format!("a file of backtraces may have at most {} MiB", MOST_BYTES >> 20));
-    let all = |source: &mut dyn Read, expected: u64| {
-        let mut bytes = Vec::with_capacity(expected as usize + 1);
-        let length = source.take(MOST_BYTES + 1).read_to_end(&mut bytes)?;
-        if length as u64 > MOST_BYTES { Err(too_large()) } else { Ok(bytes) }
-    };
-    let mut bytes = if path == Path::new("-") {
-        all(&mut io::stdin(), 0)?
-    } else {
-        let mut file = File::open(path)?;
-        let length =
-            Some(file.metadata()?.len()).filter(|length| *length <= MOST_BYTES).ok_or_else(too_large)?;
-        all(&mut file, length)?
-    };
-    if bytes.starts_with(GZIP) {
-        bytes = all(&mut MultiGzDecoder::new(&bytes[..]), 0)?;
-    }
-    if let Some(unit) = utf16(&bytes) {
-        return Ok(String::from_utf16_lossy(
-            &bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>(),
-        ));
-    }
-    String::from_utf8(bytes).or_else(|error| Ok(String::from_utf8_lossy(error.as_bytes()).into_owned()))
 }
 
 /// A rank comes from the text, else from the file's name, else from the order. Two texts about one process are joined.

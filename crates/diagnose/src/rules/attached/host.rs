@@ -69,6 +69,12 @@ fn for_gpu(job: &Job, waiting: &[Rank]) -> Option<Finding> {
         let mut finding = Finding::new(Kind::GpuWait, Confidence::Guess, summary);
         finding.verdict.culprits.extend(waiting.iter().map(|rank| rank.number));
         finding.evidence("Host stacks cannot tell a stuck kernel from a long one.".into());
+        let rows = main
+            .thread
+            .native
+            .iter()
+            .filter_map(|frame| scene.hints.marked(Side::Host, HintRole::Synchronize, frame));
+        rows.filter_map(|hint| hint.advice.as_ref()).take(1).for_each(|advice| finding.advise(advice));
         return Some(finding);
     }
     let place = main_actor(absent[0].process)
@@ -147,11 +153,10 @@ fn at_rest(job: &Job) -> Finding {
     let awaited = scene.hint(main.thread).and_then(|hint| hint.waits_for.as_ref());
     match awaited {
         Some(what) => Finding::new(Kind::Idle, Confidence::Likely, format!("{name} waits{place} for {what}")),
-        None if no_kernels && !rank.attached.saved => Finding::new(
-            Kind::Idle,
-            Confidence::Guess,
-            format!("{name} rests{place}, with no kernel running"),
-        ),
+        None if !rank.attached.saved => {
+            let kernels = if no_kernels { ", with no kernel running" } else { "" };
+            Finding::new(Kind::Idle, Confidence::Guess, format!("{name} rests{place}{kernels}"))
+        }
         None => Finding::new(
             Kind::Unknown,
             Confidence::Guess,
