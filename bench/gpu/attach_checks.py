@@ -64,7 +64,9 @@ def cases() -> list[Case]:
         Case("ctrl-c", spin, [], ["interrupted"]),
         Case("timeout", spin, [], ["TIMEOUT"], ["--timeout", "0.5"]),
         Case("dump", spin, [], ["ends the job", "append_to_log"], ["--dump"], environment=armed),
-        Case("queue", PROGRAMS / "full_launch_queue", [], ["room in its queue", "waits for its GPU"]),
+        Case(
+            "queue", PROGRAMS / "full_launch_queue", [], ["room in its queue", "waits for its GPU"]
+        ),
         Case("plain", job, ["plain"], [READ, "receive_value"]),
         Case("jax-plain", job, ["jax-plain"], [READ]),
         *(Case(name, job, [name], [REFUSED]) for name in ["torch", "torch-cpu", "proton", "jax"]),

@@ -83,8 +83,9 @@ pub fn attach(options: &Options) -> Result<ExitCode> {
         let name = options.name.as_deref().unwrap_or_default();
         let others =
             gaps.first().map(|gap| format!(" that answered. {}", gpuwhy_diagnose::render::not_seen(gap)));
+        let is_pid = name.parse::<u32>().ok().map(|pid| format!("; for a process id, use --pid {pid}"));
         let place = if options.via.is_some() { "any node" } else { "this node" };
-        bail!("no process is called {name:?} on {place}{}", others.unwrap_or_default());
+        bail!("no process is called {name:?} on {place}{}", others.or(is_pid).unwrap_or_default());
     }
     let outcomes =
         || snapshot.processes.iter().filter_map(|process| Some(process.attached.as_ref()?.outcome));

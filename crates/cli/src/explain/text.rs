@@ -67,6 +67,9 @@ pub fn text_of(path: &Path) -> io::Result<String> {
     if bytes.starts_with(GZIP) {
         bytes = all(&mut MultiGzDecoder::new(&bytes[..]), 0)?;
     }
+    if bytes.is_empty() {
+        return Err(io::Error::other("it is empty"));
+    }
     if let Some(unit) = utf16(&bytes) {
         return Ok(String::from_utf16_lossy(
             &bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>(),
