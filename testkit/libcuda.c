@@ -230,6 +230,9 @@ int cuDeviceGetCount(int *count) { return *count = 1, 0; }
 int cuDeviceGet(int *device, int ordinal) { return *device = ordinal, 0; }
 int cuDeviceGetName(char *name, int size, int device) { return snprintf(name, size, "Stand-in GPU"), 0; }
 
+/* Tests that run at once share no GPU, unless they give the same 16 characters as STANDIN_UUID. */
+int cuDeviceGetUuid(char *uuid, int device) { return getenv("STANDIN_UUID") ? memcpy(uuid, getenv("STANDIN_UUID"), 16), 0 : INVALID_VALUE; }
+
 int cuMemAlloc_v2(void **memory, size_t bytes) { return bytes >> 40 || !(*memory = malloc(bytes)) ? OUT_OF_MEMORY : 0; }
 
 int cuMemFree_v2(void *memory) {
