@@ -1,5 +1,6 @@
 //! `gpuwhy attach`. Waves come from the stand-in rocgdb in `testkit/attach/`; stops and memory are real gdb's.
 
+mod failures;
 mod nvidia;
 mod ranks;
 mod real_gdb;

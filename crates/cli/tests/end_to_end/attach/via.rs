@@ -176,3 +176,19 @@ fn inside_an_allocation_srun_needs_no_options() {
     let verdict = serde_json::from_slice(&salloc.output().unwrap().stdout).unwrap();
     assert_eq!(ranks_by_node(&verdict), ["0@node1", "1@node1", "2@node2", "3@node2"]);
 }
+
+#[test]
+fn a_node_without_gpuwhy_is_named_and_a_launcher_that_gives_up_is_quoted() {
+    let party = Party::with_waves(&[json!({})]);
+    let launcher =
+        r#"[ "$1" = --version ] && exit; PATH=/usr/bin:/bin "$3" "$4" "$5" "$6" "$7" /absent/gpuwhy "$9""#;
+    let said = ends_with(1, party.attach("--via mpiexec").env("MPIEXEC", party.script("launcher", launcher)));
+    assert_has(said, &["Not seen: node ", "gpuwhy is not installed there"]);
+
+    let Some(cluster) = Cluster::with_mpi(OPEN_MPI, 1) else { return };
+    let mut attach = cluster.command(GPUWHY);
+    attach
+        .args(["attach", &party.name, "--via", "mpiexec", "--", "--host", "node1,127.0.1.9"])
+        .env("MPIEXEC", OPEN_MPI);
+    assert_has(ends_with(1, attach.current_dir(&party.folder)), &["no node was reached", "127.0.1.9"]);
+}
