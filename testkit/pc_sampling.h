@@ -4,7 +4,8 @@
  * again at each drain. As on a GPU, a sample is an address until it is drained, so it is given to the module that
  * is loaded by then. A launch between a start and a stop waits for every kernel.
  *
- * STANDIN_CUPTI_VERSION is the release, and STANDIN_ENABLE_ERROR and STANDIN_DRAIN_ERROR what those calls answer. */
+ * STANDIN_CUPTI_VERSION is the release, and STANDIN_ENABLE_ERROR and STANDIN_DRAIN_ERROR what those calls answer.
+ * With STANDIN_STALE_NAME, samples are given to that function, as when CUPTI mistakes a reused handle. */
 #include <elf.h>
 
 struct Parameters {
@@ -55,15 +56,15 @@ static void on_resource(int id, const void *image) {
 static void on_unload(void) { on_resource(7, NULL); }
 
 static void sample(const struct Work *work, uint32_t id) {
-    struct { size_t site, function, parameters; int *result; const char *symbol; size_t context, uid, data, correlation; }
-        call = {.result = &(int){0}, .symbol = work->name, .context = CONTEXT, .correlation = id};
+    struct { size_t site, function, *parameters; int *result; const char *symbol; size_t context, uid, data, correlation; }
+        call = {.parameters = &(size_t){0}, .result = &(int){0}, .symbol = work->name, .context = CONTEXT, .correlation = id};
     int callback = !hears_launches || !subscriber ? 0 : work->kind == KERNEL ? 307 : work->kind == GRAPH ? 514 : 0;
     if (callback) subscriber(NULL, 1, callback, &call);
     pthread_mutex_lock(&sampling);
     if (is_enabled && work->kind == KERNEL && (is_started || !is_serialized)) {
         while (is_started && standin_is_hanging()) usleep(1000);
         pending = realloc(pending, ++pending_count * sizeof *pending);
-        pending[pending_count - 1] = (struct Kernel){strdup(work->name), is_serialized ? id : 0};
+        pending[pending_count - 1] = (struct Kernel){strdup(getenv("STANDIN_STALE_NAME") ?: work->name), is_serialized ? id : 0};
         if (work->is_held_up && !hung.name) hung = pending[pending_count - 1];
         if (is_started) usleep(1000);
     }
@@ -113,6 +114,7 @@ int cuptiPCSamplingGetNumStallReasons(struct Parameters *call) { return *(size_t
 int cuptiPCSamplingGetData(struct Parameters *call) { return number("STANDIN_DRAIN_ERROR", "0") ?: fill((void *)call->a); }
 int cuptiPCSamplingStart(struct Parameters *call) { return is_started = 1, 0; }
 int cuptiPCSamplingStop(struct Parameters *call) { return is_started = 0; }
+int cuptiGetDeviceId(size_t context, int *device) { return *device = 0; }
 int cuptiRegisterComputeCrcCallback(void *callback) { return compute_crc = callback, 0; }
 int cuptiEnableCallback(int is_on, void *handle, int domain, int id) { return hears_launches = domain == 1 ? is_on : hears_launches, 0; }
 int cuptiUnsubscribe(void *handle) { return subscriber = NULL, 0; }

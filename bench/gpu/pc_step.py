@@ -1,4 +1,4 @@
-"""Time GPU-bound training steps once a line arrives, so that the imports of many runs can overlap."""
+"""Time GPU-bound training steps once a line arrives, so that many runs can import at once."""
 
 import sys
 import time

@@ -1,11 +1,11 @@
 // Two threads each load, run and unload a module: `pc_unload ROUNDS FIRST.cubin SECOND.cubin`.
 //
-// With -DMODULE=1 or 2 this file is one of those modules. They take turns at the same addresses, and each runs a
-// loop of its own, so a sample that is given to the wrong one shows.
+// With -DMODULE=1 or 2 this file is one of those modules. They take turns at the same addresses, and each stalls for
+// a reason of its own, so a sample that is given to the wrong one shows.
 #if MODULE == 1
 extern "C" __global__ void first(float *values) {
     float value = values[threadIdx.x];
-    for (int i = 0; i < 30000; i++) value = value * 0.999f + 1.0f;  // loop of first
+    for (int i = 0; i < 100; i++) __nanosleep(1000), value += 1;  // loop of first
     values[threadIdx.x] = value;
 }
 #elif MODULE == 2

@@ -7,8 +7,8 @@ from typing import Any
 from harness import HERE, Bench
 
 ROUNDS = 500
-# A module's share of the samples may be this much above its share of the traced time.
-MOST_MIXED = 0.03
+# For each kernel, the stall reason that only the other has more than a trace of.
+FOREIGN = {"first": "mio_throttle", "second": "sleeping"}
 
 
 def faults(report: dict[str, Any], tier: str) -> list[str]:
@@ -22,15 +22,12 @@ def faults(report: dict[str, Any], tier: str) -> list[str]:
     kernels = (report["pc_sampling"] or {"kernels": []})["kernels"]
     if not kernels:
         found.append("no samples")
-    times = {kernel["name"]: kernel["share"] for kernel in report["kernels"]}
     for kernel in kernels:
-        if f"loop of {kernel['name']}" not in kernel["lines"][0].get("source", ""):
-            found.append(f"the hottest line of {kernel['name']} is not its loop")
-        stalls = {stall["reason"]: stall["share"] for stall in kernel["stalls"]}
-        has_too_many = tier == "continuous" and kernel["share"] > times[kernel["name"]] + MOST_MIXED
-        # Only `second` uses the unit that warps queue for with this reason.
-        if has_too_many or (kernel["name"] == "first" and stalls.get("mio_throttle", 0) > 0.005):
-            found.append(f"{kernel['name']} has samples of the other module")
+        name, stalls = kernel["name"], {each["reason"]: each["share"] for each in kernel["stalls"]}
+        if f"loop of {name}" not in kernel["lines"][0].get("source", ""):
+            found.append(f"the hottest line of {name} is not its loop")
+        if stalls.get(FOREIGN[name], 0) > 0.005:
+            found.append(f"{name} has samples of the other module")
     return found
 
 

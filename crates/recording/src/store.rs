@@ -104,11 +104,10 @@ impl Store {
     }
 
     /// The process has ended, so its segment's descriptor can go.
-    pub fn close(&mut self, process: u64, rank: Option<u32>) {
-        let shelf = self.ranks.entry(rank.unwrap_or(0)).or_default();
-        if let Some(segment) = shelf.segments.iter_mut().rfind(|segment| segment.process == process) {
-            segment.open = None;
-        }
+    pub fn close(&mut self, process: u64) {
+        // Its rank may have changed, once NCCL has told it.
+        let segments = self.ranks.values_mut().flat_map(|shelf| &mut shelf.segments);
+        segments.filter(|segment| segment.process == process).for_each(|segment| segment.open = None);
     }
 
     /// Segments give up the share of `--keep` that PC samples and their cubins take.

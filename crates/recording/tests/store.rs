@@ -31,7 +31,7 @@ fn ended_children_and_incidents_count_against_their_ranks_bound() {
         store
             .append(child, &(child * 200..(child + 1) * 200).map(call).collect::<Vec<_>>(), &[], &of_rank(0))
             .unwrap();
-        store.close(child, Some(0));
+        store.close(child);
         let gaps = (0..300).map(|n| Gap::new(noise(child + n).to_string(), "")).collect();
         let snapshot = Snapshot { taken_unix_ms: child, gaps, ..Snapshot::default() };
         store.save_incident(child as u32, &Incident { snapshot, resumed_after_ms: None }).unwrap();

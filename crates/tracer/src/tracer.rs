@@ -187,7 +187,9 @@ impl Tracer {
             .set_clock(clock)
             .and_then(|()| guard.set_buffer_callbacks(buffers::requested, buffers::completed));
         registered.map_err(|error| format!("CUPTI does not start ({})", guard.describe(error)))?;
-        if let Some(Err(why)) = sampling.map(|(region, tier)| pc::begin(&self.cupti, &guard, region, tier)) {
+        if let Some(Err(why)) =
+            sampling.map(|(region, tier)| pc::begin(&self.cupti, self.driver, &guard, region, tier))
+        {
             pc::refuse(self.region, why);
         }
         self.flusher.start(self).map_err(|error| format!("it cannot start a thread: {error}"))?;

@@ -61,7 +61,7 @@ fn of_sampling(include: &Path) -> Vec<String> {
         fields!(PcData = "CUpti_PCSamplingPCData": cubin "cubinCrc", offset "pcOffset", function_index "functionIndex",
             function_name "functionName", stall_count "stallReasonCount", stalls "stallReason"),
         fields!(Attribute = "CUpti_PCSamplingConfigurationInfo": status "attributeStatus", value "attributeData"),
-        fields!(callbacks::ApiCall = "CUpti_CallbackData": result "functionReturnValue", symbol "symbolName", context "context",
+        fields!(callbacks::ApiCall = "CUpti_CallbackData": parameters "functionParams", result "functionReturnValue", symbol "symbolName", context "context",
             correlation "correlationId"),
         attributes!(SAMPLING_PERIOD, STALL_REASON, HARDWARE_BUFFER_SIZE, COLLECTION_MODE, ENABLE_START_STOP_CONTROL, SAMPLING_DATA_BUFFER),
         if header.contains("SLEEP_SPAN") { attributes!(WORKER_THREAD_PERIODIC_SLEEP_SPAN) } else { Vec::new() },

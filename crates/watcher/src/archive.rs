@@ -149,7 +149,7 @@ fn write(store: &mut Store, entry: &Entry) -> io::Result<()> {
         Entry::Calls { process, calls, spans, state } => {
             let result = store.append(*process, calls, spans, state);
             if state.host.state == RunState::Ended {
-                store.close(*process, state.rank);
+                store.close(*process);
             }
             result
         }

@@ -15,7 +15,7 @@ use crate::{Error, Recording};
 
 const PREFIX: &str = "samples-";
 pub const CUBINS_FOLDER: &str = "cubins";
-pub const WHY_UNATTRIBUTED: &str = "CUPTI gives no PCs for NCCL's kernels, nor for the driver's own";
+pub const WHY_UNATTRIBUTED: &str = "CUPTI gave them no PC, as it may for NCCL's kernels and the driver's own";
 /// No file is larger when unpacked. The tracer has no room for a larger cubin.
 const MOST_BYTES: u64 = 256 << 20;
 

@@ -64,10 +64,12 @@ crate::op::codes! {
         Graphs = 8,
         /// The kernels whose launches cannot be serialised are too many to keep track of.
         SideBySide = 9,
+        /// Another process under gpuwhy, or another context of this one, samples the GPU.
+        Taken = 10,
     }
 }
 
-pub const TROUBLES: usize = 10;
+pub const TROUBLES: usize = 11;
 pub const MOST_REASONS: usize = 64;
 
 #[repr(C)]

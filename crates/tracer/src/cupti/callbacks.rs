@@ -37,7 +37,7 @@ pub const GRAPHS: Ids = &[
 pub struct ApiCall {
     pub site: u32,
     pub function_name: *const c_char,
-    pub parameters: usize,
+    pub parameters: *const usize,
     pub result: *const u32,
     pub symbol: *const c_char,
     pub context: usize,
@@ -56,6 +56,8 @@ pub enum Event<'a> {
         context: usize,
         correlation: u32,
         kernel: &'a CStr,
+        /// The function or kernel, as the job has passed it.
+        handle: usize,
     },
     Launched {
         context: usize,
@@ -81,8 +83,16 @@ unsafe extern "C" fn on_callback<L: Listener>(_: usize, domain: u32, id: u32, da
             (RESOURCE, 7) => Event::ModuleUnloading(*data.cast()),
             (DRIVER_API, _) if GRAPHS.iter().any(|(graph, _)| *graph == id) => Event::Graph,
             (DRIVER_API, _) => match *data {
-                ApiCall { site: 0, context, correlation, symbol, .. } => {
-                    Event::Launching { context, correlation, kernel: sys::text(symbol).unwrap_or_default() }
+                ApiCall { site: 0, context, correlation, symbol, parameters, .. } => {
+                    let has_config_first =
+                        LAUNCHES.iter().any(|(known, name)| *known == id && name.contains("Ex"));
+                    let handle = *parameters.add(has_config_first.into());
+                    Event::Launching {
+                        context,
+                        correlation,
+                        kernel: sys::text(symbol).unwrap_or_default(),
+                        handle,
+                    }
                 }
                 ApiCall { context, correlation, result, .. } => {
                     Event::Launched { context, correlation, has_failed: result.as_ref() != Some(&0) }

@@ -50,6 +50,7 @@ functions! {
     unsubscribe = c"cuptiUnsubscribe"(usize),
     enable_callback = c"cuptiEnableCallback"(u32, usize, u32, u32),
     register_crc = c"cuptiRegisterComputeCrcCallback"(unsafe extern "C" fn(*const u8, usize, &mut u64)),
+    device_of = c"cuptiGetDeviceId"(usize, &mut i32),
     enable = c"cuptiPCSamplingEnable"(&mut Parameters),
     disable = c"cuptiPCSamplingDisable"(&mut Parameters),
     count_reasons = c"cuptiPCSamplingGetNumStallReasons"(&mut Parameters),

@@ -185,6 +185,11 @@ impl Session {
 }
 
 impl Guard<'_> {
+    pub fn device_of(&self, functions: &SamplingFunctions, context: usize) -> Option<i32> {
+        let mut device = 0;
+        check((functions.device_of)(context, &mut device)).ok().map(|()| device)
+    }
+
     pub fn enable_sampling(
         &self,
         functions: &'static SamplingFunctions,

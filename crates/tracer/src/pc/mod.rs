@@ -1,6 +1,7 @@
 //! PC sampling: it follows the process's contexts and modules, and drains their samples.
 
 mod bursts;
+mod claim;
 pub mod nvperf;
 mod outlet;
 mod serialized;
@@ -17,6 +18,7 @@ use crate::cupti::records::Activity;
 use crate::cupti::sampling::{Counts, Session};
 use crate::cupti::{Cupti, Error, Guard, SamplingFunctions, Thread};
 use crate::sink::{add_name, count};
+use crate::sys::Driver;
 use crate::{lock, sys, tracer};
 use outlet::{Outlet, Rows};
 use serialized::Serialized;
@@ -26,6 +28,7 @@ static SAMPLER: OnceLock<Sampler> = OnceLock::new();
 pub struct Sampler {
     cupti: &'static Cupti,
     functions: SamplingFunctions,
+    driver: Driver,
     region: &'static SamplingRegion,
     /// `None` in the continuous tier.
     serialized: Option<Serialized>,
@@ -42,6 +45,7 @@ struct Context {
     rows: Rows,
     /// A module has been unloaded and none loaded since, so the next may take its addresses.
     has_unloaded: bool,
+    _claim: claim::Claim,
 }
 
 /// `None` in a forked child too.
@@ -71,6 +75,7 @@ pub fn refuse(region: &TraceRegion, (trouble, text): (Trouble, String)) {
 /// Before the first context exists. The error is why the process runs unsampled.
 pub fn begin(
     cupti: &'static Cupti,
+    driver: Driver,
     guard: &Guard,
     region: &'static SamplingRegion,
     tier: Tier,
@@ -88,6 +93,7 @@ pub fn begin(
     let sampler = SAMPLER.get_or_init(|| Sampler {
         cupti,
         functions,
+        driver,
         region,
         serialized: (tier == Tier::Serialized).then(Serialized::new),
         subscriber: Mutex::default(),
@@ -128,8 +134,8 @@ impl Listener for Sampler {
             (Event::ContextEnding(context), _) => sampler.disable(thread, |known| known == context),
             (Event::ModuleUnloading(context), None) => sampler.around_unload(thread, context, true),
             (Event::ModuleLoaded(context), None) => sampler.around_unload(thread, context, false),
-            (Event::Launching { context, correlation, kernel }, Some(serialized)) => {
-                serialized.launching(sampler, context, correlation, kernel);
+            (Event::Launching { context, correlation, kernel, handle }, Some(serialized)) => {
+                serialized.launching(sampler, context, correlation, kernel, handle);
             }
             (Event::Launched { context, correlation, has_failed }, Some(serialized)) => {
                 serialized.launched(sampler, context, correlation, has_failed);
@@ -169,6 +175,10 @@ impl Sampler {
     fn enable(&'static self, thread: &mut Thread, context: usize) {
         static AT_EXIT: Once = Once::new();
         let tier = if self.serialized.is_some() { Tier::Serialized } else { Tier::Continuous };
+        let device = self.cupti.guard(thread).device_of(&self.functions, context);
+        let Some(_claim) = claim::claim(device.and_then(|device| self.driver.uuid(device))) else {
+            return refuse(&self.region.trace, (Trouble::Taken, String::new()));
+        };
         let guard = self.cupti.guard(thread);
         let refuse = |error| match error {
             Error::OUT_OF_MEMORY => {
@@ -182,7 +192,7 @@ impl Sampler {
         match guard.configure(&mut session, tier).map_err(refuse) {
             Ok(reasons) => {
                 let rows = lock(&self.outlet).rows(reasons);
-                lock(&self.contexts).push(Context { session, rows, has_unloaded: false });
+                lock(&self.contexts).push(Context { session, rows, has_unloaded: false, _claim });
                 self.count(Counter::CtxEnabled);
             }
             Err(()) => {
@@ -196,21 +206,21 @@ impl Sampler {
         let guard = self.cupti.guard(thread);
         let mut chosen: Vec<_> =
             lock(&self.contexts).extract_if(.., |known| is_chosen(known.session.context)).collect();
-        chosen.iter_mut().for_each(|context| _ = self.drain(&guard, context, 0));
+        chosen.iter_mut().for_each(|context| _ = self.drain(&guard, context));
         drop(guard);
-        for Context { session, rows, .. } in chosen {
+        for Context { session, rows, _claim, .. } in chosen {
             let mut counts = Counts::default();
             self.cupti
-                .disable_sampling(thread, session, &mut counts, |pc| lock(&self.outlet).pc(&pc, &rows, 0))
+                .disable_sampling(thread, session, &mut counts, |pc| lock(&self.outlet).pc(&pc, &rows))
                 .ok();
             lock(&self.outlet).counts(counts);
         }
     }
 
     /// Gives whether it worked.
-    fn drain(&self, guard: &Guard, Context { session, rows, .. }: &mut Context, launch: u32) -> bool {
+    fn drain(&self, guard: &Guard, Context { session, rows, .. }: &mut Context) -> bool {
         let mut counts = Counts::default();
-        let drained = guard.drain(session, &mut counts, |pc| lock(&self.outlet).pc(&pc, rows, launch));
+        let drained = guard.drain(session, &mut counts, |pc| lock(&self.outlet).pc(&pc, rows));
         lock(&self.outlet).counts(counts);
         drained.inspect_err(|error| self.fail(guard, Counter::GetdataFailed, *error)).is_ok()
     }
@@ -224,7 +234,7 @@ impl Sampler {
             return;
         };
         let is_due = std::mem::replace(&mut context.has_unloaded, is_unload) || is_unload;
-        let has_drained = is_due && self.drain(&guard, context, 0);
+        let has_drained = is_due && self.drain(&guard, context);
         count(&self.region.trace, Counter::ModuleUnloads, is_unload.into());
         count(&self.region.trace, Counter::ModuleUnloadDrains, (is_unload && has_drained).into());
     }
@@ -242,7 +252,7 @@ impl Sampler {
             Some(_) => {}
             None => {
                 let guard = self.cupti.guard(thread);
-                lock(&self.contexts).iter_mut().for_each(|context| _ = self.drain(&guard, context, 0));
+                lock(&self.contexts).iter_mut().for_each(|context| _ = self.drain(&guard, context));
             }
         }
         true

@@ -54,23 +54,36 @@ impl Outlet {
         reasons.into_iter().filter_map(row).collect()
     }
 
-    /// `launch` is the correlation id for a sample that has none of its own.
-    pub fn pc(&mut self, pc: &sampling::Pc, rows: &Rows, launch: u32) {
+    pub fn pc(&mut self, pc: &sampling::Pc, rows: &Rows) {
+        for part in self.parts(pc, rows) {
+            self.send(part);
+        }
+    }
+
+    /// The entries of the ring that an instruction's samples take.
+    pub fn parts<'a>(&mut self, pc: &sampling::Pc<'a>, rows: &'a Rows) -> impl Iterator<Item = Pc> + use<'a> {
         let trace = &self.region.trace;
         if self.functions.len() >= MOST_REMEMBERED {
             self.functions.clear();
         }
         let function = self.functions.entry((pc.cubin, pc.function_index));
         let function = *function.or_insert_with(|| add_name(trace, pc.function.to_bytes()));
-        let (offset, correlation) = (pc.offset as u32, pc.correlation.unwrap_or(launch));
-        for part in pc.stalls.chunks(3) {
-            let stall = |at: usize| Some((*rows.get(&part.get(at)?[0])?, part[at][1]));
-            let stalls = std::array::from_fn(|at| stall(at).unwrap_or_default());
-            self.region
-                .ring
-                .push(&Sampled::Pc(Pc { cubin: pc.cubin, function, offset, correlation, stalls }).into());
-        }
+        let (cubin, offset, correlation) = (pc.cubin, pc.offset as u32, pc.correlation.unwrap_or(0));
         count(trace, Counter::Pcs, 1);
+        pc.stalls.chunks(3).map(move |part| {
+            let stall = |at: usize| Some((*rows.get(&part.get(at)?[0])?, part[at][1]));
+            Pc {
+                cubin,
+                function,
+                offset,
+                correlation,
+                stalls: std::array::from_fn(|at| stall(at).unwrap_or_default()),
+            }
+        })
+    }
+
+    pub fn send(&mut self, pc: Pc) {
+        self.region.ring.push(&Sampled::Pc(pc).into());
     }
 
     pub fn counts(&self, counts: Counts) {

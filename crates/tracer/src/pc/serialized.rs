@@ -2,17 +2,18 @@
 //!
 //! No timer takes part: during a sampled launch, CUPTI's other sampling calls block.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, CString};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use gpuwhy_ring::trace::{Counter, Trouble};
+use gpuwhy_ring::trace::{Counter, Pc, Trouble};
 
 use super::bursts::{Bursts, Choice, Run, is_collective};
 use super::{Sampler, hash};
 use crate::cupti::Thread;
 use crate::cupti::records::Activity;
+use crate::cupti::sampling::Counts;
 use crate::{lock, sys};
 
 /// The samples of a longer kernel could overflow the GPU's buffer, which is not read while it runs.
@@ -23,6 +24,8 @@ struct State {
     bursts: Bursts,
     /// The launch that is being sampled, and since when.
     open: Option<(u32, Duration)>,
+    /// Its kernel.
+    symbol: CString,
     has_stood_down: bool,
 }
 
@@ -54,8 +57,15 @@ impl Serialized {
         state.has_stood_down && state.open.is_none()
     }
 
-    pub fn launching(&self, sampler: &Sampler, context: usize, correlation: u32, kernel: &CStr) {
-        let (name, kernel) = (kernel.to_bytes(), hash(kernel.to_bytes()));
+    pub fn launching(
+        &self,
+        sampler: &Sampler,
+        context: usize,
+        correlation: u32,
+        symbol: &CStr,
+        handle: usize,
+    ) {
+        let (name, kernel) = (symbol.to_bytes(), hash(symbol.to_bytes()));
         let mut state = self.between_launches();
         if state.has_stood_down {
             return;
@@ -75,6 +85,8 @@ impl Serialized {
             Choice::Sample { begins_burst } => {
                 state.open = Some((correlation, now));
                 drop(state);
+                let symbol = sampler.driver.symbol(handle).unwrap_or_else(|| symbol.to_owned());
+                lock(&self.state).symbol = symbol;
                 match sampler.start(&Thread::at_entry(), context) {
                     Some(true) if begins_burst => sampler.count(Counter::Bursts),
                     Some(true) => {}
@@ -90,8 +102,9 @@ impl Serialized {
             state.bursts.failed(correlation);
         }
         let Some((_, since)) = state.open.filter(|(open, _)| *open == correlation) else { return };
+        let symbol = std::mem::take(&mut state.symbol);
         drop(state);
-        let worked = sampler.stop(&Thread::at_entry(), context, correlation);
+        let worked = sampler.stop(&Thread::at_entry(), context, correlation, &symbol.to_string_lossy());
         let now = self.began.0.elapsed();
         lock(&self.state).bursts.sampled(now - since, now);
         self.close(worked);
@@ -134,7 +147,10 @@ impl Sampler {
     }
 
     /// Stops and drains. Gives whether both worked.
-    fn stop(&self, thread: &Thread, context: usize, correlation: u32) -> bool {
+    ///
+    /// While modules come and go, CUPTI can take a launch for that of an earlier kernel, and gives that one its
+    /// samples. So they are kept only if some are in the kernel that the driver has named.
+    fn stop(&self, thread: &Thread, context: usize, correlation: u32, kernel: &str) -> bool {
         let guard = self.cupti.guard(thread);
         let mut contexts = lock(&self.contexts);
         self.report().is_serializing.store(0, Relaxed);
@@ -144,6 +160,23 @@ impl Sampler {
         };
         let stopped =
             guard.stop(&context.session).inspect_err(|error| self.fail(&guard, Counter::StopFailed, *error));
-        self.drain(&guard, context, correlation) && stopped.is_ok()
+        let (mut counts, mut pcs, mut is_kernels) = (Counts::default(), Vec::new(), false);
+        let drained = guard.drain(&mut context.session, &mut counts, |pc| {
+            // A kernel's private copy of a function is `$kernel$function`.
+            is_kernels = is_kernels || pc.function.to_string_lossy().split('$').any(|part| part == kernel);
+            pcs.extend(lock(&self.outlet).parts(&pc, &context.rows));
+        });
+        let mut outlet = lock(&self.outlet);
+        for pc in pcs {
+            // Before CUPTI 12.4, samples have no correlation id.
+            let pc = Pc { correlation: if pc.correlation == 0 { correlation } else { pc.correlation }, ..pc };
+            if is_kernels && pc.correlation == correlation {
+                outlet.send(pc);
+            } else {
+                counts.unattributed += pc.stalls.iter().map(|(_, count)| u64::from(*count)).sum::<u64>();
+            }
+        }
+        outlet.counts(counts);
+        drained.inspect_err(|error| self.fail(&guard, Counter::GetdataFailed, *error)).and(stopped).is_ok()
     }
 }

@@ -242,7 +242,7 @@ pub fn losses(trace: &Trace) -> Vec<Gap> {
     let has_stood_down = trace
         .gaps
         .iter()
-        .any(|gap| gap.what.ends_with("PC samples") && gap.fix.is_some() && *gap != troubles::no_burst());
+        .any(|gap| gap.what.contains("PC samples") && gap.fix.is_some() && *gap != troubles::no_burst());
     let never = counter("bursts") == 0 && counter("launches_held_back") > 0 && !has_stood_down;
     all.into_iter().filter_map(gap).chain(never.then(troubles::no_burst)).collect()
 }

@@ -26,12 +26,27 @@ fn without_permission_for_counters() {
 }
 
 #[test]
-fn beside_another_process_that_samples() {
+fn beside_another_job_that_samples_the_gpu_until_that_has_ended() {
+    let on_one_gpu = |steps| {
+        let mut command = sampled("continuous", steps);
+        command.env("STANDIN_UUID", format!("{:016x}", std::process::id()));
+        command
+    };
+    let mut first = Job::start(&mut on_one_gpu("say hang"));
+    first.wait_for_text("stdout", "there");
+    let counted = [" pc_sampling=off ", " tier_refused=1 ", " ctx_enabled=0 "];
+    assert_refused(&mut on_one_gpu("briefly"), &counted, &["already samples this GPU", "Fix: give --pc"]);
+    assert!(first.end().success());
+    assert_has(complete(&mut on_one_gpu("briefly")).2, &[" samples=1000 "]);
+}
+
+#[test]
+fn beside_another_profiler() {
     let mut command = sampled("continuous", "briefly");
     assert_refused(
         command.env("STANDIN_DRAIN_ERROR", "999"),
         &[" pcs=0 "],
-        &["another process", "Fix: sample one"],
+        &["another program", "Fix: end the other"],
     );
 }
 

@@ -44,3 +44,11 @@ fn no_launch_waits_for_a_kernel_that_has_never_been_seen_to_end() {
     assert!(job.end().success());
     assert_has(job.read("stderr"), &[" bursts=0 ", "have been seen to end alone"]);
 }
+
+#[test]
+fn samples_that_cupti_gives_to_another_kernel_are_not_kept() {
+    let (_, report, counters) =
+        complete(sampled("serialized", "steadily").env("STANDIN_STALE_NAME", "unloaded"));
+    let hot = &report["pc_sampling"];
+    assert!(hot["samples"] == 0 && hot["unattributed"].as_u64() > Some(0), "{counters}");
+}

@@ -33,7 +33,8 @@ impl Hot {
         let all = self.samples.saturating_add(self.unattributed);
         let mut lines =
             vec![format!("Hot lines, from {} ({})", count(all, "PC sample"), as_text(&self.tier))];
-        let shown = &self.kernels[..self.kernels.len().min(most(4))];
+        let telling = self.kernels.iter().take_while(|kernel| !is_brief || kernel.share >= 0.01).count();
+        let shown = &self.kernels[..self.kernels.len().min(telling.clamp(1, most(4)))];
         shown.iter().for_each(|kernel| lines.extend(kernel.rows(most(3), is_brief)));
         if shown.len() < self.kernels.len() {
             let rest = &self.kernels[shown.len()..];

@@ -30,8 +30,13 @@ pub fn gap(trouble: Trouble, text: &str) -> Gap {
         Trouble::NoPermission => off("only root may read this GPU's counters (ERR_NVGPUCTRPERM)".into()).fix(
             "run as root or with CAP_SYS_ADMIN, or load the nvidia module with NVreg_RestrictProfilingToAdminUsers=0",
         ),
-        Trouble::Contended => off(format!("another process seems to be using this GPU's counters ({text})"))
-            .fix("sample one process on each GPU, and pause Nsight or DCGM (dcgmi profile --pause)"),
+        Trouble::Taken => off("another process or context already samples this GPU, and only one can".into())
+            .fix("give --pc to only one process on each GPU"),
+        Trouble::Contended => Gap::new(
+            "PC samples, and perhaps GPU times",
+            format!("another program seems to be using this GPU's counters ({text})"),
+        )
+        .fix("end the other profiler, or pause DCGM (dcgmi profile --pause)"),
         Trouble::Failed => off(text.into()),
         Trouble::Overflow => {
             Gap::new("further PC samples", "the GPU's buffer for them overflowed while CUPTI could not read it")
