@@ -4,8 +4,7 @@
  * again at each drain. As on a GPU, a sample is an address until it is drained, so it is given to the module that
  * is loaded by then. A launch between a start and a stop waits for every kernel.
  *
- * STANDIN_CUPTI_VERSION is the release, and STANDIN_ENABLE_ERROR and STANDIN_DRAIN_ERROR what those calls answer.
- * With STANDIN_STALE_NAME, samples are given to that function, as when CUPTI mistakes a reused handle. */
+ * STANDIN_CUPTI_VERSION is the release, and STANDIN_ENABLE_ERROR and STANDIN_DRAIN_ERROR what those calls answer. */
 #include <elf.h>
 
 struct Parameters {
@@ -48,23 +47,25 @@ static int number(const char *variable, const char *otherwise) { return atoi(get
 static int release(void) { return number("STANDIN_CUPTI_VERSION", "130001"); }
 
 static void on_resource(int id, const void *image) {
+    static struct { size_t id, size; const void *cubin; } module;
     const Elf64_Ehdr *elf = image;
-    if (elf && compute_crc) compute_crc(elf, elf->e_phoff + elf->e_phnum * elf->e_phentsize, &loaded_crc);
-    if (subscriber) subscriber(NULL, 3, id, &CONTEXT);
+    if (elf) module.cubin = elf, module.size = elf->e_phoff + elf->e_phnum * elf->e_phentsize;
+    if (elf && compute_crc) compute_crc(module.cubin, module.size, &loaded_crc);
+    if (subscriber) subscriber(NULL, 3, id, (size_t[]){CONTEXT, 0, (size_t)&module});
 }
 
 static void on_unload(void) { on_resource(7, NULL); }
 
 static void sample(const struct Work *work, uint32_t id) {
-    struct { size_t site, function, *parameters; int *result; const char *symbol; size_t context, uid, data, correlation; }
-        call = {.parameters = &(size_t){0}, .result = &(int){0}, .symbol = work->name, .context = CONTEXT, .correlation = id};
+    struct { size_t site, function, parameters; int *result; const char *symbol; size_t context, uid, data, correlation; }
+        call = {.result = &(int){0}, .symbol = work->name, .context = CONTEXT, .correlation = id};
     int callback = !hears_launches || !subscriber ? 0 : work->kind == KERNEL ? 307 : work->kind == GRAPH ? 514 : 0;
     if (callback) subscriber(NULL, 1, callback, &call);
     pthread_mutex_lock(&sampling);
     if (is_enabled && work->kind == KERNEL && (is_started || !is_serialized)) {
         while (is_started && standin_is_hanging()) usleep(1000);
         pending = realloc(pending, ++pending_count * sizeof *pending);
-        pending[pending_count - 1] = (struct Kernel){strdup(getenv("STANDIN_STALE_NAME") ?: work->name), is_serialized ? id : 0};
+        pending[pending_count - 1] = (struct Kernel){strdup(work->name), is_serialized ? id : 0};
         if (work->is_held_up && !hung.name) hung = pending[pending_count - 1];
         if (is_started) usleep(1000);
     }

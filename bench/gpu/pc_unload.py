@@ -7,8 +7,13 @@ from typing import Any
 from harness import HERE, Bench
 
 ROUNDS = 500
-# For each kernel, the stall reason that only the other has more than a trace of.
-FOREIGN = {"first": "mio_throttle", "second": "sleeping"}
+# For each kernel, the most that it may have of the reasons for which `first` and `second` stall.
+# A sleep passes through the queue that `second` waits in, so `first` has 2% of that by itself.
+MOST = {
+    "first": {"mio_throttle": 0.04},
+    "second": {"sleeping": 0.001},
+    "kept": {"sleeping": 0.001, "mio_throttle": 0.04},
+}
 
 
 def faults(report: dict[str, Any], tier: str) -> list[str]:
@@ -20,14 +25,15 @@ def faults(report: dict[str, Any], tier: str) -> list[str]:
         expected |= {"module_unloads": 2 * ROUNDS, "module_unload_drains": 2 * ROUNDS}
     found = [f"{key}={counters[key]}" for key, value in expected.items() if counters[key] != value]
     kernels = (report["pc_sampling"] or {"kernels": []})["kernels"]
-    if not kernels:
-        found.append("no samples")
+    # The serialized tier trusts no sample in a module that has been unloaded before.
+    sampled = set(MOST) if tier == "continuous" else {"kept"}
+    found += [f"no samples of {name}" for name in sampled - {kernel["name"] for kernel in kernels}]
     for kernel in kernels:
         name, stalls = kernel["name"], {each["reason"]: each["share"] for each in kernel["stalls"]}
         if f"loop of {name}" not in kernel["lines"][0].get("source", ""):
             found.append(f"the hottest line of {name} is not its loop")
-        if stalls.get(FOREIGN[name], 0) > 0.005:
-            found.append(f"{name} has samples of the other module")
+        if any(stalls.get(reason, 0) > most for reason, most in MOST[name].items()):
+            found.append(f"{name} has samples of another module")
     return found
 
 
@@ -38,7 +44,7 @@ def main() -> None:
     bench = Bench("pc-unload", parser)
     source = str(HERE / "pc_unload.cu")
     flags = ["-cubin", "-arch=native", "-lineinfo"]
-    modules = [bench.compile(source, f"{n}.cubin", *flags, f"-DMODULE={n}") for n in (1, 2)]
+    modules = [bench.compile(source, f"{n}.cubin", *flags, f"-DMODULE={n}") for n in (1, 2, 3)]
     program = [bench.compile(source, "pc_unload", "-lcuda"), str(ROUNDS), *modules]
     failed = 0
     for run in range(bench.options.runs):

@@ -33,6 +33,7 @@ int main(int argc, char **argv) {
     for (char **step = argv + 2; *step; step++) {
         for (int i = 0; i < (IS("briefly") ? 10 : IS("steadily") ? 1500 : 0); i++) launch(usual, FINISHES, STREAM), usleep(1000);
         if (IS("reload")) pthread_create(&thread, NULL, reload, NULL), reload(NULL), pthread_join(thread, NULL);
+        if (IS("again")) cuModuleUnload(module), cuModuleLoadData(&module, image), usual = kernel(KERNEL);
         if (IS("hang")) launch(usual, HANGS, STREAM), cuCtxSynchronize();
         if (IS("collective")) launch(kernel("ncclDevKernel_AllReduce_Sum_f32_RING_LL"), FINISHES, STREAM);
         if (IS("persistent")) launch(kernel("server"), HANGS, (Handle)0x200);

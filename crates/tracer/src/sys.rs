@@ -229,18 +229,6 @@ impl Driver {
         (ask(&mut uuid, device) == 0).then_some(uuid)
     }
 
-    /// The symbol of the function or kernel that the job is launching. Drivers know it from CUDA 12.3 on.
-    pub fn symbol(self, handle: usize) -> Option<CString> {
-        [c"cuFuncGetName", c"cuKernelGetName"].into_iter().find_map(|function| {
-            let mut name = std::ptr::null();
-            // SAFETY: both take a place for a C string and a handle of either kind.
-            unsafe {
-                let ask: extern "C" fn(&mut *const c_char, usize) -> c_int = self.0.function(function)?;
-                (handle != 0 && ask(&mut name, handle) == 0).then(|| text(name))?.map(CStr::to_owned)
-            }
-        })
-    }
-
     /// Each device's compute capability. `None` until `cuInit` has returned.
     pub fn capabilities(self) -> Option<Vec<[c_int; 2]>> {
         const MAJOR_AND_MINOR: [c_int; 2] = [75, 76];

@@ -66,10 +66,12 @@ crate::op::codes! {
         SideBySide = 9,
         /// Another process under gpuwhy, or another context of this one, samples the GPU.
         Taken = 10,
+        /// The serialized tier has had samples in a cubin that was unloaded before.
+        Reloaded = 11,
     }
 }
 
-pub const TROUBLES: usize = 11;
+pub const TROUBLES: usize = 12;
 pub const MOST_REASONS: usize = 64;
 
 #[repr(C)]

@@ -37,7 +37,7 @@ pub const GRAPHS: Ids = &[
 pub struct ApiCall {
     pub site: u32,
     pub function_name: *const c_char,
-    pub parameters: *const usize,
+    pub parameters: usize,
     pub result: *const u32,
     pub symbol: *const c_char,
     pub context: usize,
@@ -46,18 +46,42 @@ pub struct ApiCall {
     pub correlation: u32,
 }
 
+/// `CUpti_ResourceData`.
+#[repr(C)]
+pub struct Resource {
+    pub context: usize,
+    pub stream: usize,
+    pub module: *const Module,
+}
+
+/// `CUpti_ModuleResourceData`.
+#[repr(C)]
+pub struct Module {
+    pub id: u32,
+    pub size: usize,
+    pub cubin: *const u8,
+}
+
+/// # Safety
+/// `start` is null, or has that many bytes for `'a`.
+unsafe fn bytes<'a>(start: *const u8, size: usize) -> &'a [u8] {
+    // SAFETY: as the caller promises.
+    if start.is_null() { &[] } else { unsafe { std::slice::from_raw_parts(start, size) } }
+}
+
 pub enum Event<'a> {
     ContextCreated(usize),
     ContextEnding(usize),
     ModuleLoaded(usize),
     /// The driver holds its lock.
-    ModuleUnloading(usize),
+    ModuleUnloading {
+        context: usize,
+        cubin: &'a [u8],
+    },
     Launching {
         context: usize,
         correlation: u32,
         kernel: &'a CStr,
-        /// The function or kernel, as the job has passed it.
-        handle: usize,
     },
     Launched {
         context: usize,
@@ -74,25 +98,21 @@ pub trait Listener {
 }
 
 unsafe extern "C" fn on_callback<L: Listener>(_: usize, domain: u32, id: u32, data: *const ApiCall) {
-    // SAFETY: CUPTI passes a `CUpti_CallbackData` for a call, and else something that begins with a context.
+    // SAFETY: CUPTI passes a `CUpti_CallbackData` for a call, and else a `Resource`.
     let event = unsafe {
         match (domain, id) {
             (RESOURCE, 1) => Event::ContextCreated(*data.cast()),
             (RESOURCE, 2) => Event::ContextEnding(*data.cast()),
             (RESOURCE, 6) => Event::ModuleLoaded(*data.cast()),
-            (RESOURCE, 7) => Event::ModuleUnloading(*data.cast()),
+            (RESOURCE, 7) => {
+                let Resource { context, module, .. } = *data.cast();
+                let cubin = module.as_ref().map_or(&[][..], |module| bytes(module.cubin, module.size));
+                Event::ModuleUnloading { context, cubin }
+            }
             (DRIVER_API, _) if GRAPHS.iter().any(|(graph, _)| *graph == id) => Event::Graph,
             (DRIVER_API, _) => match *data {
-                ApiCall { site: 0, context, correlation, symbol, parameters, .. } => {
-                    let has_config_first =
-                        LAUNCHES.iter().any(|(known, name)| *known == id && name.contains("Ex"));
-                    let handle = *parameters.add(has_config_first.into());
-                    Event::Launching {
-                        context,
-                        correlation,
-                        kernel: sys::text(symbol).unwrap_or_default(),
-                        handle,
-                    }
+                ApiCall { site: 0, context, correlation, symbol, .. } => {
+                    Event::Launching { context, correlation, kernel: sys::text(symbol).unwrap_or_default() }
                 }
                 ApiCall { context, correlation, result, .. } => {
                     Event::Launched { context, correlation, has_failed: result.as_ref() != Some(&0) }
@@ -107,7 +127,7 @@ unsafe extern "C" fn on_callback<L: Listener>(_: usize, domain: u32, id: u32, da
 /// It stands in for `cuptiGetCubinCrc`, which can deadlock a lazy load.
 unsafe extern "C" fn on_cubin<L: Listener>(cubin: *const u8, size: usize, crc: &mut u64) {
     // SAFETY: CUPTI passes the cubin that is being loaded.
-    let cubin = if cubin.is_null() { &[] } else { unsafe { std::slice::from_raw_parts(cubin, size) } };
+    let cubin = unsafe { bytes(cubin, size) };
     *crc = contained(0, || L::cubin(cubin));
 }
 

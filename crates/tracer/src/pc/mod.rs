@@ -132,16 +132,16 @@ impl Listener for Sampler {
         match (event, &sampler.serialized) {
             (Event::ContextCreated(context), _) => sampler.enable(thread, context),
             (Event::ContextEnding(context), _) => sampler.disable(thread, |known| known == context),
-            (Event::ModuleUnloading(context), None) => sampler.around_unload(thread, context, true),
+            (Event::ModuleUnloading { cubin, .. }, Some(serialized)) => serialized.unloading(hash(cubin)),
+            (Event::ModuleUnloading { context, .. }, None) => sampler.around_unload(thread, context, true),
             (Event::ModuleLoaded(context), None) => sampler.around_unload(thread, context, false),
-            (Event::Launching { context, correlation, kernel, handle }, Some(serialized)) => {
-                serialized.launching(sampler, context, correlation, kernel, handle);
+            (Event::Launching { context, correlation, kernel }, Some(serialized)) => {
+                serialized.launching(sampler, context, correlation, kernel);
             }
             (Event::Launched { context, correlation, has_failed }, Some(serialized)) => {
                 serialized.launched(sampler, context, correlation, has_failed);
             }
             (Event::Graph, Some(serialized)) if serialized.stand_down() => sampler.note(Trouble::Graphs, ""),
-            // Each launch of the serialized tier is drained before it returns, so an unload finds nothing.
             _ => {}
         }
     }

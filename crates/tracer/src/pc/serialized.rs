@@ -2,7 +2,8 @@
 //!
 //! No timer takes part: during a sampled launch, CUPTI's other sampling calls block.
 
-use std::ffi::{CStr, CString};
+use std::collections::HashSet;
+use std::ffi::CStr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -19,25 +20,33 @@ use crate::{lock, sys};
 /// The samples of a longer kernel could overflow the GPU's buffer, which is not read while it runs.
 const LONGEST_KERNEL: Duration = Duration::from_millis(400);
 
+/// Beyond this many unloaded cubins, none is trusted.
+const MOST_UNLOADED: usize = 1 << 16;
+
 #[derive(Default)]
 struct State {
     bursts: Bursts,
     /// The launch that is being sampled, and since when.
     open: Option<(u32, Duration)>,
-    /// Its kernel.
-    symbol: CString,
     has_stood_down: bool,
 }
 
 pub struct Serialized {
     state: Mutex<State>,
     closed: Condvar,
+    /// The cubins that have ever been unloaded.
+    unloaded: Mutex<HashSet<u64>>,
     began: (Instant, u64),
 }
 
 impl Serialized {
     pub fn new() -> Self {
-        Self { state: Mutex::default(), closed: Condvar::new(), began: (Instant::now(), sys::ticks()) }
+        Self {
+            state: Mutex::default(),
+            closed: Condvar::new(),
+            unloaded: Mutex::default(),
+            began: (Instant::now(), sys::ticks()),
+        }
     }
 
     /// A launch in another thread would be serialised too, unchosen.
@@ -57,14 +66,7 @@ impl Serialized {
         state.has_stood_down && state.open.is_none()
     }
 
-    pub fn launching(
-        &self,
-        sampler: &Sampler,
-        context: usize,
-        correlation: u32,
-        symbol: &CStr,
-        handle: usize,
-    ) {
+    pub fn launching(&self, sampler: &Sampler, context: usize, correlation: u32, symbol: &CStr) {
         let (name, kernel) = (symbol.to_bytes(), hash(symbol.to_bytes()));
         let mut state = self.between_launches();
         if state.has_stood_down {
@@ -85,8 +87,6 @@ impl Serialized {
             Choice::Sample { begins_burst } => {
                 state.open = Some((correlation, now));
                 drop(state);
-                let symbol = sampler.driver.symbol(handle).unwrap_or_else(|| symbol.to_owned());
-                lock(&self.state).symbol = symbol;
                 match sampler.start(&Thread::at_entry(), context) {
                     Some(true) if begins_burst => sampler.count(Counter::Bursts),
                     Some(true) => {}
@@ -102,12 +102,26 @@ impl Serialized {
             state.bursts.failed(correlation);
         }
         let Some((_, since)) = state.open.filter(|(open, _)| *open == correlation) else { return };
-        let symbol = std::mem::take(&mut state.symbol);
         drop(state);
-        let worked = sampler.stop(&Thread::at_entry(), context, correlation, &symbol.to_string_lossy());
+        let worked =
+            sampler.stop(&Thread::at_entry(), context, correlation, |cubin| self.may_be_stale(cubin));
         let now = self.began.0.elapsed();
         lock(&self.state).bursts.sampled(now - since, now);
         self.close(worked);
+    }
+
+    /// Each sampled launch is drained before it returns, so an unload has nothing to drain.
+    pub fn unloading(&self, cubin: u64) {
+        let mut unloaded = lock(&self.unloaded);
+        if unloaded.len() < MOST_UNLOADED {
+            unloaded.insert(cubin);
+        }
+    }
+
+    /// In this tier CUPTI may go on giving an address to the cubin that had it before an unload.
+    fn may_be_stale(&self, cubin: u64) -> bool {
+        let unloaded = lock(&self.unloaded);
+        unloaded.len() == MOST_UNLOADED || unloaded.contains(&cubin)
     }
 
     fn close(&self, goes_on: bool) {
@@ -147,10 +161,13 @@ impl Sampler {
     }
 
     /// Stops and drains. Gives whether both worked.
-    ///
-    /// While modules come and go, CUPTI can take a launch for that of an earlier kernel, and gives that one its
-    /// samples. So they are kept only if some are in the kernel that the driver has named.
-    fn stop(&self, thread: &Thread, context: usize, correlation: u32, kernel: &str) -> bool {
+    fn stop(
+        &self,
+        thread: &Thread,
+        context: usize,
+        correlation: u32,
+        may_be_stale: impl Fn(u64) -> bool,
+    ) -> bool {
         let guard = self.cupti.guard(thread);
         let mut contexts = lock(&self.contexts);
         self.report().is_serializing.store(0, Relaxed);
@@ -160,21 +177,22 @@ impl Sampler {
         };
         let stopped =
             guard.stop(&context.session).inspect_err(|error| self.fail(&guard, Counter::StopFailed, *error));
-        let (mut counts, mut pcs, mut is_kernels) = (Counts::default(), Vec::new(), false);
+        let (mut counts, mut pcs) = (Counts::default(), Vec::new());
         let drained = guard.drain(&mut context.session, &mut counts, |pc| {
-            // A kernel's private copy of a function is `$kernel$function`.
-            is_kernels = is_kernels || pc.function.to_string_lossy().split('$').any(|part| part == kernel);
-            pcs.extend(lock(&self.outlet).parts(&pc, &context.rows));
+            pcs.extend(lock(&self.outlet).parts(&pc, &context.rows))
         });
         let mut outlet = lock(&self.outlet);
+        if pcs.iter().any(|pc| may_be_stale(pc.cubin)) {
+            counts.unattributed +=
+                pcs.drain(..).flat_map(|pc| pc.stalls).map(|(_, count)| u64::from(count)).sum::<u64>();
+            self.note(Trouble::Reloaded, "");
+        }
         for pc in pcs {
             // Before CUPTI 12.4, samples have no correlation id.
-            let pc = Pc { correlation: if pc.correlation == 0 { correlation } else { pc.correlation }, ..pc };
-            if is_kernels && pc.correlation == correlation {
-                outlet.send(pc);
-            } else {
-                counts.unattributed += pc.stalls.iter().map(|(_, count)| u64::from(*count)).sum::<u64>();
-            }
+            outlet.send(Pc {
+                correlation: if pc.correlation == 0 { correlation } else { pc.correlation },
+                ..pc
+            });
         }
         outlet.counts(counts);
         drained.inspect_err(|error| self.fail(&guard, Counter::GetdataFailed, *error)).and(stopped).is_ok()

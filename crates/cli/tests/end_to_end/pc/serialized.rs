@@ -46,9 +46,9 @@ fn no_launch_waits_for_a_kernel_that_has_never_been_seen_to_end() {
 }
 
 #[test]
-fn samples_that_cupti_gives_to_another_kernel_are_not_kept() {
-    let (_, report, counters) =
-        complete(sampled("serialized", "steadily").env("STANDIN_STALE_NAME", "unloaded"));
+fn samples_in_a_cubin_that_was_unloaded_before_are_not_trusted() {
+    let (job, report, counters) = complete(&mut sampled("serialized", "again steadily"));
     let hot = &report["pc_sampling"];
     assert!(hot["samples"] == 0 && hot["unattributed"].as_u64() > Some(0), "{counters}");
+    assert_has(job.read("stderr"), &["the place of an unloaded one", "Fix: use --pc continuous"]);
 }

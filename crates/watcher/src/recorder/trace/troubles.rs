@@ -37,6 +37,11 @@ pub fn gap(trouble: Trouble, text: &str) -> Gap {
             format!("another program seems to be using this GPU's counters ({text})"),
         )
         .fix("end the other profiler, or pause DCGM (dcgmi profile --pause)"),
+        Trouble::Reloaded => Gap::new(
+            "the PCs of some launches",
+            "their module has taken the place of an unloaded one, and under --pc serialized CUPTI mixes those up",
+        )
+        .fix(USE_CONTINUOUS),
         Trouble::Failed => off(text.into()),
         Trouble::Overflow => {
             Gap::new("further PC samples", "the GPU's buffer for them overflowed while CUPTI could not read it")
