@@ -30,7 +30,10 @@ fn main() {
     };
     // Before glibc 2.34, those two hold the functions that the black box calls. NCCL closes its plugins, and
     // the black box is one.
-    let bare = ["-Clink-arg=-nostartfiles", "-Clink-arg=-Wl,-z,nodelete,--no-as-needed,-l:libdl.so.2,-l:libpthread.so.0"];
+    let bare = [
+        "-Clink-arg=-nostartfiles",
+        "-Clink-arg=-Wl,-z,nodelete,--no-as-needed,-l:libdl.so.2,-l:libpthread.so.0",
+    ];
     let aborting = ring("abort");
     library("blackbox", "blackbox", &aborting, &bare);
     library("tracing", "blackbox", &aborting, &[bare[0], bare[1], r#"--cfg=feature="tracing""#]);

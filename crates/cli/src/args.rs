@@ -30,7 +30,7 @@ pub enum Command {
     Explain(Explain),
     /// Say where a recorded job's time went
     Report(crate::report::Options),
-    /// Write a recording's timeline for Perfetto or HolisticTraceAnalysis
+    /// Write a recording for Perfetto, HolisticTraceAnalysis, pprof or SQLite
     Export(crate::export::Options),
     /// Record this node's telemetry, without a job
     Sample(crate::sample::Options),

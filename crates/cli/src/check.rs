@@ -16,13 +16,14 @@ type Outcome = Result<String, (String, Option<String>)>;
 
 type Probe = fn() -> Outcome;
 
-const CHECKS: [(&str, Probe); 6] = [
+const CHECKS: [(&str, Probe); 7] = [
     ("driver", driver),
     ("recorder", recorder),
     ("stacks", stacks),
     ("output", output),
     ("warps", debugger),
     ("dumps", dumps),
+    ("counters", counters),
 ];
 
 #[derive(Serialize)]
@@ -34,10 +35,12 @@ struct Check {
 }
 
 pub fn check(json: bool) -> Result<()> {
-    let checks = CHECKS.map(|(name, check)| match check() {
+    let on_amd = Path::new("/dev/kfd").exists().then_some(("waves", rocgdb as Probe));
+    let checks = CHECKS.into_iter().chain(on_amd).map(|(name, check)| match check() {
         Ok(detail) => Check { name, ok: true, detail, fix: None },
         Err((detail, fix)) => Check { name, ok: false, detail, fix },
     });
+    let checks: Vec<Check> = checks.collect();
     if json {
         return print_json(
             &serde_json::json!({ "schema": 1, "gpuwhy": env!("CARGO_PKG_VERSION"), "checks": checks }),
@@ -118,4 +121,49 @@ fn dumps() -> Outcome {
     gpuwhy_debugger::dump::check_mps()
         .map(|()| "MPS is not running, so GPU core dumps are allowed".into())
         .map_err(because)
+}
+
+fn rocgdb() -> Outcome {
+    let found = gpuwhy_debugger::rocgdb::find().map_err(|why| (why, None))?;
+    Ok(format!("{} will read them for `gpuwhy attach`", found.path().display()))
+}
+
+fn counters() -> Outcome {
+    let Ok(parameters) = std::fs::read_to_string("/proc/driver/nvidia/params") else {
+        return Err(("--pc needs the GPU's counters, and the driver's settings cannot be read".into(), None));
+    };
+    counters_allowed(&parameters, &std::fs::read_to_string("/proc/self/status").unwrap_or_default())
+}
+
+/// Root in a container usually lacks the capability.
+fn counters_allowed(parameters: &str, status: &str) -> Outcome {
+    const CAP_SYS_ADMIN_OR_PERFMON: u64 = 1 << 21 | 1 << 38;
+    let value = |text: &str, key| {
+        text.lines().find_map(|line| u64::from_str_radix(line.strip_prefix(key)?.trim(), 16).ok())
+    };
+    let is_capable = value(status, "CapEff:").is_some_and(|held| held & CAP_SYS_ADMIN_OR_PERFMON != 0);
+    if is_capable || value(parameters, "RmProfilingAdminOnly:") == Some(0) {
+        return Ok("--pc may read the GPU's counters".into());
+    }
+    let fix = "run with CAP_SYS_ADMIN, or load the nvidia module with NVreg_RestrictProfilingToAdminUsers=0";
+    Err(("only an administrator may read the GPU's counters, which --pc needs".into(), Some(fix.into())))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn counters_need_the_drivers_leave_or_a_capability() {
+        let allowed = |only, held| {
+            super::counters_allowed(
+                &format!("Mobile: 0\nRmProfilingAdminOnly: {only}\n"),
+                &format!("CapEff:\t{held}\n"),
+            )
+            .is_ok()
+        };
+        // The middle one is root in Docker.
+        assert_eq!(
+            [allowed(0, "0"), allowed(1, "00000000a80425fb"), allowed(1, "000001ffffffffff")],
+            [true, false, true]
+        );
+    }
 }
