@@ -9,7 +9,7 @@ import signal
 import subprocess
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,14 +21,14 @@ from runner.manifest import Case
 COMPLAINT = re.compile(r"(?m)^.*(caught collective operation timeout|NCCL error|Timed out).*$")
 RANK = re.compile(r"\[rank(\d+)\]")
 TO_START = 90
-TO_DUMP = 6
+TO_DUMP = 15
 
 
 def run(case: Case, command: list[str], folder: Path, timeout: float) -> str:
     """Run the case without gpuwhy until PyTorch complains, and give a row of the table."""
     shutil.rmtree(folder, ignore_errors=True)
     (folder / "dumps").mkdir(parents=True)
-    env = environment(replace(case, hang_seconds=timeout + 2 * TO_DUMP)) | {
+    env = environment(replace(case, hang_seconds=timeout + TO_DUMP + 2)) | {
         "ZOO_TIMEOUT_SECONDS": str(timeout),
         "TORCH_FR_BUFFER_SIZE": "2000",
         "TORCH_NCCL_DUMP_ON_TIMEOUT": "1",
@@ -48,9 +48,13 @@ def run(case: Case, command: list[str], folder: Path, timeout: float) -> str:
         elif has_ended:
             break
         time.sleep(0.1)
+    until = time.time() + TO_DUMP
+    while job.poll() is None and time.time() < until and len(os.listdir(folder / "dumps")) < 4:
+        time.sleep(0.1)
+    # torchrun passes the first on to its ranks, which are in sessions of their own.
     for stop in (signal.SIGTERM, signal.SIGKILL):
         with contextlib.suppress(subprocess.TimeoutExpired):
-            job.wait(TO_DUMP)
+            job.wait(1)
         with contextlib.suppress(ProcessLookupError):
             os.killpg(job.pid, stop)
 
@@ -72,7 +76,7 @@ def run(case: Case, command: list[str], folder: Path, timeout: float) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--timeout", type=float, default=20, help="PyTorch's; its default is 600")
+    parser.add_argument("--timeout", type=float, default=10, help="PyTorch's; its default is 600")
     parser.add_argument("--jobs", type=int, default=4, help="cases at a time")
     parser.add_argument("--out", type=Path, default="gpuwhy-out/peer", help="for logs and dumps")
     options = parser.parse_args()
@@ -84,8 +88,8 @@ def main() -> None:
 
     print("| Case | First error after | From | Dumps | The analyser finds |\n|---|---|---|---|---|")
     with ThreadPoolExecutor(options.jobs) as pool:
-        for line in pool.map(row, cases):
-            print(line, flush=True)
+        for done in as_completed([pool.submit(row, case) for case in cases]):
+            print(done.result(), flush=True)
 
 
 if __name__ == "__main__":

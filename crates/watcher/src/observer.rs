@@ -86,6 +86,11 @@ impl Observer {
         let mut recorder = self.recorder.lock();
         recorder.flush();
         let mut processes = recorder.describe();
+        // torchrun calls the driver too. It is neither rank 0 nor the rank that `srun` gave it.
+        for (process, known) in processes.iter_mut().zip(&recorder.processes) {
+            let depth = known.launched.map_or(usize::MAX, |launched| launched.depth);
+            process.rank.take_if(|_| self.exits.innermost.is_some_and(|innermost| depth > innermost));
+        }
         // An `exec` ends the other threads inside their calls.
         for process in processes.iter_mut().filter(|process| process.host.state != RunState::Ended) {
             let pid = process.host.pid;

@@ -48,6 +48,18 @@ fn ranks_that_create_a_communicator_wait_for_the_one_that_does_not() {
 }
 
 #[test]
+fn ranks_that_all_create_a_communicator_are_busy_for_the_first_minute() {
+    let mut job = Job::new(2);
+    assert!(
+        job.wait(&[0, 1], "ncclCommInitRank", "creating", None)
+            .gives(HostWait, &[], &["still setting up"])
+            .busy
+    );
+    job.activity(0).waits[0].lasted_ms = 80_000;
+    assert!(!job.gives(HostWait, &[], &["leaves the network"]).busy);
+}
+
+#[test]
 fn a_chain_goes_on_from_nccl_through_gloo() {
     let mut job = Job::new(3);
     job.group(1, &[0, 1])

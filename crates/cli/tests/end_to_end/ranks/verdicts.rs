@@ -58,6 +58,17 @@ fn a_rank_that_was_killed_is_named_with_its_signal() {
 }
 
 #[test]
+fn a_launcher_that_calls_the_driver_does_not_stand_in_for_rank_0() {
+    let rank = testkit::rank();
+    let ranks = format!(
+        "system=for RANK in 0 1; do RANK=$RANK LOCAL_RANK=0 WORLD_SIZE=2 env -u STANDIN_RANK {rank} comm=1 all_reduce sync 0:exit=0 all_reduce sync & done; wait"
+    );
+    let mut launcher = run("", &[&rank, &ranks]);
+    launcher.env("STANDIN_RANK", "0").env("STANDIN_SIZE", "2");
+    expect(launcher, "before all_reduce #2", "rank-exited", &[0], &["Rank 1 waits for it"]);
+}
+
+#[test]
 fn a_mismatch_is_a_table() {
     let steps = "comm=1 all_reduce sync 3:all_reduce=512 !3:all_reduce sync";
     let parts = ["rank 3 ", "512 × float32", "ranks 0-2", "1,024 × float32"];

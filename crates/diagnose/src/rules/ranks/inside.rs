@@ -77,6 +77,12 @@ pub fn find(job: &Job, stuck: &[usize]) -> Option<Finding> {
         finding.advise("Look for Xid errors in the kernel logs and for links that are down (ibstat, nvidia-smi nvlink -s). NCCL_DEBUG=WARN shows network errors.");
         finding
     };
+    if finding.verdict.kind == Kind::GpuWait
+        && gate.oldest().collective.order == 1
+        && job.is_setting_up(&gate.queued)
+    {
+        finding.is_busy(super::SETTING_UP);
+    }
     let is_queued = |entry: &super::gates::Entry| !job.ranks[entry.member.rank].has_ended();
     finding.verdict.collectives =
         victims::groups(job, gate.entries.iter().copied().filter(is_queued), Role::Victim);

@@ -11,6 +11,8 @@ mod roster;
 mod stacks;
 mod victims;
 
+use gpuwhy_recording::snapshot::{Wait, WaitKind};
+
 use super::{Finding, callback, deadlock};
 use crate::coalesce::distinct;
 use crate::scene::Scene;
@@ -19,6 +21,11 @@ pub use culprit::is_teardown;
 use gates::Gates;
 use graph::{Graph, Node};
 use roster::Rank;
+
+/// NCCL may take this long to load its kernels and connect, on many nodes or a loaded one.
+const LONGEST_SET_UP_MS: u64 = 60_000;
+const SETTING_UP: &str = "every rank has come, and NCCL is still setting up";
+const SETTING_UP_ADVICE: &str = "If it does not end, set NCCL_DEBUG=INFO, and check that NCCL_SOCKET_IFNAME names an interface that all nodes share.";
 
 /// Ranks are known by their places in `ranks`.
 struct Job<'a> {
@@ -99,6 +106,16 @@ impl Job<'_> {
         let waits = rank.waited_ms() >= self.scene.snapshot.stall_ms / 4;
         let stands = self.gates.heads(index).next().is_some();
         rank.has_ended() || !(waits || stands || rank.peer_wait(self.scene).is_some())
+    }
+
+    /// Whether these are all in NCCL's set-up, lack no other, and have not been there suspiciously long.
+    fn is_setting_up(&self, ranks: &[usize]) -> bool {
+        let sets_up = |wait: &Wait| {
+            matches!(wait.kind, WaitKind::Creating | WaitKind::Collective)
+                && wait.lasted_ms < LONGEST_SET_UP_MS
+        };
+        self.scene.unseen_ranks() == 0
+            && ranks.iter().all(|rank| self.ranks[*rank].blocking_wait().is_some_and(sets_up))
     }
 
     fn numbers(&self, ranks: impl IntoIterator<Item = usize>) -> Vec<u32> {

@@ -24,7 +24,11 @@ pub enum PeerWait<'a> {
 pub fn of(scene: Scene<'_>) -> Vec<Rank<'_>> {
     let mut families: BTreeMap<u32, Vec<Rank>> = BTreeMap::new();
     for process in scene.processes() {
-        if let Some(number) = process.rank {
+        // torchrun asks the driver how many GPUs there are, which does not make it a rank.
+        let starts_ranks =
+            scene.index.children(process).any(|child| child.rank.is_some() && child.rank != process.rank);
+        let is_member = process.activity.as_ref().is_some_and(|activity| !activity.communicators.is_empty());
+        if let Some(number) = process.rank.filter(|_| is_member || !starts_ranks) {
             families.entry(number).or_default().push(Rank { number, process });
         }
     }

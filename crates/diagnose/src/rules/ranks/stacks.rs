@@ -138,6 +138,11 @@ fn all_wait(job: &Job, waiters: &[Waiter], longest: &Waiter) -> Finding {
             let verb = if all.len() == 1 { "waits" } else { "wait" };
             let summary = format!("{who} {verb}{} for {}", longest.place, longest.awaited);
             let mut finding = Finding::new(Kind::HostWait, Confidence::Likely, summary);
+            if job.is_setting_up(&all) {
+                finding.is_busy(super::SETTING_UP);
+                finding.advise(super::SETTING_UP_ADVICE);
+                return finding;
+            }
             finding.evidence(match job.scene.unseen_ranks() {
                 0 => "No rank is elsewhere, which leaves the network and the calls' arguments.".into(),
                 _ => "No rank that can be seen is elsewhere.".into(),
