@@ -23,7 +23,7 @@ COLLECTIVES = [
     ["reduce", 3, 7, "int64", 1],
     ["all_gather", 4, 8, "int8", None],
     ["reduce_scatter", 5, 9, "uint8", None],
-    *(["all_reduce", order, 12, "float32", None] for order in range(6, 11)),
+    *(["all_reduce", order, 12, "float32", None] for order in range(6, 12)),
 ]
 EXCHANGES = [
     [operation, order, count, datatype, peer]
@@ -84,7 +84,7 @@ def check(bench: Bench, name: str, variables: dict[str, str]) -> dict[str, bool]
         "backward": tied == {place("mark: backward"), place("mark: backward with a gradient")},
     }
     if "NCCL_NVTX_DISABLE" not in variables:
-        results["creating"] = "creating" in [wait["kind"] for wait in waits]
+        results |= {k: k in [wait["kind"] for wait in waits] for k in ("creating", "destroying")}
     if "NCCL_PROFILER_PLUGIN" in variables:
         results["the user's plugin"] = printed.count(", kind 2 ") >= 2 * len(COLLECTIVES)
     if name in ("default", "no-nvtx", "plugin-5"):

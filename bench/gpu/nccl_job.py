@@ -1,6 +1,6 @@
 """One of two ranks for nccl_checks.py: `nccl_job.py RANK FILE`. No launcher tells gpuwhy its rank.
 
-Rank 1 is late three times: for the communicator, for an all-reduce, and for a graph.
+Rank 1 is late four times: for the communicator, an all-reduce, a graph and the end.
 """
 
 import sys
@@ -9,7 +9,7 @@ import time
 import torch
 import torch.distributed as dist
 
-LATE_SECONDS = 4
+LATE_SECONDS = 3.5
 rank, other = int(sys.argv[1]), 1 - int(sys.argv[1])
 
 
@@ -54,4 +54,6 @@ graph.replay()
 assert loss[0].item() == 2
 
 del graph
+be_late()
+dist.all_reduce(loss)
 dist.destroy_process_group()

@@ -111,9 +111,9 @@ fn owner(frame: &Frame) -> Owner {
         "/lib/python3", "/lib64/python3", "/torchinductor_", "/usr/include/", "/include/cuda", "/include/crt/",
         "/include/cccl/", "/include/thrust/", "/include/cub/", ".cudafe1.stub.",
     ];
-    const MODULES: [&str; 12] = [
+    const MODULES: [&str; 14] = [
         "libc.", "libc-", "ld-", "libpthread", "libstdc++", "libcu", "libnccl", "libnv", "libtorch", "libc10",
-        "libpython", "python",
+        "libpython", "python", "libffi", "_ctypes",
     ];
     const FUNCTIONS: [&str; 6] = ["libcudart_static", "__cuda", "__device_stub_", "__wrapper__device_stub", "thrust::", "cub::"];
     const TYPED: [&str; 4] = ["<string>", "<stdin>", "<ipython", "<python-input"];
