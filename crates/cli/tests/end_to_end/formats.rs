@@ -1,8 +1,9 @@
 //! A recording of every released format opens whole.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use gpuwhy_recording::segment::Record;
+use gpuwhy_recording::snapshot::{Site, Tie};
 use gpuwhy_recording::{Recording, SpanKind};
 
 use crate::job::{GPUWHY, assert_has, command, text};
@@ -62,4 +63,40 @@ fn format_1_gives_its_incident() {
         "endless_triton.py:10",
     ];
     assert_has(text(&explained.stdout), &parts);
+}
+
+#[test]
+fn format_2_gives_every_call_with_its_site_and_every_collective() {
+    let recording = Recording::open(fixture("format-2").as_ref()).unwrap();
+    let (mut driver_calls, mut gaps, mut orders, mut tied) =
+        (0, recording.gaps.clone(), Vec::new(), BTreeSet::new());
+    recording.each_call(&mut gaps, |process, call| {
+        assert!(call.site.is_some() || !call.op.is_kernel_launch(), "{call:?}");
+        tied.extend(call.site.iter().filter(|site| site.tie == Tie::Backward).filter_map(Site::place));
+        match &call.message {
+            Some(message) if process.rank == Some(1) && &*call.function == "all_reduce" => {
+                orders.push(message.order)
+            }
+            Some(_) => {}
+            None => driver_calls += u64::from(!call.op.is_poll()),
+        }
+    });
+    let totals = recording.watchers[0].manifest.totals;
+    assert_eq!((gaps, driver_calls), (vec![], totals.calls - totals.polls));
+    assert_eq!(orders, [1, 6, 0, 7, 8, 9, 10, 11]);
+    assert_eq!(Vec::from_iter(tied), ["nccl_job.py:26", "nccl_job.py:27"]);
+}
+
+#[test]
+fn format_2_gives_its_incidents() {
+    let expected: [&[&str]; 4] = [
+        &["ncclCommInitRankConfig", "nccl_job.py:29"],
+        &["Rank 1", "all_reduce #6", "launched at nccl_job.py:42"],
+        &["Rank 1", "all_reduce #10", "captured at nccl_job.py:48"],
+        &["Rank 1", "all_reduce #11", "ncclCommFinalize"],
+    ];
+    for (number, parts) in (1..).zip(expected) {
+        let options = ["explain", &fixture("format-2"), "--incident", &format!("{number}")];
+        assert_has(text(&command(GPUWHY).args(options).output().unwrap().stdout), parts);
+    }
 }
