@@ -14,6 +14,7 @@ ROOT = Path(__file__).resolve().parent.parent
 NATIVE = ["./overhead"]
 PYTHON = [sys.executable, str(ROOT / "bench/overhead_python.py")]
 NO_SITES = ["env", "GPUWHY_CALL_SITES=0"]
+ALL_SITES = ["env", "GPUWHY_CALL_SITES=all"]
 CASES = [
     ("A launch without its site", [*NO_SITES, *NATIVE, "launch", "1"], "ns", 1e9),
     ("A launch, 1 thread", [*NATIVE, "launch", "1"], "ns", 1e9),
@@ -24,6 +25,7 @@ CASES = [
     ("A launch, 50 Python frames", [*PYTHON, "50", "launch_here"], "ns", 1e9),
     ("A cold launch without its site", [*NO_SITES, *PYTHON, "50", "launch_cold"], "ns", 1e9),
     ("A cold launch, 50 Python frames", [*PYTHON, "50", "launch_cold"], "ns", 1e9),
+    ("A cold launch, all 50 every time", [*ALL_SITES, *PYTHON, "50", "launch_cold"], "ns", 1e9),
     ("A collective without its site", [*NO_SITES, *NATIVE, "reduce"], "ns", 1e9),
     ("A collective", [*NATIVE, "reduce"], "ns", 1e9),
     ("A collective, 10 Python frames", [*PYTHON, "10", "reduce_here"], "ns", 1e9),

@@ -24,6 +24,9 @@ def main() -> None:
     flags = ["-Xlinker", f"{nccl}/libnccl.so.2,-rpath,{nccl}"]
     commands = bench.commands([bench.compile("collective_cost.cu", "collective_cost", *flags)])
     commands = {key: words for key, words in commands.items() if key[0] != "gpuwhy --trace"}
+    for copy in range(bench.options.copies):
+        wrapper = ["env", "GPUWHY_CALL_SITES=0", *bench.under_gpuwhy(f"no-sites-{copy}")]
+        commands["gpuwhy without sites", copy] = [*wrapper, *commands["nothing", copy]]
     with turns.warm_workers(commands, bench.folder, SENDS) as workers:
         medians = turns.take_turns(workers, SENDS, bench.options.seconds)
     turns.print_table(medians, "ns", 1e9)

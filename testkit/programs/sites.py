@@ -90,6 +90,17 @@ def every_kind() -> None:
     os.wait()
 
 
+def nested(depth: int, label: int) -> None:
+    nested(depth - 1, label) if depth else framework.launch(label)
+
+
+def two_callers() -> None:
+    for _ in range(200):
+        nested(40, 1)  # the first caller
+    for _ in range(600):
+        nested(40, 2)  # the second caller
+
+
 def custom_backward() -> None:
     framework.launch(1003)
 

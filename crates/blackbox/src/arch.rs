@@ -181,12 +181,6 @@ pub fn ticks() -> u64 {
     unsafe { core::arch::x86_64::_rdtsc() }
 }
 
-#[inline(always)]
-pub fn prefetch(address: usize) {
-    // SAFETY: it is only a hint, whatever the address.
-    unsafe { asm!("prefetcht0 [{}]", in(reg) address, options(nostack, preserves_flags, readonly)) }
-}
-
 /// Fetches the cache line in which `place` ends.
 #[inline(always)]
 pub fn prefetch_to_write<T>(place: &T) {

@@ -64,7 +64,11 @@ unsafe fn record(real: usize, form: Form, function: &Function, args: Args, stack
     };
     let name = if op.is_kernel_launch() { names::cached(kernel) } else { Some(0) };
     let mut record = Record { function: form.row, tid: ring.owner(), stream, a, b, ..Record::default() };
-    record = record.with_site(if op.has_site() { sites::here(region, ring, stack.caller()) } else { 0 });
+    record = record.with_site(if op.has_site() {
+        sites::here(region, ring, stack.caller(), op.is_kernel_launch())
+    } else {
+        0
+    });
     (record.name, record.start) = (name.unwrap_or(0), ticks());
     ring.enter(&record, stack.caller());
     // The watcher's core was the last to read it. The fetch overlaps with the driver's work.
@@ -86,7 +90,7 @@ unsafe fn record(real: usize, form: Form, function: &Function, args: Args, stack
     if op.is_poll() {
         // Most polls succeed at once, and leave no record.
         if result != 0 {
-            record = record.with_site(sites::here(region, ring, stack.caller()));
+            record = record.with_site(sites::here(region, ring, stack.caller(), false));
         }
         ring.leave_poll(&record);
     } else {

@@ -163,7 +163,9 @@ fn describe(header: &Header) {
     for (rank, name) in header.ranks.iter().zip(RANK_VARIABLES) {
         rank.store(sys::variable(name).and_then(sys::number).map_or(0, |n| n.wrapping_add(1)), Relaxed);
     }
-    sites::OFF.fetch_or(sys::variable(c"GPUWHY_CALL_SITES") == Some(b"0"), Relaxed);
+    let wanted = sys::variable(c"GPUWHY_CALL_SITES");
+    sites::OFF.fetch_or(wanted == Some(b"0"), Relaxed);
+    sites::ALL.store(wanted == Some(b"all"), Relaxed);
     // A hook ahead of ours hides who calls `dlsym`, and an injected tool may carry CUPTI under any name.
     let hooked = !loaded::is_ours(loaded::function_after(0, [b"dlsym", b""]));
     let injected = sys::variable(c"CUDA_INJECTION64_PATH").is_some_and(|path| !path.is_empty());

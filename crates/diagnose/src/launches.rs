@@ -65,9 +65,9 @@ pub fn name(scene: Scene, verdict: &mut Verdict) {
                 .map(move |work| (process, work))
         });
         let mut own = unfinished.chain(last).filter(|(process, _)| process.gpu.is_some());
-        own.find(|(_, work)| {
-            work.kernel.is_some() && work.kernel.as_deref().map(readable_name) == group.kernel
-        })
+        // Warps that had ended have only their frames.
+        let kernel = group.kernel.as_ref().or_else(|| group.frames.last()?.function.as_ref())?;
+        own.find(|(_, work)| work.kernel.as_deref().is_some_and(|name| readable_name(name) == *kernel))
     });
     let (process, suspects) = match (seen, backlogs.first()) {
         (Some((process, work)), _) => (process, vec![work]),

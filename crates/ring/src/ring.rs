@@ -154,6 +154,12 @@ impl<const N: usize> Ring<N> {
         self.tid.load(Relaxed) as u32
     }
 
+    /// Differs from call to call.
+    #[inline(always)]
+    pub fn sequence(&self) -> u64 {
+        self.sequence.load(Relaxed)
+    }
+
     #[inline(always)]
     pub fn in_call(&self) -> bool {
         self.sequence.load(Relaxed) % 2 == 1

@@ -32,6 +32,7 @@ pub fn call_named(name: &[u8]) -> usize {
 pub fn enter(call: usize, communicator: u64, peer: u32) {
     let Some((name, deed)) = CALLS.get(call.wrapping_sub(1)) else { return };
     let Some((region, ring)) = threads::ring() else { return };
+    arch::prefetch_to_write(ring.next_slot());
     // NCCL makes the last three into sends and receives, which go through the ranks in order.
     match *name {
         "ncclSend" | "ncclRecv" => ring.set_peers([peer; 2]),
@@ -43,7 +44,7 @@ pub fn enter(call: usize, communicator: u64, peer: u32) {
     ring.set_called_communicator(if *deed == Deed::Enqueue { communicator } else { 0 });
     plugin::pass_on_mask();
     let last = ring.inside_nccl();
-    let (site, sequence) = (sites::here(region, ring, arch::caller()), last.sequence.wrapping_add(1));
+    let (site, sequence) = (sites::here(region, ring, arch::caller(), false), last.sequence.wrapping_add(1));
     ring.set_inside_nccl(Inside { is_open: true, call: call as u8, previous: last.call, site, sequence });
 }
 

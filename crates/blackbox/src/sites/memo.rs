@@ -12,6 +12,7 @@ pub const NATIVE_STACK: u64 = 0x1319_8a2e_0370_7344;
 pub const FRAME: u64 = 0xa409_3822_299f_31d0;
 pub const RULE: u64 = 0x082e_fa98_ec4e_6c89;
 pub const CONSTANT: u64 = 0xbe54_66cf_34e9_0c6c;
+pub const TURN: u64 = 0xc0ac_29b7_c97c_50dd;
 pub const MODULE: u64 = 0x4528_21e6_38d0_1377;
 
 #[inline(always)]
@@ -44,7 +45,7 @@ impl Memo {
     #[inline(never)]
     pub fn put(&self, hash: u64, value: u32) {
         let set = &self.0[hash as usize % SETS];
-        let free = set.iter().find(|entry| entry.load(Relaxed) == 0);
+        let free = set.iter().find(|entry| entry.load(Relaxed) == 0 || (entry.load(Relaxed) ^ hash) <= VALUE);
         let entry = free.unwrap_or_else(|| &set[(crate::arch::ticks() >> 6) as usize % 8]);
         entry.store(hash & !VALUE | u64::from(value) & VALUE, Release);
     }

@@ -19,6 +19,9 @@ use crate::{names, threads};
 /// Under `GPUWHY_CALL_SITES=0`, and in a Python that is not known.
 pub static OFF: AtomicBool = AtomicBool::new(false);
 
+/// Under `GPUWHY_CALL_SITES=all`, nothing is sampled.
+pub static ALL: AtomicBool = AtomicBool::new(false);
+
 /// Counts the calls of `dlclose`, after which an address may mean something else.
 static UNLOADS: AtomicU32 = AtomicU32::new(0);
 
@@ -28,7 +31,7 @@ pub fn doubt_addresses() {
 
 /// The site of this thread's call, or 0.
 #[inline(never)]
-pub fn here(region: Region, ring: &Ring, caller: Caller) -> u32 {
+pub fn here(region: Region, ring: &Ring, caller: Caller, is_launch: bool) -> u32 {
     // What NCCL does for one call has that call's site.
     let inside = ring.inside_nccl();
     if inside.is_open || OFF.load(Relaxed) {
@@ -36,7 +39,7 @@ pub fn here(region: Region, ring: &Ring, caller: Caller) -> u32 {
     }
     let outer = if ring.is_autograd() { PRIVATE.backward.load(Acquire) } else { 0 };
     match python::stack() {
-        Some(stack) => stack.site(region, outer),
+        Some(stack) => stack.site(region, outer, (is_launch && !ALL.load(Relaxed)).then(|| ring.sequence())),
         None if outer != 0 => outer,
         None if OFF.load(Relaxed) => 0,
         None => native::site(region, ring, caller),
@@ -51,7 +54,7 @@ pub fn notice_backward() {
         && !OFF.load(Relaxed)
         && let Some(stack) = python::stack().filter(python::Stack::is_in_autograd)
         && let Some((region, _)) = threads::ring().filter(|(_, ring)| !ring.is_autograd())
-        && let site @ 1.. = stack.site(region, 0)
+        && let site @ 1.. = stack.site(region, 0, None)
     {
         PRIVATE.backward.store(frame(region, site, 0, || Place::Backward).unwrap_or(0), Release);
     }

@@ -7,6 +7,7 @@
 pub mod find;
 mod layout;
 mod lines;
+mod sampling;
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
 use core::sync::atomic::{AtomicUsize, fence};
@@ -14,7 +15,6 @@ use core::sync::atomic::{AtomicUsize, fence};
 use gpuwhy_ring::site::{MAX_PYTHON_FRAMES, Place};
 
 use super::memo::{self, PYTHON_STACK, mix};
-use crate::arch::prefetch;
 use crate::process::Region;
 use crate::sys::{self, load};
 use find::{CODE_TYPE, IS_FINALIZING, NONE, THREAD_STATE};
@@ -61,28 +61,27 @@ struct Frame {
 
 impl Stack {
     /// The innermost first. Those that stand for a call from C have `None` for their code, and are left out.
+    /// Gives the frame at which `each` said no, or 0.
     #[inline(always)]
-    fn walk(&self, mut each: impl FnMut(Frame) -> bool) {
+    fn walk(&self, mut each: impl FnMut(Frame) -> bool) -> usize {
         let (layout, none) = (self.layout, NONE.load(Relaxed));
         let mask = if layout.format == Format::Locations { usize::MAX } else { u32::MAX as usize };
         let mut frame = self.top;
         for _ in 0..MAX_PYTHON_FRAMES {
-            // From 3.11 a caller's frame lies just below, so the next few can be on their way meanwhile.
-            prefetch(frame.wrapping_sub(768));
-            prefetch(frame.wrapping_sub(832));
             // SAFETY: the frame is this thread's own. From 3.14, a reference has flags in its low bits.
             unsafe {
                 let code = load::<usize>(frame + usize::from(layout.code)) & !3;
                 let instruction = load::<usize>(frame + usize::from(layout.instruction)) & mask;
                 if code != 0 && code != none && !each(Frame { code, instruction }) {
-                    return;
+                    return frame;
                 }
                 frame = load(frame + usize::from(layout.previous));
             }
             if frame == 0 {
-                return;
+                break;
             }
         }
+        0
     }
 
     /// Pointers are followed only out of what is certainly a code object.
@@ -108,23 +107,39 @@ impl Stack {
             ^ (frame.instruction as u64).rotate_left(47)
     }
 
-    #[inline(always)]
-    fn hash(&self, mut hash: u64) -> u64 {
-        self.walk(|frame| {
-            hash = memo::step(hash, self.key(frame));
-            true
-        });
-        hash
-    }
-
-    pub fn site(&self, region: Region, outer: u32) -> u32 {
+    /// Hashes at most that many frames, and gives the rest.
+    #[inline(never)]
+    fn hash(&self, hash: u64, most: usize) -> (u64, Option<Self>) {
+        #[inline(always)]
+        fn run(stack: &Stack, mut hash: u64, mut most: usize) -> (u64, usize) {
+            let rest = stack.walk(|frame| {
+                most.checked_sub(1)
+                    .map(|left| (most, hash) = (left, memo::step(hash, stack.key(frame))))
+                    .is_some()
+            });
+            (hash, rest)
+        }
         // The versions from 3.12 agree in all that is hashed, and constant offsets make a shorter loop.
         const NEWEST: &Layout = &LAYOUTS[LAYOUTS.len() - 1];
-        let hash = match self.layout.has_versions() {
-            true => Self { layout: NEWEST, top: self.top }.hash(PYTHON_STACK),
-            false => self.hash(PYTHON_STACK),
+        let (hash, top) = match self.layout.has_versions() {
+            true => run(&Self { layout: NEWEST, top: self.top }, hash, most),
+            false => run(self, hash, most),
         };
-        super::remembered(mix(mix(hash, 0), outer.into()), || self.describe(region, outer))
+        (mix(hash, 0), (top != 0).then_some(Self { layout: self.layout, top }))
+    }
+
+    /// With `turn`, which differs from call to call, the outer frames of a deep stack may be sampled.
+    pub fn site(&self, region: Region, outer: u32, turn: Option<u64>) -> u32 {
+        let (inner, rest) = self.hash(PYTHON_STACK, sampling::INNER_FRAMES);
+        let site = |hash| super::remembered(mix(hash, outer.into()), || self.describe(region, outer));
+        let Some(rest) = rest else { return site(inner) };
+        let whole = || site(rest.hash(inner, usize::MAX).0);
+        // The next frame's address differs for most callers.
+        let key = mix(mix(inner, rest.top as u64), outer.into());
+        match turn {
+            Some(turn) => sampling::site(key, turn, whole),
+            None => whole(),
+        }
     }
 
     #[cold]

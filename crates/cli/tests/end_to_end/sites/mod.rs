@@ -66,6 +66,24 @@ fn every_python_gives_the_stack_that_it_sees_itself() {
 }
 
 #[test]
+fn the_outer_frames_of_a_deep_launch_are_sampled_until_they_vary() {
+    let late = |value| {
+        let (job, _) =
+            Job::complete(run("", &["python3", &script(), "two_callers"]).env("GPUWHY_CALL_SITES", value));
+        let callers = ["the first caller", "the second caller"].map(place);
+        let is_right = |(label, site): (u64, Option<Site>)| {
+            format!("sites.py:{}", site.unwrap().frames[42].line.unwrap()) == callers[label as usize - 1]
+        };
+        let right: Vec<bool> = launches(&job).into_iter().map(is_right).collect();
+        let wrong = right.iter().filter(|is_right| !**is_right).count();
+        assert!(right.len() == 800 && !right[200..200 + wrong].contains(&true), "{right:?}");
+        wrong
+    };
+    assert_eq!(late("all"), 0);
+    assert!((1..100).contains(&late("")));
+}
+
+#[test]
 fn an_unknown_python_is_a_gap() {
     for python in pythons(&["3.8", "3.14t"]) {
         let (job, status) = Job::complete(&mut run("", &[&python, &script(), "every_kind"]));

@@ -47,6 +47,9 @@ impl Site {
     }
 
     fn owners(&self) -> impl Iterator<Item = (&Arc<Frame>, Owner)> {
+        // Code from a string is generated, as Triton's launchers are, unless the program is one too.
+        let is_string = |frame: &Frame| frame.file.as_deref() == Some("<string>");
+        let is_typed = self.frames.last().is_some_and(|outermost| is_string(outermost));
         let mut stub = "";
         self.frames.iter().map(move |frame| {
             let function = frame.function.as_deref().unwrap_or_default();
@@ -57,7 +60,10 @@ impl Site {
             let name =
                 function.split('<').next().and_then(|name| name.rsplit("::").next()).unwrap_or_default();
             let is_kernel = !stub.is_empty() && stub.contains(&format!("{}{name}", name.len()));
-            (frame, if is_kernel { Owner::Framework } else { owner(frame) })
+            (
+                frame,
+                if is_kernel || (is_string(frame) && !is_typed) { Owner::Framework } else { owner(frame) },
+            )
         })
     }
 
@@ -159,6 +165,8 @@ mod tests {
         let torch = ("linear", "/v/lib/python3.12/site-packages/torch/nn/linear.py");
         let package = ("forward", "/v/lib/python3.12/site-packages/vllm/llama.py");
         assert_eq!(place(&[torch, package, ("main", "/src/train.py")]), "train.py:3");
+        assert_eq!(place(&[("launcher", "<string>"), ("main", "/src/train.py")]), "train.py:2");
+        assert_eq!(place(&[torch, ("<module>", "<string>")]), "<string>:2");
         assert_eq!(place(&[torch, package, ("<module>", "/v/bin/vllm")]), "llama.py:2");
         assert_eq!(place(&[torch, ("run", "/usr/lib/python3.12/threading.py")]), "linear.py:1");
     }
