@@ -15,12 +15,12 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=14, help="for the step")
     bench = Bench("site-cost", parser)
     worker = [sys.executable, str(HERE / "site_worker.py"), str(bench.options.seconds)]
-    commands = [[*bench.under_gpuwhy(str(n)), *worker] for n in range(max(bench.options.copies, 2))]
+    commands = [[*bench.under_gpuwhy(str(n)), *worker] for n in range(max(bench.options.copies, 3))]
     workers = [subprocess.Popen(command, stdout=subprocess.PIPE) for command in commands]
     results = [json.loads(worker.communicate()[0]) for worker in workers]
     for name in results[0]:
         values = [result[name] for result in results]
-        reach = turns.T_VALUES[min(len(values) // 2 + 1, 6)] * statistics.stdev(values)
+        reach = turns.T_VALUES[min((len(values) + 1) // 2, 6)] * statistics.stdev(values)
         print(f"{name}: {statistics.mean(values):.2f} ± {reach / len(values) ** 0.5:.2f}")
     bench.save(results)
 

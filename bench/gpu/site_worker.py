@@ -5,7 +5,6 @@ box's own switch, and the figures are the differences within pairs of neighbouri
 """
 
 import ctypes
-import functools
 import json
 import random
 import statistics
@@ -54,12 +53,12 @@ def timed(work: Callable[[], object], times: int) -> float:
     return (time.perf_counter() - start) / times
 
 
-def at_depth(depth: int, work: Callable[[], object]) -> float:
-    """Time it with that many frames beneath it, each of another function."""
+def at_depth(depth: int, work: Callable[[], object]) -> Callable[[], float]:
+    """A turn that times it with that many frames beneath it, each of another function."""
     call: Callable[[], float] = lambda: timed(work, LAUNCHES)  # noqa: E731
     for index in range(depth - len(traceback.extract_stack()) - 2):
         call = eval(compile("lambda: inner()", f"layer{index}.py", "eval"), {"inner": call})
-    return call()
+    return call
 
 
 def main() -> None:
@@ -79,9 +78,9 @@ def main() -> None:
     without, added = compare(lambda: timed(step, 1), seconds)
     figures = {"The step without sites, ms": without * 1e3, "Added to it, %": 100 * added / without}
     for depth in (10, 50):
-        added = compare(functools.partial(at_depth, depth, batch.neg_), seconds / 8)[1]
+        added = compare(at_depth(depth, batch.neg_), seconds / 8)[1]
         figures[f"Added to a launch {depth} frames deep, ns"] = added * 1e9
-    peer = at_depth(50, lambda: gather(True, False, False))
+    peer = at_depth(50, lambda: gather(True, False, False))()
     print(json.dumps(figures | {"The Flight Recorder's traceback of 50, ns": peer * 1e9}))
 
 
