@@ -34,6 +34,8 @@ class Footprint:
         seconds = time.monotonic() - self.start
         return (
             f"{(self.cpu_seconds() - self.cpu_at_start) / seconds:.2%} of a core over"
-            f" {seconds:.0f} s; {self.mib('status', 'VmHWM'):.1f} MiB as the sum of"
-            f" {len(self.pids)} peak resident sets, {self.mib('status', 'RssAnon'):.1f} MiB private"
+            f" {seconds:.0f} s in {len(self.pids)} processes; {self.mib('status', 'RssAnon'):.1f}"
+            f" MiB private, {self.mib('smaps_rollup', 'Pss'):.1f} MiB proportional,"
+            f" {self.mib('status', 'VmRSS'):.1f} MiB as the sum of resident sets and"
+            f" {self.mib('status', 'VmHWM'):.1f} MiB as that of their peaks"
         )

@@ -49,12 +49,38 @@ pub fn begin_helper(name: &str) -> io::Result<OwnedFd> {
     Ok(socket)
 }
 
+/// Unmaps the pages of this large executable that were needed only to start.
+pub fn shed_pages() {
+    unsafe extern "C" fn shed(program: *mut libc::dl_phdr_info, _: usize, _: *mut libc::c_void) -> i32 {
+        // SAFETY: the loader passes valid headers. A segment that cannot be written is read again from its file.
+        unsafe {
+            let (program, page) = (&*program, libc::sysconf(libc::_SC_PAGESIZE) as u64);
+            let segments = std::slice::from_raw_parts(program.dlpi_phdr, program.dlpi_phnum.into());
+            for segment in
+                segments.iter().filter(|s| s.p_type == libc::PT_LOAD && s.p_flags & libc::PF_W == 0)
+            {
+                let start = program.dlpi_addr + segment.p_vaddr;
+                let (from, to) = (start.next_multiple_of(page), (start + segment.p_memsz) / page * page);
+                libc::madvise(
+                    from as *mut libc::c_void,
+                    to.saturating_sub(from) as usize,
+                    libc::MADV_DONTNEED,
+                );
+            }
+        }
+        // The executable comes first.
+        1
+    }
+    // SAFETY: the callback has the type that is asked for.
+    unsafe { libc::dl_iterate_phdr(Some(shed), ptr::null_mut()) };
+}
+
 /// Rust's handlers look for an overflow of its own stacks, and swallow a signal that a plugin raises.
 pub fn die_of_faults() {
-    // SAFETY: the default action is always valid.
-    [libc::SIGSEGV, libc::SIGBUS]
-        .into_iter()
-        .for_each(|signal| _ = unsafe { libc::signal(signal, libc::SIG_DFL) });
+    for signal in [libc::SIGSEGV, libc::SIGBUS] {
+        // SAFETY: the default action is always valid.
+        unsafe { libc::signal(signal, libc::SIG_DFL) };
+    }
 }
 
 /// Writes what a plugin has left in C's buffers.

@@ -5,6 +5,7 @@ mod describe;
 mod events;
 mod links;
 mod prometheus;
+mod runner;
 mod slot;
 mod usage;
 mod writer;
@@ -83,6 +84,7 @@ pub fn serve() -> io::Result<()> {
     if let Some(Some((id, join))) = first {
         let mut daemon = Daemon::start(&join, links, &sender)?;
         daemon.take(Message::Request(id, Request::Join(join)));
+        sys::shed_pages();
         daemon.run(&messages);
         daemon.stop(&messages);
     }

@@ -1,21 +1,19 @@
-//! One source as the sampler sees it: started on a thread or in a process, and judged by what it reports.
+//! One source as the sampler sees it, judged by what it reports.
 
-use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
-use std::sync::Arc;
-use std::sync::mpsc::{self, Sender, SyncSender};
-use std::time::{Duration, Instant};
+use std::sync::mpsc::SyncSender;
+use std::time::Duration;
 
 use gpuwhy_recording::snapshot::{SourceState, SourceStatus};
-use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
+use rustix::process::{Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
 
 use super::Message;
 use super::board::MOST_SERIES;
+use super::runner::{Runner, start_process, start_thread};
 use crate::Settings;
-use crate::channel::Channel;
 use crate::scheduler::Health;
-use crate::source::{Context, Order, Report, Setup, TIME_TO_FINALISE, Unfit, keep};
+use crate::source::{Order, Report, Setup, TIME_TO_FINALISE, Unfit};
 use crate::sources::BUILTINS;
 
 const STUCK: Duration = Duration::from_secs(2);
@@ -23,13 +21,6 @@ const STUCK: Duration = Duration::from_secs(2);
 const SILENT_TICKS: u32 = 5;
 /// Without persistence mode, NVML takes seconds for each GPU.
 const STARTING_TICKS: u32 = 30;
-/// A plugin that reports more than this in a second is made to wait.
-const MOST_REPORTS: u32 = 5000;
-
-enum Runner {
-    Thread(Sender<Order>),
-    Process(Arc<Channel>, Pid),
-}
 
 pub struct Slot {
     pub status: SourceStatus,
@@ -274,41 +265,4 @@ impl Slot {
     pub fn take_line(&mut self) -> Option<String> {
         self.line.take()
     }
-}
-
-fn start_thread(at: usize, setup: Setup, sender: SyncSender<Message>) -> io::Result<Runner> {
-    let ((orders, theirs), reports) = (mpsc::channel(), sender.clone());
-    crate::spawn(&setup.name.clone(), move || {
-        let context = Context::new(setup, move |report| _ = reports.send(Message::Report(at, report)));
-        let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| keep(&context, &theirs)));
-        let _ = sender.send(Message::Ended(at, None));
-    })?;
-    Ok(Runner::Thread(orders))
-}
-
-fn start_process(at: usize, setup: Setup, sender: SyncSender<Message>) -> io::Result<Runner> {
-    let (channel, theirs) = Channel::pair()?;
-    // The name is for whoever reads a list of processes.
-    let mut child = crate::ourselves("source").args(["--", &setup.name]).stdin(theirs).spawn()?;
-    let (pid, channel) = (Pid::from_child(&child), Arc::new(channel));
-    channel.offer(&setup);
-    let reports = channel.clone();
-    crate::spawn(&setup.name, move || {
-        let (mut since, mut count) = (Instant::now(), 0);
-        for report in reports.messages() {
-            let _ = sender.send(Message::Report(at, report));
-            count += 1;
-            if count == MOST_REPORTS / 10 {
-                std::thread::sleep(Duration::from_millis(100).saturating_sub(since.elapsed()));
-                (since, count) = (Instant::now(), 0);
-            }
-        }
-        // Whatever it has started goes with it. Its exit handlers run first.
-        let _ = rustix::io::retry_on_intr(|| {
-            waitid(WaitId::Pid(pid), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT)
-        });
-        let _ = kill_process_group(pid, Signal::KILL);
-        let _ = sender.send(Message::Ended(at, child.wait().ok()));
-    })?;
-    Ok(Runner::Process(channel, pid))
 }

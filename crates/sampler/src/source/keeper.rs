@@ -83,6 +83,7 @@ pub fn serve_source() -> io::Result<()> {
         std::thread::sleep(TIME_TO_FINALISE + Duration::from_millis(200));
         sys::end_group()
     })?;
+    sys::shed_pages();
     keep(&Context::new(setup, move |report| channel.send(&report)), &orders);
     if IS_ORPHAN.load(SeqCst) {
         sys::flush_c_streams();

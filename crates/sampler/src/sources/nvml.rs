@@ -155,7 +155,7 @@ impl Reader {
         for (metric, counter) in
             [("nvlink_replays", ErrorCounter::DlReplay), ("nvlink_crc_errors", ErrorCounter::DlCrcFlit)]
         {
-            let sum = links().map(|link| link.error_counter(counter.clone()).ok()).sum();
+            let sum = links().map(|link| link.error_counter(counter).ok()).sum();
             batch.counter(metric, "", sum, Count::PLAIN);
         }
         for (metric, field) in
