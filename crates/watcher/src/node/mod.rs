@@ -1,6 +1,6 @@
 //! The watcher's link to its node's sampler.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use gpuwhy_recording::snapshot::{Node, NodeEventKind, Usage};
 use gpuwhy_recording::telemetry::KEEP_SHARE;
@@ -22,6 +22,7 @@ pub(crate) struct Link {
     known: Vec<(u64, bool, Usage)>,
     /// A fault of the node has had its verdict.
     pub has_told: bool,
+    pub stalled_since: Option<Instant>,
 }
 
 impl Link {
@@ -31,7 +32,7 @@ impl Link {
             let settings = gpuwhy_sampler::Settings { options, output, room, alone: false };
             gpuwhy_sampler::Link::start(settings, move |line| voice.line(line))
         });
-        Self { sampler, voice, known: Vec::new(), has_told: false }
+        Self { sampler, voice, known: Vec::new(), has_told: false, stalled_since: None }
     }
 
     pub fn describe(&self) -> Vec<Node> {

@@ -1,5 +1,7 @@
 //! What the main loop does about the node's sampler.
 
+use std::time::Instant;
+
 use gpuwhy_diagnose::diagnose;
 use gpuwhy_diagnose::verdict::Kind;
 use gpuwhy_recording::snapshot::{Ending, Snapshot};
@@ -47,8 +49,12 @@ impl Watcher {
         drop(recorder);
         pids.sort_unstable();
         pids.dedup();
-        let stall = self.episode.as_ref().filter(|episode| episode.is_stall());
-        let stalled_ms = stall.map_or(0, |stall| millis(stall.since.elapsed()));
+        let own = self.episode.as_ref().filter(|episode| episode.is_stall()).map(|stall| stall.since);
+        // Another watcher gives the verdict on a stall that has lasted `--stall`, and it counts on this node too.
+        let theirs = || self.observer.node.stalled_since.or(Instant::now().checked_sub(self.settings.stall));
+        let since = own.or_else(|| theirs().filter(|_| self.together.is_stalled()));
+        self.observer.node.stalled_since = since;
+        let stalled_ms = since.map_or(0, |since| millis(since.elapsed()));
         self.observer.node.tell(Presence { pids, has_gpu, stalled_ms });
     }
 
