@@ -62,7 +62,9 @@ def run(case: Case, command: list[str], folder: Path, timeout: float) -> str:
     analyser += [str(folder / "dumps"), "-p", "rank_", "--allow-incomplete-ranks"]
     said = subprocess.run(analyser, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=False)
     (folder / "analysis").write_bytes(said.stdout)
-    findings = re.findall(r"(?m)^.*(?:issing ranks|ulprit rank).*$", said.stdout.decode())
+    findings = re.findall(
+        r"(?m)^.*(?:issing ranks|ulprit rank|cannot decide).*$", said.stdout.decode()
+    )
     speaker = RANK.search(first)
     cells = [
         case.name,

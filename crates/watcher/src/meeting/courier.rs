@@ -62,7 +62,7 @@ impl Courier {
             lock(&self.view).seen_at.get_or_insert_with(Instant::now);
             match orders.recv_timeout(if is_in_reach { self.poll_every } else { BEAT_EVERY }) {
                 Ok(Order::Leave(farewell, reply)) => {
-                    return drop(self.leave(*farewell).map(|whole| reply.send(whole)));
+                    return drop(self.leave(*farewell).map(|whole| reply.send(whole).is_ok()));
                 }
                 Ok(order) => drop(self.obey(order)),
                 Err(RecvTimeoutError::Timeout) => {}

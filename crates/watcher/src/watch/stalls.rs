@@ -1,0 +1,128 @@
+//! A stall from its first look to its end.
+
+use std::time::Duration;
+
+use gpuwhy_diagnose::verdict::{Confidence, Kind, Verdict};
+use gpuwhy_diagnose::words;
+use gpuwhy_recording::meeting::Stage;
+use gpuwhy_recording::snapshot::Snapshot;
+
+use super::{Watcher, is_alive};
+use crate::episode::Episode;
+use crate::hook::Event;
+use crate::look::Pace;
+use crate::millis;
+use crate::schedule::Suspect;
+
+const IDLE_NOTICE: Duration = Duration::from_secs(300);
+
+impl Watcher {
+    pub(super) fn examine(&mut self, pace: Pace) {
+        let own = self.look(pace);
+        let suspects = self.observer.suspects();
+        self.close_if_over(&suspects);
+        if let Some(whole) = self.with_others(own, &suspects, pace) {
+            self.conclude(whole);
+            self.rule();
+        }
+    }
+
+    fn conclude(&mut self, mut snapshot: Snapshot) {
+        let suspects = self.observer.suspects();
+        let verdict = self.diagnose_with_warps(&mut snapshot);
+        if self.episode.is_none() && self.is_bystander(&snapshot, &verdict) {
+            return self.post(Stage::Abandoned);
+        }
+        let Some(mut episode) = Episode::new(snapshot, verdict, &suspects) else {
+            return self.close();
+        };
+        match self.episode.take() {
+            // A process that has died cannot be looked at again, so what was seen before stands.
+            Some(old) if old.is_stall() && has_lost_a_process(&old) => return self.episode = Some(old),
+            Some(old) if old.is_stall() && episode.verdict.kind == Kind::Idle => {
+                self.episode = Some(old);
+                self.close();
+            }
+            Some(old) if old.is_stall() == episode.is_stall() => {
+                (episode.since, episode.incident, episode.told) =
+                    (old.since.min(episode.since), old.incident, old.told);
+                episode.warps = old.warps;
+            }
+            _ => {}
+        }
+        self.inherit_told(&mut episode);
+        self.reporter.status(&episode.verdict);
+        match episode.incident {
+            Some(_) => self.reporter.save_incident(&mut episode, None),
+            None if !episode.is_stall() => self.reporter.save_look(&episode.snapshot),
+            None => {}
+        }
+        self.episode = Some(episode);
+    }
+
+    /// Tells the user what they have not been told.
+    pub(super) fn speak(&mut self) {
+        let Some(episode) = self.episode.as_mut().filter(|episode| episode.has_news()) else { return };
+        let lasted = episode.since.elapsed();
+        match episode.verdict.kind {
+            // After Ctrl-Z the shell has said so.
+            Kind::Paused if self.observer.tree.launcher_is_stopped() => {}
+            Kind::Paused => self.reporter.voice.line(&format!("paused. {}.", episode.verdict.summary)),
+            _ if self.repeats.excuses(&episode.verdict, lasted) => return,
+            Kind::Idle if lasted < IDLE_NOTICE => return,
+            Kind::Idle => {
+                self.reporter.voice.line(&format!(
+                    "idle for {}. {}.",
+                    words::duration(millis(lasted)),
+                    episode.verdict.summary
+                ));
+                self.repeats.remember(&episode.verdict, Duration::MAX / 2);
+            }
+            _ => {
+                self.reporter.save_manifest(&self.observer.recorder);
+                self.reporter.save_incident(episode, None);
+                self.reporter.announce(
+                    Event::Stall,
+                    &format!("no progress for {}", words::duration(millis(lasted))),
+                    &episode.verdict,
+                );
+            }
+        }
+        episode.told.push((episode.verdict.kind, episode.verdict.busy));
+        self.rule();
+    }
+
+    pub(super) fn close_if_over(&mut self, suspects: &[Suspect]) {
+        if self.episode.as_ref().is_some_and(|episode| episode.is_over(suspects)) {
+            self.close();
+            self.rule();
+        }
+    }
+
+    pub(super) fn close(&mut self) {
+        let Some(mut episode) = self.episode.take() else { return };
+        if episode.is_stall() {
+            let lasted = episode.since.elapsed();
+            // A GPU process that is still in sight has ended only since it resumed.
+            let is_gone = |pid| pid != 0 && !is_alive(pid) && !self.observer.recorder.lock().follows(pid);
+            let ended = episode.causes.iter().all(|cause| is_gone(cause.pid));
+            let how = if ended { "the stall ended with its process" } else { "progress resumed" };
+            let text = format!("{how} after {}", words::duration(millis(lasted)));
+            if episode.told.is_empty() {
+                self.reporter.count_repeat();
+            } else {
+                self.repeats.remember(&episode.verdict, lasted);
+                self.reporter.save_incident(&mut episode, Some(lasted));
+                self.reporter.resume(
+                    &text,
+                    &Verdict::new(Kind::Healthy, Confidence::Certain, words::capitalised(&text)),
+                );
+            }
+        }
+        self.show_health();
+    }
+}
+
+fn has_lost_a_process(episode: &Episode) -> bool {
+    episode.causes.iter().any(|cause| cause.pid != 0 && !is_alive(cause.pid))
+}
