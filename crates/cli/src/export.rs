@@ -19,7 +19,7 @@ use gpuwhy_watcher::shell_word;
 use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 
 use crate::explain::latest;
-use crate::say;
+use crate::{progress, say, selection};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -32,6 +32,8 @@ pub struct Options {
     /// The file to write, compressed if it ends in .gz; for kineto, a folder will do too
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
+    #[command(flatten)]
+    selection: selection::Options,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -47,7 +49,8 @@ enum Format {
 }
 
 pub fn export(options: &Options) -> Result<()> {
-    let (job, recording) = latest(&options.folder)?;
+    let (job, mut recording) = latest(&options.folder)?;
+    options.selection.apply(&job, &mut recording)?;
     if options.format == Format::Pprof {
         return crate::pprof::export(&job, &recording, &options.output);
     }
@@ -88,13 +91,14 @@ pub fn export(options: &Options) -> Result<()> {
         let made = DirBuilder::new().recursive(true).mode(0o700).create(output);
         made.with_context(|| format!("cannot make {}", output.display()))?;
     }
-    for (rank, path) in &files {
+    let write_one = |(rank, path): &(u32, PathBuf)| {
         let written = write(path, |out| match options.format {
             Format::Perfetto => export.perfetto(out),
             _ => export.kineto(*rank, out),
         });
-        written.with_context(|| format!("cannot write {}", path.display()))?;
-    }
+        written.with_context(|| format!("cannot write {}", path.display()))
+    };
+    progress::showing("Exporting", &recording, 2, || files.iter().try_for_each(write_one))?;
     conclude(&export.finish(), &files, options.format);
     Ok(())
 }
@@ -246,7 +250,8 @@ fn conclude(written: &Written, files: &[(u32, PathBuf)], format: Format) {
     }
     let (rank, first) = &files[0];
     let others = (files.len() > 1).then(|| format!(" and {}", count(files.len() as u64 - 1, "more file")));
-    say(&format!("wrote {}{}: {}", first.display(), others.unwrap_or_default(), counts.join(", ")));
+    let counts = if counts.is_empty() { "no record".into() } else { counts.join(", ") };
+    say(&format!("wrote {}{}: {counts}", first.display(), others.unwrap_or_default()));
 
     let python = |path: &Path| serde_json::Value::from(path.to_string_lossy()).to_string();
     let folder = python(folder_of(first));

@@ -12,10 +12,12 @@ mod export;
 mod hints;
 mod library;
 mod pprof;
+mod progress;
 mod report;
 mod run;
 mod sample;
 mod sdk;
+mod selection;
 mod values;
 
 use std::io::{self, Write};

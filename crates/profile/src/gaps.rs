@@ -14,7 +14,7 @@ const MORE_KEEP: &str = "run with a larger --keep";
 const UNRETURNED: u64 = 64;
 
 pub fn of_process(survey: &Survey, manifest: &Manifest, is_damaged: bool) -> Vec<Gap> {
-    let (kept, who, trace) = (&survey.totals, survey.who(), survey.trace());
+    let (kept, who, trace) = (&survey.kept, survey.who(), survey.trace());
     let counted = counted(survey);
     let records = |kind: &str| {
         trace.and_then(|trace| trace.kinds.iter().find(|row| row.kind == kind)).map_or(0, |row| row.records)
@@ -69,7 +69,7 @@ pub fn of_job(recording: &Recording, calls: u64, of_processes: Vec<Gap>) -> Vec<
     let manifests = || recording.watchers.iter().map(|watcher| &watcher.manifest);
     let all = manifests().map(|manifest| manifest.totals.calls).fold(0, u64::saturating_add);
     let has_ended = manifests().all(|manifest| manifest.ending.is_some());
-    let gone = (has_ended && all > calls).then(|| {
+    let gone = (has_ended && all > calls && recording.selection().ranks.is_none()).then(|| {
         let what = format!(
             "{} at the end of a process, or in processes of which nothing is kept",
             count(all - calls, "driver call")

@@ -1,4 +1,6 @@
 //! The first pass over a process's records, which finds what the second must know beforehand.
+//!
+//! Both passes give only what lies in the track's window, so `--from` and `--to` apply to all that reads through here.
 
 use std::cmp::Reverse;
 
@@ -28,12 +30,16 @@ pub struct Phase {
 pub struct Survey {
     /// As it was last recorded.
     pub process: Process,
+    /// Of the window.
     pub totals: Totals,
+    /// Of all records, in the window or not.
+    pub kept: Totals,
     /// By their starts, and a parent before its children. One that never ended ends after the last record.
+    /// They are clipped to the window.
     pub phases: Vec<Phase>,
-    /// The earliest start of a kept call.
+    /// The earliest start of a call in the window.
     pub first_call_ns: u64,
-    /// The latest end of a kept record.
+    /// The latest end of a record in the window.
     pub last_ns: u64,
     records: usize,
 }
@@ -49,18 +55,24 @@ impl Survey {
         let mut survey = Self {
             process: Process::default(),
             totals: Totals::default(),
+            kept: Totals::default(),
             phases: Vec::new(),
             first_call_ns: u64::MAX,
             last_ns: 0,
             records: 0,
         };
-        let mut damage = Vec::new();
+        let (window, mut damage, mut end_ns) = (track.window, Vec::new(), 0);
         track.read(&mut damage, |record| {
             survey.records += 1;
             match record {
                 Record::State(process) => survey.process = *process,
                 Record::Calls(calls) => {
                     for call in &calls {
+                        if !window.holds_call(call) {
+                            survey.kept.count_call(call);
+                            end_ns = end_ns.max(call.end_ns());
+                            continue;
+                        }
                         survey.totals.count_call(call);
                         survey.first_call_ns = survey.first_call_ns.min(call.start_ns);
                         survey.last_ns = survey.last_ns.max(call.end_ns());
@@ -69,16 +81,24 @@ impl Survey {
                 }
                 Record::Spans(spans) => {
                     for span in &spans {
-                        survey.totals.count_span(span);
-                        survey.last_ns = survey.last_ns.max(span.end_ns());
-                        match span.kind {
-                            SpanKind::Phase => survey.phases.push(Phase {
+                        if span.kind == SpanKind::Phase {
+                            end_ns = end_ns.max(span.end_ns());
+                            let inside = window.clip(span.start_ns, span.end_ns());
+                            survey.last_ns = survey.last_ns.max(inside.map_or(0, |(_, until_ns)| until_ns));
+                            let tid = span.origin.map_or(0, |origin| origin.tid);
+                            survey.phases.push(Phase {
                                 start_ns: span.start_ns,
                                 end_ns: span.end_ns(),
-                                tid: span.origin.map_or(0, |origin| origin.tid),
+                                tid,
                                 name: names.of_span(span),
-                            }),
-                            _ => each(Row::Span(span), names),
+                            });
+                        } else if window.holds_span(span) {
+                            survey.totals.count_span(span);
+                            survey.last_ns = survey.last_ns.max(span.end_ns());
+                            each(Row::Span(span), names);
+                        } else {
+                            survey.kept.count_span(span);
+                            end_ns = end_ns.max(span.end_ns());
                         }
                     }
                 }
@@ -87,19 +107,29 @@ impl Survey {
         let is_damaged = !damage.is_empty();
         gaps.append(&mut damage);
         (survey.records > 0).then(|| {
-            survey.order_phases(names);
+            survey.kept.add(&survey.totals);
+            survey.order_phases(names, end_ns.max(survey.last_ns));
+            // They are clipped once they are in order, because only their whole times tell which holds which.
+            survey.phases.retain_mut(|phase| {
+                let clipped = window.clip(phase.start_ns, phase.end_ns);
+                clipped.map(|times| (phase.start_ns, phase.end_ns) = times).is_some()
+            });
+            if let Some(from_ns) = window.from_ns {
+                let cut = survey.phases.partition_point(|phase| phase.start_ns == from_ns);
+                survey.phases[..cut].sort_by_key(|phase| Reverse(phase.end_ns));
+            }
             gaps.extend(gaps::of_process(&survey, track.manifest, is_damaged));
             survey
         })
     }
 
-    fn order_phases(&mut self, names: &mut Names) {
+    fn order_phases(&mut self, names: &mut Names, last_ns: u64) {
         // Of two phases with the same times, the one that was written later is the parent.
         self.phases.reverse();
         let order = |phase: &Phase| (phase.start_ns, Reverse(phase.end_ns));
         self.phases.sort_by_key(order);
         let open = self.open_phases();
-        let end_ns = open.iter().map(|phase| phase.start_ns).fold(self.last_ns, u64::max).saturating_add(1);
+        let end_ns = open.iter().map(|phase| phase.start_ns).fold(last_ns, u64::max).saturating_add(1);
         // The last state can be older than the last spans, so a phase that it calls open may have ended.
         let has_ended = |open: &Phase| {
             let from = self.phases.partition_point(|phase| phase.start_ns < open.start_ns);
@@ -122,10 +152,14 @@ impl Survey {
             records += 1;
             match record {
                 _ if records > self.records => {}
-                Record::Calls(calls) => calls.iter().map(Row::Call).for_each(&mut each),
+                Record::Calls(calls) => calls
+                    .iter()
+                    .filter(|call| track.window.holds_call(call))
+                    .map(Row::Call)
+                    .for_each(&mut each),
                 Record::Spans(spans) => spans
                     .iter()
-                    .filter(|span| span.kind != SpanKind::Phase)
+                    .filter(|span| span.kind != SpanKind::Phase && track.window.holds_span(span))
                     .map(Row::Span)
                     .for_each(&mut each),
                 Record::State(_) => {}

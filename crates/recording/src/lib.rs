@@ -18,7 +18,7 @@ pub mod telemetry;
 pub use call::*;
 pub use documents::{Incident, Manifest, STATUS_FILE};
 pub use error::Error;
-pub use reader::{Recording, Saved, Track, WatcherFolder};
+pub use reader::{Recording, Saved, Selection, Track, WatcherFolder, Window};
 pub use span::{Origin, Span, SpanKind};
 pub use store::{MIN_KEEP, Store};
 

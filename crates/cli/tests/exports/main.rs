@@ -5,6 +5,7 @@ mod kineto;
 mod perfetto;
 mod recorded;
 mod report;
+mod selection;
 mod support;
 mod synthetic;
 mod telemetry;

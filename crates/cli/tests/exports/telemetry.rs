@@ -101,6 +101,20 @@ fn phases_get_the_energy_of_the_jobs_gpus_however_many_ranks_share_them() {
 }
 
 #[test]
+fn a_window_has_its_own_samples_and_events_and_its_phases_their_energy() {
+    let arguments = ["report", "job", "--json", "--from", "0.5", "--to", "1.5"];
+    let report: Value =
+        serde_json::from_slice(&succeeded(gpuwhy(job(1, &[4000]).path(), &arguments)).stdout).unwrap();
+    let node = &report["telemetry"]["nodes"][0];
+    let power = node["series"].as_array().unwrap().iter().find(|series| series["metric"] == "power").unwrap();
+    assert_eq!([&power["samples"], &power["max"], &node["events"]], [&json!(1), &json!(100.0), &json!([])]);
+    assert_eq!(
+        [0, 1].map(|phase| report["phases"][phase]["energy_joules"].as_f64().unwrap().round()),
+        [55.0, 275.0]
+    );
+}
+
+#[test]
 fn the_report_shows_the_jobs_gpus_and_the_nodes_events() {
     let folder = job(1, &[4000]);
     let screen = |words: &[&str]| text(&succeeded(gpuwhy(folder.path(), words)).stdout);

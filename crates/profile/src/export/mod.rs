@@ -46,8 +46,10 @@ impl<'a> Export<'a> {
     pub fn new(recording: &'a Recording) -> Self {
         let (mut ranks, mut written) = (BTreeMap::<u32, Vec<Track>>::new(), Written::default());
         for track in recording.tracks() {
-            if let Some(process) = track.last_state(&mut written.gaps) {
-                ranks.entry(process.rank.unwrap_or(0)).or_default().push(track);
+            match track.rank() {
+                Some(rank) => ranks.entry(rank).or_default().push(track),
+                // This names the damage.
+                None => track.read(&mut written.gaps, drop),
             }
         }
         Self { recording, ranks, telemetry: Telemetry::of(recording), written, counted_calls: 0 }

@@ -10,7 +10,7 @@ mod units;
 
 use gpuwhy_recording::snapshot::{self, Ending, Gap, OpenPhase, Trace};
 use gpuwhy_recording::telemetry::Telemetry;
-use gpuwhy_recording::{Name, Recording};
+use gpuwhy_recording::{Name, Recording, Selection};
 use serde::Serialize;
 
 use crate::busy::Busy;
@@ -30,6 +30,8 @@ pub struct Report {
     pub started_unix_ms: u64,
     pub duration_ms: u64,
     pub ending: Option<Ending>,
+    /// What `--from`, `--to` and `--rank` have narrowed it to.
+    pub selection: Selection,
     /// Whether GPU times were recorded, or meant to be.
     pub traced: bool,
     pub totals: Totals,
@@ -163,6 +165,7 @@ impl Report {
             ending: manifests()
                 .filter_map(|manifest| manifest.ending)
                 .min_by_key(|ending| *ending == Ending::Status(0)),
+            selection: recording.selection().clone(),
             traced: totals.work() > 0 || processes.iter().any(|process| process.trace.is_some()),
             totals,
             kernels: sums.kernels(&names, &totals),

@@ -1,37 +1,46 @@
 //! Opens a recording. What is damaged becomes a gap, and the rest is still read.
 
 mod runs;
+mod selection;
+mod track;
 
 use std::fs::{self, File};
-use std::io::{BufReader, Read};
+use std::io::Read;
 use std::marker::PhantomData;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use serde::de::DeserializeOwned;
 
 use crate::documents::*;
-use crate::segment::{Decoder, Record};
+use crate::segment::Record;
 use crate::snapshot::{Ending, Gap, Process, Snapshot};
 use crate::{Call, Error, FORMAT};
+pub use selection::{Selection, Window};
+pub use track::Track;
 
 /// No JSON file of a recording is larger when unpacked.
 pub(crate) const MAX_DOCUMENT_BYTES: u64 = 256 << 20;
 
 /// One run of a job: the folders of the watchers that ran at the same time.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Recording {
     pub watchers: Vec<WatcherFolder>,
     /// The folders of the runs before it, in the same job folder.
     pub earlier: Vec<PathBuf>,
     /// What was found damaged while opening.
     pub gaps: Vec<Gap>,
+    selection: Selection,
 }
 
 #[derive(Debug)]
 pub struct WatcherFolder {
     pub path: PathBuf,
     pub manifest: Manifest,
+    /// It has none of the selected ranks.
+    pub is_left_out: bool,
     files: Vec<String>,
+    bytes_read: AtomicU64,
 }
 
 /// A JSON file of one of a recording's watchers.
@@ -66,7 +75,7 @@ impl Recording {
         let mut runs = runs::runs(all, |watcher| &watcher.manifest);
         let watchers = runs.pop().ok_or_else(|| Error::NotARecording(path.to_owned()))?;
         let earlier = runs.into_iter().flatten().map(|watcher| watcher.path).collect();
-        Ok(Self { watchers, earlier, gaps })
+        Ok(Self { watchers, earlier, gaps, ..Self::default() })
     }
 
     /// For one watcher's folder, adds those beside it that were of the same run.
@@ -80,7 +89,7 @@ impl Recording {
                 runs::runs(watchers_in(&path.join(".."), &mut gaps).ok()?, |watcher| &watcher.manifest);
             let own =
                 runs.into_iter().find(|run| run.iter().any(|watcher| watcher.manifest.member.id == *id))?;
-            (own.len() > 1).then_some(Self { watchers: own, earlier: Vec::new(), gaps })
+            (own.len() > 1).then_some(Self { watchers: own, gaps, ..Self::default() })
         };
         whole().unwrap_or(self)
     }
@@ -147,7 +156,17 @@ impl Recording {
 
     /// One for each GPU process of which anything is kept.
     pub fn tracks(&self) -> impl Iterator<Item = Track<'_>> {
-        self.watchers.iter().flat_map(WatcherFolder::tracks)
+        self.watchers.iter().flat_map(|watcher| watcher.tracks(self.selection.window))
+    }
+
+    /// The size of all tracks together.
+    pub fn segment_bytes(&self) -> u64 {
+        self.tracks().map(|track| track.bytes()).sum()
+    }
+
+    /// How much of them has been read so far, each time counted. Another thread can show progress by it.
+    pub fn bytes_read(&self) -> u64 {
+        self.watchers.iter().map(|watcher| watcher.bytes_read.load(Ordering::Relaxed)).sum()
     }
 
     /// Passes on every call that is kept, one process after another.
@@ -160,32 +179,6 @@ impl Recording {
                 _ => {}
             });
         }
-    }
-}
-
-/// The segments of one process, the oldest first.
-#[derive(Clone, Debug)]
-pub struct Track<'a> {
-    pub manifest: &'a Manifest,
-    segments: Vec<PathBuf>,
-}
-
-impl Track<'_> {
-    /// Passes on every record. It holds one in memory at a time, and can be called again.
-    pub fn read(&self, gaps: &mut Vec<Gap>, mut each: impl FnMut(Record)) {
-        self.segments.iter().for_each(|path| read_segment(path, gaps, &mut each));
-    }
-
-    pub fn last_state(&self, gaps: &mut Vec<Gap>) -> Option<Process> {
-        self.segments.iter().rev().find_map(|path| {
-            let mut last = None;
-            read_segment(path, gaps, |record| {
-                if let Record::State(state) = record {
-                    last = Some(*state);
-                }
-            });
-            last
-        })
     }
 }
 
@@ -214,7 +207,7 @@ impl WatcherFolder {
                 modified.and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok()).unwrap_or_default();
             Manifest { started_unix_ms: ms.as_millis() as u64, stall_ms: u64::MAX, ..Manifest::default() }
         });
-        Ok(Some(Self { path: path.to_owned(), manifest, files }))
+        Ok(Some(Self { path: path.to_owned(), manifest, is_left_out: false, files, bytes_read: 0.into() }))
     }
 
     /// Every snapshot with stacks that it has kept, one at a time.
@@ -231,7 +224,7 @@ impl WatcherFolder {
             host: self.manifest.host.clone(),
             taken_unix_ms: self.manifest.updated_unix_ms,
             stall_ms: self.manifest.stall_ms,
-            processes: self.tracks().iter().filter_map(|track| track.last_state(gaps)).collect(),
+            processes: self.tracks(Window::default()).filter_map(|track| track.last_state(gaps)).collect(),
             gaps: self.manifest.gaps.clone(),
             ending: self.manifest.ending,
             ..Snapshot::default()
@@ -242,11 +235,20 @@ impl WatcherFolder {
         self.files.iter().filter(move |name| wanted(name)).map(|name| self.path.join(name))
     }
 
-    fn tracks(&self) -> Vec<Track<'_>> {
+    /// The names of each process's segments.
+    fn segments(&self) -> impl Iterator<Item = Vec<&String>> {
         let names: Vec<&String> = self.files.iter().filter(|name| name.ends_with(SEGMENT_SUFFIX)).collect();
         let processes = names.chunk_by(|a, b| a.split('-').next() == b.split('-').next());
-        let paths = |names: &[&String]| names.iter().map(|name| self.path.join(name)).collect();
-        processes.map(|names| Track { manifest: &self.manifest, segments: paths(names) }).collect()
+        processes.map(<[_]>::to_vec).collect::<Vec<_>>().into_iter()
+    }
+
+    fn tracks(&self, window: Window) -> impl Iterator<Item = Track<'_>> {
+        self.segments().map(move |names| Track {
+            manifest: &self.manifest,
+            window,
+            segments: names.iter().map(|name| self.path.join(name)).collect(),
+            bytes_read: &self.bytes_read,
+        })
     }
 }
 
@@ -275,16 +277,6 @@ fn names_in(folder: &Path) -> Result<Vec<String>, Error> {
 
 fn or_gap<T>(result: Result<T, Error>, what: &str, gaps: &mut Vec<Gap>) -> Option<T> {
     result.map_err(|error| gaps.push(Gap::new(what, error.to_string()))).ok()
-}
-
-fn read_segment(path: &Path, gaps: &mut Vec<Gap>, each: impl FnMut(Record)) {
-    let Some(file) = or_gap(File::open(path).map_err(Error::io(path)), "some calls", gaps) else { return };
-    let mut decoder = Decoder::new(BufReader::new(file));
-    decoder.by_ref().for_each(each);
-    let torn = decoder
-        .is_torn()
-        .then(|| Gap::new("the end of a segment", format!("{} is cut short or damaged", path.display())));
-    gaps.extend(torn.filter(|gap| !gaps.contains(gap)));
 }
 
 fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T, Error> {

@@ -96,9 +96,9 @@ impl Cubins {
     }
 }
 
-/// Passes on each process's samples.
+/// Passes on the samples of each selected process.
 pub fn each(recording: &Recording, gaps: &mut Vec<Gap>, mut each: impl FnMut(Samples, Cubins)) {
-    for watcher in &recording.watchers {
+    for watcher in recording.watchers.iter().filter(|watcher| !watcher.is_left_out) {
         let entries = watcher.path.read_dir().into_iter().flatten().flatten();
         let is_samples = |name: &str| name.starts_with(PREFIX) && name.ends_with(".zst");
         let mut paths: Vec<_> = entries
@@ -107,9 +107,11 @@ pub fn each(recording: &Recording, gaps: &mut Vec<Gap>, mut each: impl FnMut(Sam
             .collect();
         paths.sort();
         for path in paths {
-            let parse =
-                |json: Vec<u8>| serde_json::from_slice(&json).map_err(|error| Error::damaged(&path, error));
+            let parse = |json: Vec<u8>| {
+                serde_json::from_slice::<Samples>(&json).map_err(|error| Error::damaged(&path, error))
+            };
             match unpack(&path).and_then(parse) {
+                Ok(samples) if !recording.selection().has_rank(samples.rank) => {}
                 Ok(samples) => each(samples, Cubins(watcher.path.join("..").join(CUBINS_FOLDER))),
                 Err(error) => gaps.push(Gap::new("the PC samples of a process", error.to_string())),
             }

@@ -111,13 +111,21 @@ impl<R: Read> Decoder<R> {
         Some(bytes)
     }
 
-    fn record(&mut self, length: &[u8]) -> Option<Record> {
+    fn packed(&mut self, length: &[u8]) -> Option<Vec<u8>> {
         let length = u32::from_le_bytes(length.try_into().ok()?) as usize;
-        let packed = self.read(length.min(MAX_RECORD_BYTES)).filter(|packed| packed.len() == length)?;
-        let size = zstd::zstd_safe::get_frame_content_size(&packed).ok()??;
+        self.read(length.min(MAX_RECORD_BYTES)).filter(|packed| packed.len() == length)
+    }
+
+    fn unpack(&mut self, packed: &[u8]) -> Option<Stored> {
+        let size = zstd::zstd_safe::get_frame_content_size(packed).ok()??;
         let bytes =
-            self.unpacker.decompress(&packed, usize::try_from(size).ok()?.min(MAX_RECORD_BYTES)).ok()?;
-        match postcard::from_bytes(&bytes).ok()? {
+            self.unpacker.decompress(packed, usize::try_from(size).ok()?.min(MAX_RECORD_BYTES)).ok()?;
+        postcard::from_bytes(&bytes).ok()
+    }
+
+    fn record(&mut self, length: &[u8]) -> Option<Record> {
+        let packed = self.packed(length)?;
+        match self.unpack(&packed)? {
             Stored::State(json) => serde_json::from_slice(&json).ok().map(Record::State),
             Stored::Calls(table) => self.tables.calls(table, Details::default()).map(Record::Calls),
             Stored::DetailedCalls(table, details) => self.tables.calls(table, details).map(Record::Calls),
@@ -141,4 +149,16 @@ impl<R: Read> Iterator for Decoder<R> {
         self.torn = record.is_none();
         record
     }
+}
+
+/// A segment's last state. It unpacks only the records after that, so it finds no damage before them.
+pub(crate) fn last_state_of(input: impl Read) -> Option<Process> {
+    let mut decoder = Some(Decoder::new(input)).filter(|decoder| !decoder.torn)?;
+    let next =
+        || decoder.read(4).and_then(|length| decoder.packed(&length)).filter(|packed| !packed.is_empty());
+    let records: Vec<Vec<u8>> = std::iter::from_fn(next).collect();
+    records.iter().rev().find_map(|packed| match decoder.unpack(packed)? {
+        Stored::State(json) => serde_json::from_slice(&json).ok(),
+        _ => None,
+    })
 }

@@ -8,8 +8,8 @@ use foldhash::HashMap;
 
 use super::frames::{self, Range};
 use super::{FOLDER, Kind, MANIFEST_FILE, Manifest, Point, Series};
-use crate::Recording;
-use crate::snapshot::{Gap, Node};
+use crate::snapshot::{Gap, Node, NodeEvent};
+use crate::{Recording, Window};
 
 const MAX_MANIFEST_BYTES: u64 = 16 << 20;
 
@@ -18,6 +18,7 @@ pub struct Telemetry {
     /// By host, and then by their start.
     samplers: Vec<(PathBuf, Manifest)>,
     damage: Vec<Gap>,
+    window: Window,
 }
 
 /// Each node as its sampler last knew it.
@@ -34,12 +35,14 @@ struct Progress {
 }
 
 impl Telemetry {
-    /// The samplers that ran at the same time as the recording's watchers, on their hosts.
+    /// The samplers that ran at the same time as the recording's selected watchers, on their hosts.
     pub fn of(recording: &Recording) -> Self {
-        let mut telemetry = Self::default();
+        let window = recording.selection().window;
+        let mut telemetry = Self { window, ..Self::default() };
         let Some(first) = recording.watchers.first() else { return telemetry };
         let mut spans: HashMap<&str, (u64, u64)> = HashMap::default();
-        for manifest in recording.watchers.iter().map(|watcher| &watcher.manifest) {
+        let selected = recording.watchers.iter().filter(|watcher| !watcher.is_left_out);
+        for manifest in selected.map(|watcher| &watcher.manifest) {
             let span = spans.entry(&manifest.host).or_insert((u64::MAX, 0));
             // A watcher that was killed last wrote its manifest up to five seconds before.
             let end =
@@ -50,7 +53,12 @@ impl Telemetry {
         for folder in folders.map(|entry| entry.path()).filter(|folder| folder.is_dir()) {
             let path = folder.join(MANIFEST_FILE);
             match read_manifest(&path) {
-                Ok(manifest) => {
+                Ok(mut manifest) => {
+                    manifest.node.events.retain(|&NodeEvent { first_unix_ms, last_unix_ms, .. }| {
+                        let [first, last] =
+                            [first_unix_ms, last_unix_ms].map(|ms| ms.saturating_mul(1_000_000));
+                        window.clip(first, last).is_some()
+                    });
                     let Node { host, started_unix_ms, updated_unix_ms, .. } = &manifest.node;
                     let overlaps =
                         |(start, end): &(u64, u64)| started_unix_ms <= end && updated_unix_ms >= start;
@@ -86,8 +94,27 @@ impl Telemetry {
         self.damage.iter().cloned().chain(own).collect()
     }
 
-    /// Passes on one host's points, each series in order and in pieces. Gives the longest step of thinning.
+    /// Passes on one host's selected points, each series in order and in pieces. Gives the longest step of thinning.
     pub fn read(&self, host: &str, gaps: &mut Vec<Gap>, mut each: impl FnMut(&Series, &[Point])) -> u64 {
+        if self.window.is_whole() {
+            return self.read_whole(host, gaps, each);
+        }
+        self.read_whole(host, gaps, |series, points| {
+            let inside = points.iter().filter(|point| self.window.holds(point.unix_ns()));
+            let inside: Vec<Point> = inside.copied().collect();
+            if !inside.is_empty() {
+                each(series, &inside);
+            }
+        })
+    }
+
+    /// The same with the points outside the selected time.
+    pub fn read_whole(
+        &self,
+        host: &str,
+        gaps: &mut Vec<Gap>,
+        mut each: impl FnMut(&Series, &[Point]),
+    ) -> u64 {
         let from = self.samplers.partition_point(|(_, manifest)| manifest.node.host.as_str() < host);
         let (mut progress, mut step_us) = (HashMap::<Series, Progress>::default(), 0);
         for (folder, _) in self.samplers[from..].iter().take_while(|(_, manifest)| manifest.node.host == host)

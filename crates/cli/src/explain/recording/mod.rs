@@ -45,8 +45,7 @@ pub fn latest(folder: &Path) -> Result<(PathBuf, Recording), Error> {
 
 /// Several folders are the parts of one job, whose nodes had no folder in common.
 fn together(folders: &[PathBuf]) -> Result<(Vec<PathBuf>, Recording)> {
-    let (mut found, mut whole) =
-        (Vec::new(), Recording { watchers: Vec::new(), earlier: Vec::new(), gaps: Vec::new() });
+    let (mut found, mut whole) = (Vec::new(), Recording::default());
     let mut known = HashSet::new();
     for folder in folders {
         ensure!(

@@ -68,6 +68,11 @@ impl Spots {
         let thinned =
             Gap::new(count(all.thinned, "PC sample"), "the rarest were deleted to stay within --keep");
         all.gaps.extend((all.thinned > 0).then(|| thinned.fix("run with a larger --keep")));
+        let timeless = Gap::new(
+            "which PC samples fell between --from and --to",
+            "samples have no times, so they cover the whole run",
+        );
+        all.gaps.extend((!recording.selection().window.is_whole()).then_some(timeless));
         Some(all)
     }
 

@@ -95,7 +95,7 @@ impl<'a> PhaseEnergy<'a> {
 
     fn read_curves(&self, node: &Node) -> Vec<Curve> {
         let mut points = vec![[Vec::new(), Vec::new()]; node.gpus.len()];
-        self.telemetry.read(&node.host, &mut Vec::new(), |series, more| {
+        self.telemetry.read_whole(&node.host, &mut Vec::new(), |series, more| {
             let gpu =
                 node.gpus.iter().position(|gpu| gpu.source == series.source && gpu.device == series.device);
             if let Some((gpu, metric)) =

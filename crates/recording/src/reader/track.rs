@@ -1,0 +1,64 @@
+//! Reads one process's segments.
+
+use std::fs::File;
+use std::io::{self, BufReader, Read};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use super::{Window, or_gap};
+use crate::segment::{Decoder, Record};
+use crate::snapshot::{Gap, Process};
+use crate::{Error, Manifest};
+
+/// The segments of one process, the oldest first.
+#[derive(Clone, Debug)]
+pub struct Track<'a> {
+    pub manifest: &'a Manifest,
+    /// What was selected. `read` gives the rest too, because only all records tell whether any are missing.
+    pub window: Window,
+    pub(super) segments: Vec<PathBuf>,
+    pub(super) bytes_read: &'a AtomicU64,
+}
+
+impl Track<'_> {
+    /// Passes on every record. It holds one in memory at a time, and can be called again.
+    pub fn read(&self, gaps: &mut Vec<Gap>, mut each: impl FnMut(Record)) {
+        self.segments.iter().for_each(|path| self.read_segment(path, gaps, &mut each));
+    }
+
+    pub fn last_state(&self, gaps: &mut Vec<Gap>) -> Option<Process> {
+        self.segments.iter().rev().find_map(|path| {
+            let mut last = None;
+            self.read_segment(path, gaps, |record| {
+                if let Record::State(state) = record {
+                    last = Some(*state);
+                }
+            });
+            last
+        })
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.segments.iter().filter_map(|path| Some(path.metadata().ok()?.len())).sum()
+    }
+
+    fn read_segment(&self, path: &Path, gaps: &mut Vec<Gap>, each: impl FnMut(Record)) {
+        let Some(file) = or_gap(File::open(path).map_err(Error::io(path)), "some calls", gaps) else {
+            return;
+        };
+        let mut decoder = Decoder::new(BufReader::new(Counted(file, self.bytes_read)));
+        decoder.by_ref().for_each(each);
+        let torn = decoder
+            .is_torn()
+            .then(|| Gap::new("the end of a segment", format!("{} is cut short or damaged", path.display())));
+        gaps.extend(torn.filter(|gap| !gaps.contains(gap)));
+    }
+}
+
+struct Counted<'a>(File, &'a AtomicU64);
+
+impl Read for Counted<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer).inspect(|bytes| _ = self.1.fetch_add(*bytes as u64, Ordering::Relaxed))
+    }
+}
