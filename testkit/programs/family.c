@@ -13,7 +13,7 @@ int main(int argc, char **argv) {
     if (argc > 1) return launch(kernel("after_exec"), FINISHES, STREAM);
     launch(kernel("parent_before"), FINISHES, STREAM);
     in_child(fork(), "forked");
-    in_child(syscall(SYS_fork), "raw_forked");
+    in_child(syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0), "raw_forked");
     in_child(fork(), NULL);
     launch(kernel("parent_after"), FINISHES, STREAM);
     execv(argv[0], (char *[]){argv[0], "again", NULL});

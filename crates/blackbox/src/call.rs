@@ -4,7 +4,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use gpuwhy_ring::{
     Arg, FUNCTIONS, Form, Function, LEGACY_STREAM, NOT_READY, Op, PER_THREAD_STREAM, Record, UNKNOWN_VERSION,
-    flag, is_fault, pack_dimensions,
+    flag, is_fault, pack_dimensions, pack_handle,
 };
 
 use crate::arch::{Args, Stack, forward, prefetch_to_write, ticks};
@@ -54,7 +54,7 @@ unsafe fn record(real: usize, form: Form, function: &Function, args: Args, stack
     let stream = match stream {
         0 if function.stream != Arg::No && form.per_thread => PER_THREAD_STREAM,
         0 if function.stream != Arg::No => LEGACY_STREAM,
-        stream => stream,
+        stream => pack_handle(stream),
     };
     let kernel = match function.stream {
         Arg::ConfigStream => args[1],

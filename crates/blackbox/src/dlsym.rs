@@ -107,6 +107,10 @@ unsafe fn driver_symbol(
         };
         // The lookup past this library also leaves the right `dlerror()` behind.
         let found = if loaded::is_ours(found) { real(RTLD_NEXT, name) } else { found };
+        // An old glibc leaves none for `RTLD_NEXT`, so there a library that cannot have the name is asked too.
+        if found == 0 && handle != RTLD_NEXT && sys::is_glibc_before(24) {
+            real(sys::dlopen(c"libdl.so.2".as_ptr(), sys::RTLD_LAZY_NOLOAD), name);
+        }
         // Loaders such as cuew keep variables with these names.
         Some(if loaded::code_at(found).is_some() { thunks::wrap(found, form) } else { found })
     }

@@ -6,8 +6,12 @@
 //! When anything fails, it steps aside.
 #![no_std]
 
-#[cfg(not(all(target_arch = "x86_64", target_os = "linux", target_env = "gnu")))]
-compile_error!("the black box supports x86_64 Linux with glibc");
+#[cfg(not(all(
+    any(target_arch = "x86_64", target_arch = "aarch64"),
+    target_os = "linux",
+    target_env = "gnu"
+)))]
+compile_error!("the black box supports Linux with glibc, on x86_64 and aarch64");
 
 mod arch;
 mod call;
@@ -54,6 +58,5 @@ extern "C" fn __asan_default_options() -> *const core::ffi::c_char {
 #[cfg(panic = "abort")]
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo) -> ! {
-    // SAFETY: it only traps.
-    unsafe { core::arch::asm!("ud2", options(noreturn)) }
+    arch::trap()
 }

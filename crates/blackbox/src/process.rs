@@ -6,7 +6,7 @@ use core::sync::atomic::{AtomicU32, AtomicUsize};
 use gpuwhy_ring::site::Sites;
 use gpuwhy_ring::{Header, Layout, Names, RANK_VARIABLES, RINGS_MESSAGE, flag};
 
-use crate::arch::syscall;
+use crate::arch::{LARGEST_PAGE, syscall};
 use crate::loaded;
 use crate::sys::{self, Descriptor};
 use crate::{names, sites, watcher};
@@ -14,19 +14,26 @@ use crate::{names, sites, watcher};
 /// What a forked child must not inherit. The kernel zeroes these pages, even in a raw `fork` that runs no handler.
 #[repr(C, align(4096))]
 pub struct Private {
+    _before: Margin,
     /// 0 at first, then [`OFF`] or a [`Region`].
     region: AtomicUsize,
     pub names: names::Cache,
     pub memo: sites::Memo,
     /// The site that stands for the latest `backward()`, or 0.
     pub backward: AtomicU32,
+    _after: Margin,
 }
 
+/// Puts a page boundary on each side, whatever the size of a page. Old loaders align to no more than theirs.
+type Margin = [u8; LARGEST_PAGE - 4096];
+
 pub static PRIVATE: Private = Private {
+    _before: [0; _],
     region: AtomicUsize::new(0),
     names: names::Cache::new(),
     memo: sites::Memo::new(),
     backward: AtomicU32::new(0),
+    _after: [0; _],
 };
 const OFF: usize = 1;
 
@@ -96,8 +103,11 @@ pub fn forget_parent() {
 }
 
 fn advise_private(advice: usize) {
-    // SAFETY: the static fills whole anonymous pages, and all zeros is its first state.
-    let _ = unsafe { syscall(sys::SYS_MADVISE, [&raw const PRIVATE as usize, size_of::<Private>(), advice]) };
+    let start = &raw const PRIVATE as usize;
+    let [from, to] =
+        [start + size_of::<Margin>(), start + size_of::<Private>()].map(|at| at & !(LARGEST_PAGE - 1));
+    // SAFETY: these are anonymous pages of the static, and all zeros is its first state.
+    let _ = unsafe { syscall(sys::SYS_MADVISE, [from, to - from, advice]) };
 }
 
 /// Threads that race each make a region, and all but one throw theirs away. So none ever waits.

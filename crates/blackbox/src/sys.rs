@@ -2,27 +2,12 @@
 
 use core::ffi::{CStr, c_char, c_int, c_uint, c_void};
 
+pub use crate::arch::numbers::*;
 use crate::arch::{syscall, weak};
 
 pub const RTLD_DEFAULT: usize = 0;
 pub const RTLD_NEXT: usize = usize::MAX;
 pub const RTLD_LAZY_NOLOAD: c_int = 1 | 4;
-
-pub const SYS_CLOSE: usize = 3;
-pub const SYS_MMAP: usize = 9;
-pub const SYS_MPROTECT: usize = 10;
-pub const SYS_MUNMAP: usize = 11;
-pub const SYS_MADVISE: usize = 28;
-pub const SYS_SOCKET: usize = 41;
-pub const SYS_CONNECT: usize = 42;
-pub const SYS_SENDMSG: usize = 46;
-pub const SYS_FCNTL: usize = 72;
-pub const SYS_FTRUNCATE: usize = 77;
-pub const SYS_READLINK: usize = 89;
-pub const SYS_GETRLIMIT: usize = 97;
-pub const SYS_PRCTL: usize = 157;
-pub const SYS_GETTID: usize = 186;
-pub const SYS_MEMFD_CREATE: usize = 319;
 
 pub const PROT_READ_WRITE: usize = 3;
 
@@ -71,6 +56,16 @@ pub fn dlvsym() -> Option<unsafe extern "C" fn(usize, *const c_char, *const c_ch
 pub fn register_atfork() -> Option<unsafe extern "C" fn(Handler, Handler, Handler, *mut c_void) -> c_int> {
     // SAFETY: that is its signature, and 0 is `None`.
     unsafe { core::mem::transmute(weak!("__register_atfork")) }
+}
+
+/// Whether the C library is a glibc older than 2.`minor`.
+pub fn is_glibc_before(minor: u32) -> bool {
+    // SAFETY: that is its signature, 0 is `None`, and it gives a C string.
+    let version = unsafe {
+        let get: Option<extern "C" fn() -> usize> = core::mem::transmute(weak!("gnu_get_libc_version"));
+        get.and_then(|get| text(get()))
+    };
+    version.and_then(|version| number(version.strip_prefix(b"2.")?)).is_some_and(|own| own < minor)
 }
 
 /// Where the main thread's stack ends, or 0 under musl.

@@ -5,7 +5,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use gpuwhy_ring::{Layout, Ring};
 
-use crate::arch::syscall;
+use crate::arch::{LARGEST_PAGE, syscall};
 use crate::process::{self, Region};
 use crate::sys;
 
@@ -57,8 +57,12 @@ fn claim_in(region: Region, key: u32) -> Option<(Region, &'static Ring)> {
     let (index, claimed) =
         rings.find(|(_, claimed)| claimed.load(Relaxed) == 0 && claimed.swap(1, Acquire) == 0)?;
     let address = region.base() + layout.ring_at(index);
+    // Where pages are large, a ring begins inside one.
+    let early = layout.ring_at(index) % LARGEST_PAGE;
     // SAFETY: the range is inside the region.
-    let writable = unsafe { syscall(sys::SYS_MPROTECT, [address, Layout::RING_BYTES, sys::PROT_READ_WRITE]) };
+    let writable = unsafe {
+        syscall(sys::SYS_MPROTECT, [address - early, early + Layout::RING_BYTES, sys::PROT_READ_WRITE])
+    };
     if writable.is_err() || sys::pthread_setspecific(key, address) != 0 {
         claimed.store(0, Release);
         return None;

@@ -13,7 +13,8 @@ const LIBRARY: &str = "libcuda.so.1";
 /// Looks where the loader would, because loading the driver would delay the job.
 pub fn seems_installed() -> bool {
     let search_path = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
-    let usual = ["/usr/lib64", "/usr/lib/x86_64-linux-gnu", "/usr/lib"].map(Into::into);
+    let usual =
+        ["/usr/lib64", &format!("/usr/lib/{}-linux-gnu", env::consts::ARCH), "/usr/lib"].map(Into::into);
     let is_cached =
         |cache: Vec<u8>| cache.split(|byte| *byte == 0).any(|name| name.ends_with(LIBRARY.as_bytes()));
     Path::new("/dev/nvidiactl").exists()

@@ -3,8 +3,10 @@
 //! The black box is compiled with this crate, so it has no dependencies and no `std`. Both ends come from one
 //! executable, so the layout is free to change; only [`Op`]'s numbers reach the disk.
 #![no_std]
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
+#[allow(unsafe_code)]
+mod clock;
 mod functions;
 pub mod nccl;
 mod op;
@@ -15,6 +17,7 @@ mod ring;
 pub mod site;
 pub mod trace;
 
+pub use clock::ticks;
 pub use functions::*;
 pub use op::Op;
 pub use record::*;

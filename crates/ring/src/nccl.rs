@@ -3,7 +3,7 @@
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU32, AtomicU64, fence};
 
-use crate::{FUNCTION_COUNT, Record};
+use crate::{FUNCTION_COUNT, Record, pack_handle};
 
 /// The `function` of a record that holds a [`Message`].
 pub const MESSAGE: u8 = 252;
@@ -155,7 +155,7 @@ impl Message {
     pub fn record(self, ticks: u64, tid: u32, site: u32) -> Record {
         let result =
             u16::from(self.operation & 15) | u16::from(self.datatype & 15) << 4 | (self.told as u16) << 8;
-        let (name, stream, a) = (self.peer, self.stream, self.count);
+        let (name, stream, a) = (self.peer, pack_handle(self.stream), self.count);
         let b = u64::from(self.communicator) << 32 | u64::from(self.sequence);
         Record { start: ticks, end: ticks, function: MESSAGE, result, name, tid, stream, a, b }
             .with_site(site)

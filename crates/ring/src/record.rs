@@ -18,7 +18,7 @@ pub const fn is_fault(result: u16) -> bool {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Record {
-    /// In ticks of the processor's time-stamp counter.
+    /// In [`ticks`](crate::ticks).
     pub start: u64,
     pub end: u64,
     /// A row of [`FUNCTIONS`].
@@ -29,19 +29,29 @@ pub struct Record {
     pub name: u32,
     /// 22 bits, which is the kernel's own limit.
     pub tid: u32,
-    /// In a call's record, the stream's handle with the call's site above it.
+    /// In a call's record, the stream's [packed](pack_handle) handle with the call's site above it.
     pub stream: u64,
     pub a: u64,
     pub b: u64,
 }
 
-/// No user-space address has more bits, which leaves room for [`MAX_SITES`](crate::site::MAX_SITES).
+/// That leaves room for [`MAX_SITES`](crate::site::MAX_SITES). No user-space address of x86_64 has more bits.
 const HANDLE_BITS: u32 = 47;
+const HANDLE: u64 = (1 << HANDLE_BITS) - 1;
+/// Those of aarch64 have one more. It goes here, since a handle is 1, 2 or an aligned pointer.
+const SPARE_BIT: u64 = 4;
+const IS_WIDER: bool = cfg!(target_arch = "aarch64");
+
+#[inline(always)]
+pub fn pack_handle(handle: u64) -> u64 {
+    if IS_WIDER && handle >> HANDLE_BITS & 1 != 0 { handle | SPARE_BIT } else { handle }
+}
 
 impl Record {
     #[inline(always)]
     pub fn handle(&self) -> u64 {
-        self.stream & ((1 << HANDLE_BITS) - 1)
+        let packed = self.stream & HANDLE;
+        if IS_WIDER && packed & SPARE_BIT != 0 { packed & !SPARE_BIT | 1 << HANDLE_BITS } else { packed }
     }
 
     /// Among the region's [sites](crate::site), or 0.
@@ -52,7 +62,7 @@ impl Record {
 
     #[inline(always)]
     pub fn with_site(self, site: u32) -> Self {
-        Self { stream: self.handle() | u64::from(site) << HANDLE_BITS, ..self }
+        Self { stream: self.stream & HANDLE | u64::from(site) << HANDLE_BITS, ..self }
     }
 
     /// `None` only if the job has scribbled over the record.

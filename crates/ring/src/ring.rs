@@ -186,6 +186,8 @@ impl<const N: usize> Ring<N> {
 
     /// Gives the open call its name. One word changes, so a reader sees the old record or the new.
     pub fn rename(&self, record: &Record) {
+        // A reader that sees the name's number must see its bytes.
+        fence(Release);
         self.open.store(record);
     }
 
@@ -212,6 +214,8 @@ impl<const N: usize> Ring<N> {
             }
             (None, NOT_READY) => {
                 if let Some((stalest, _)) = runs.min_by_key(|(_, run)| run.map(|run| run.end)) {
+                    // As in `rename`, for the site.
+                    fence(Release);
                     stalest.run.store(&Record { b: 1, ..*record });
                     stalest.progress.store(progress, Release);
                 }
@@ -281,7 +285,7 @@ impl<const N: usize> Ring<N> {
     /// The runs of failing polls. One that is being replaced can be torn, so believe only a run that lasts.
     pub fn failing_polls(&self) -> impl Iterator<Item = Record> {
         let progress = self.progress.load(Acquire);
-        self.polls.iter().filter_map(move |poll| poll.current(progress))
+        self.polls.iter().filter_map(move |poll| poll.current(progress)).inspect(|_| fence(Acquire))
     }
 
     /// How often each function was called, whether or not the records survived.

@@ -120,3 +120,16 @@ fn every_symbol_and_request_leads_to_its_own_row() {
     }
     assert_eq!(Form::of_symbol(b"cuLaunchKernel_v9"), None);
 }
+
+#[test]
+fn any_handle_survives_beside_any_site() {
+    // No address of a process is much higher than its stack.
+    let (stack, heap) = (0u64, Box::new(0u64));
+    for handle in [1, 2, 0x100, &raw const stack as u64, &raw const *heap as u64] {
+        for site in [0, 1, gpuwhy_ring::site::MAX_SITES as u32] {
+            let record = Record { stream: gpuwhy_ring::pack_handle(handle), ..Record::default() };
+            let record = record.with_site(7).with_site(site);
+            assert_eq!((record.handle(), record.site()), (handle, site));
+        }
+    }
+}

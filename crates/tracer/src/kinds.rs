@@ -1,6 +1,6 @@
 //! Enables the kinds that are wanted, each by itself, and notes what became of it.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use gpuwhy_ring::trace::{COMMON_KINDS, KINDS, KindStatus, TraceRegion, row};
 
@@ -88,7 +88,7 @@ impl Kinds<'_> {
     fn note(&self, row: usize, status: KindStatus, error: Option<Error>, reason: Option<&str>) {
         let report = &self.region.report.kinds[row];
         report.result.store(error.map_or(0, |error| error.0), Relaxed);
-        report.reason.store(reason.map_or(0, |reason| add_name(self.region, reason.as_bytes())), Relaxed);
+        report.reason.store(reason.map_or(0, |reason| add_name(self.region, reason.as_bytes())), Release);
         report.status.store(status as u32, Relaxed);
     }
 

@@ -4,6 +4,8 @@ use std::ffi::{CStr, CString, OsStr, c_char, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+/// The clock of the black box, and on x86_64 of torch.profiler. Unlike CUPTI's own, it never steps.
+pub use gpuwhy_ring::ticks;
 use gpuwhy_ring::trace::{SamplingRegion, TraceRegion};
 
 unsafe extern "C" {
@@ -101,12 +103,6 @@ pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> std::io::Resul
     spawned.map(drop)
 }
 
-/// The clock of the black box and of torch.profiler. Unlike CUPTI's own, it never steps.
-pub fn ticks() -> u64 {
-    // SAFETY: every x86_64 processor has the instruction.
-    unsafe { std::arch::x86_64::_rdtsc() }
-}
-
 #[derive(Clone, Copy)]
 pub enum Clock {
     Unix = 0,
@@ -121,7 +117,7 @@ pub fn nanoseconds(clock: Clock) -> u64 {
 }
 
 pub fn thread_id() -> u32 {
-    const SYS_GETTID: i64 = 186;
+    const SYS_GETTID: i64 = if cfg!(target_arch = "aarch64") { 178 } else { 186 };
     // SAFETY: takes no argument.
     unsafe { syscall(SYS_GETTID) as u32 }
 }

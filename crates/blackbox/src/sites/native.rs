@@ -6,9 +6,8 @@ use gpuwhy_ring::site::{MAX_NATIVE_FRAMES, Place};
 use gpuwhy_ring::{Caller, Ring};
 
 use super::memo::{MODULE, NATIVE_STACK, RULE, mix, step};
-use super::unwind::{self, Rule};
-use super::{UNLOADS, python};
-use crate::arch::syscall;
+use super::{UNLOADS, python, unwind};
+use crate::arch::{self, Rule};
 use crate::process::{PRIVATE, Region};
 use crate::sys::load;
 use crate::{loaded, sys};
@@ -32,14 +31,17 @@ pub fn site(region: Region, ring: &Ring, Caller { mut pc, mut sp, mut fp }: Call
         let Some(rule) = Rule::unpack(last_rule.load(Relaxed) as u32) else { break };
         let frame = if rule.from_fp { fp } else { sp }.wrapping_add(rule.frame.into());
         let size = frame.wrapping_sub(sp);
-        if !(8..LARGEST_FRAME).contains(&size) || frame > top || u64::from(rule.saved_fp) > size {
+        if !(rule.saved_pc.into()..LARGEST_FRAME).contains(&size)
+            || frame > top
+            || u64::from(rule.saved_fp) > size
+        {
             break;
         }
         // SAFETY: both lie in this thread's stack, between a frame that is in use and the top.
         unsafe {
-            pc = load::<u64>(frame as usize - 8).wrapping_sub(1);
+            pc = arch::unsigned(load(frame as usize - rule.saved_pc as usize)).wrapping_sub(1);
             if rule.saved_fp != 0 {
-                fp = load(frame as usize - usize::from(rule.saved_fp));
+                fp = load(frame as usize - rule.saved_fp as usize);
             }
         }
         sp = frame;
@@ -78,15 +80,12 @@ fn describe(region: Region, stack: &[u64], era: u64) -> Option<u32> {
 /// The loader has no path for the executable.
 fn module(region: Region, path: usize) -> Option<u32> {
     let mut buffer = [0u8; 1024];
-    // SAFETY: the object has a frame on this stack, so it stays loaded. `readlink` fills no more than the buffer.
-    let path = unsafe {
-        match sys::text(path) {
-            Some(path @ [_, ..]) => path,
-            _ => {
-                let arguments =
-                    [c"/proc/self/exe".as_ptr() as usize, buffer.as_mut_ptr() as usize, buffer.len()];
-                buffer.get(..syscall(sys::SYS_READLINK, arguments).unwrap_or(0))?
-            }
+    // SAFETY: the object has a frame on this stack, so it stays loaded.
+    let path = match unsafe { sys::text(path) } {
+        Some(path @ [_, ..]) => path,
+        _ => {
+            let length = arch::read_link(c"/proc/self/exe", &mut buffer).unwrap_or(0);
+            buffer.get(..length)?
         }
     };
     Some(super::name(region, path))

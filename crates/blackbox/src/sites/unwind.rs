@@ -1,34 +1,8 @@
 //! Reads from `.eh_frame` how to get from one frame to its caller's. At anything unusual, the stack ends.
 
+use crate::arch::Rule;
+use crate::arch::dwarf::{FP, RETURN_ADDRESS, SP};
 use crate::sys::load;
-
-#[derive(Clone, Copy)]
-pub struct Rule {
-    /// The caller's stack pointer is `frame` above `rbp`, or else above `rsp`.
-    pub from_fp: bool,
-    pub frame: u32,
-    /// How far below that `rbp` was saved, or 0 if it is unchanged.
-    pub saved_fp: u16,
-}
-
-impl Rule {
-    /// Into 24 bits, and never 0.
-    pub fn pack(self) -> Option<u32> {
-        let (frame, saved) = (self.frame / 8, u32::from(self.saved_fp) / 8);
-        let fits = self.frame.is_multiple_of(8) && (1..1 << 17).contains(&frame) && saved < 64;
-        fits.then(|| frame << 7 | saved << 1 | u32::from(self.from_fp))
-    }
-
-    #[inline(always)]
-    pub fn unpack(packed: u32) -> Option<Self> {
-        let saved_fp = (packed >> 1 & 63) as u16 * 8;
-        (packed != 0).then_some(Self { from_fp: packed & 1 != 0, frame: (packed >> 7) * 8, saved_fp })
-    }
-}
-
-const RBP: usize = 6;
-const RSP: usize = 7;
-const RETURN_ADDRESS: usize = 16;
 
 struct Bytes<'a>(core::slice::Iter<'a, u8>);
 
@@ -89,28 +63,37 @@ pub unsafe fn rule(index: usize, pc: usize) -> Option<Rule> {
         let cie = (fde + 4).wrapping_sub(load::<u32>(fde + 4) as usize);
         (start, Bytes::of_entry(cie)?, Bytes::of_entry(fde)?)
     };
-    // The version, an augmentation that says its length, and x86_64's factors and return column.
+    // The version, an augmentation that says its length, two small factors and the return column.
     cie.fixed(2).filter(|start| *start == usize::from(b'z') << 8 | 1)?;
     cie.0.find(|byte| **byte == 0)?;
-    cie.fixed(3).filter(|factors| *factors == 0x10_7801)?;
+    let [code_factor @ ..0x40, data_factor @ 0x40..0x80, column, ..] = cie.fixed(3)?.to_le_bytes() else {
+        return None;
+    };
+    if usize::from(column) != RETURN_ADDRESS {
+        return None;
+    }
     cie.skip_block()?;
     fde.fixed(8)?;
     fde.skip_block()?;
-    run([cie, fde], start, pc)
+    run([cie, fde], [code_factor.into(), 0x80 - usize::from(data_factor)], start, pc)
 }
 
-/// Runs the instructions up to `pc`. A state is the frame's register and offset, and where `rbp` is saved.
-fn run(programs: [Bytes; 2], mut at: usize, pc: usize) -> Option<Rule> {
+/// Runs the instructions up to `pc`. They count code and the stack in units of so many bytes.
+///
+/// A state is the frame's register and offset, and where the frame pointer and the return address are saved.
+fn run(programs: [Bytes; 2], [code_unit, stack_unit]: [usize; 2], mut at: usize, pc: usize) -> Option<Rule> {
     const UNREADABLE: usize = usize::MAX;
-    let (mut state, mut remembered) = ([UNREADABLE, 0, 0], [[0; 3]; 4]);
+    let (mut state, mut remembered) = ([UNREADABLE, 0, 0, 0], [[0; 4]; 4]);
     let mut depth = 0usize;
     for mut bytes in programs {
         while let Some(code) = bytes.0.next().filter(|_| at <= pc).map(|code| usize::from(*code)) {
-            // What it says of where a register is kept: so many words below the frame.
+            // What it says of where a register is kept: so many units below the frame.
             let mut kept = None;
             match code {
                 0x00 => {}
-                0x02..=0x04 => at = at.wrapping_add(bytes.fixed(1 << (code - 2))?),
+                0x02..=0x04 => at = at.wrapping_add(bytes.fixed(1 << (code - 2))?.wrapping_mul(code_unit)),
+                0x05 => kept = Some((bytes.leb128()?, bytes.leb128()?)),
+                0x06 => kept = Some((bytes.leb128()?, 0)),
                 0x07 => kept = Some((bytes.leb128()?, UNREADABLE)),
                 0x0a => (*remembered.get_mut(depth)?, depth) = (state, depth + 1),
                 0x0b => (state, depth) = (*remembered.get(depth.checked_sub(1)?)?, depth - 1),
@@ -119,20 +102,23 @@ fn run(programs: [Bytes; 2], mut at: usize, pc: usize) -> Option<Rule> {
                 0x0e => state[1] = bytes.leb128()?,
                 0x0f => state[0] = bytes.skip_block().map(|()| UNREADABLE)?,
                 0x10 | 0x16 => kept = Some((bytes.leb128()?, bytes.skip_block().map(|()| UNREADABLE)?)),
+                // Whether the return address is signed.
+                0x2d if cfg!(target_arch = "aarch64") => {}
                 0x2e => _ = bytes.leb128()?,
-                0x40..=0x7f => at = at.wrapping_add(code & 63),
+                0x40..=0x7f => at = at.wrapping_add((code & 63) * code_unit),
                 0x80..=0xbf => kept = Some((code & 63, bytes.leb128()?)),
                 0xc0.. => kept = Some((code & 63, 0)),
                 _ => return None,
             }
             match kept {
-                Some((RBP, words)) => state[2] = words,
-                Some((RETURN_ADDRESS, 2..)) => return None,
+                Some((FP, units)) => state[2] = units,
+                Some((RETURN_ADDRESS, units)) => state[3] = units,
                 _ => {}
             }
         }
     }
-    let [register @ (RBP | RSP), frame, saved] = state else { return None };
-    let saved_fp = u16::try_from(saved).ok()?.checked_mul(8)?;
-    Some(Rule { from_fp: register == RBP, frame: frame.try_into().ok()?, saved_fp })
+    let [register @ (FP | SP), frame, saved_fp, saved_pc] = state else { return None };
+    let bytes = |units: usize| u32::try_from(units.checked_mul(stack_unit)?).ok();
+    let (saved_fp, saved_pc) = (bytes(saved_fp)?, bytes(saved_pc)?);
+    Some(Rule { from_fp: register == FP, frame: frame.try_into().ok()?, saved_pc, saved_fp })
 }

@@ -89,8 +89,9 @@ fn the_black_box_cannot_panic_and_needs_no_new_glibc() {
     let names: Vec<&str> = library.symbols().filter_map(|symbol| symbol.name().ok()).collect();
     assert!(names.contains(&"cuLaunchKernel_ptsz"));
     assert_eq!(names.iter().find(|name| name.contains("panic") || name.contains("begin_unwind")), None);
-    assert!(library.section_by_name(".gnu.version_r").is_none());
-    assert!(bytes.len() < 160 << 10);
+    let versions = names.iter().filter_map(|name| name.split_once("@GLIBC_"));
+    assert_eq!(versions.filter(|(_, version)| !["2.2.5", "2.17"].contains(version)).count(), 0);
+    assert!(bytes.len() < if cfg!(target_arch = "aarch64") { 224 << 10 } else { 160 << 10 });
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! The real launcher, black box and watcher, against the stand-in driver in `testkit/`.
 
+#[cfg(target_arch = "x86_64")]
+mod aarch64;
 mod attach;
 mod collector;
 mod commands;

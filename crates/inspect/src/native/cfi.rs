@@ -7,10 +7,11 @@ use gimli::{
     Register, RegisterRule, UnwindContext, UnwindExpression, UnwindSection, UnwindTableRow, Value,
 };
 
+use super::code::{IS_ARM, unsigned};
 use super::space::Loaded;
 
-pub const SP: Register = if cfg!(target_arch = "aarch64") { gimli::AArch64::SP } else { gimli::X86_64::RSP };
-pub const FP: Register = if cfg!(target_arch = "aarch64") { gimli::AArch64::X29 } else { gimli::X86_64::RBP };
+pub const SP: Register = if IS_ARM { gimli::AArch64::SP } else { gimli::X86_64::RSP };
+pub const FP: Register = if IS_ARM { gimli::AArch64::X29 } else { gimli::X86_64::RBP };
 
 /// The general registers, by their DWARF numbers.
 #[derive(Clone, Copy, Default)]
@@ -26,15 +27,6 @@ impl Known {
             *slot = value;
         }
     }
-}
-
-pub enum Step {
-    Caller {
-        pc: u64,
-        registers: Box<Known>,
-    },
-    /// This is the thread's first function.
-    Outermost,
 }
 
 /// How to find the caller from one instruction.
@@ -53,7 +45,8 @@ impl<'a> Rules<'a> {
     pub fn at(Loaded { module, bias }: &'a Loaded, address: u64) -> Option<Self> {
         let address = address.wrapping_sub(*bias);
         let (base, bytes) = module.section(".eh_frame")?;
-        let section = EhFrame::new(bytes, NativeEndian);
+        let mut section = EhFrame::new(bytes, NativeEndian);
+        section.set_vendor(if IS_ARM { gimli::Vendor::AArch64 } else { gimli::Vendor::Default });
         let bases = BaseAddresses::default().set_eh_frame(base);
         let entry = match module.section(".eh_frame_hdr") {
             Some((base, bytes)) => {
@@ -89,17 +82,31 @@ impl<'a> Rules<'a> {
         Some((offset.try_into().ok()?, saved.max()?))
     }
 
-    pub fn step(&self, known: &Known, read: &impl Fn(u64) -> Option<u64>) -> Option<Step> {
-        if self.row.register(self.return_address) == RegisterRule::Undefined {
-            return Some(Step::Outermost);
-        }
+    /// A thread's first function does not, and on Arm nor does one that has called no other.
+    pub fn saves_return_address(&self) -> bool {
+        self.row.register(self.return_address) != RegisterRule::Undefined
+    }
+
+    /// The caller's stack pointer, where that takes no expression.
+    pub fn frame_end(&self, known: &Known) -> Option<u64> {
+        let &CfaRule::RegisterAndOffset { register, offset } = self.row.cfa() else { return None };
+        known.get(register)?.checked_add_signed(offset)
+    }
+
+    /// For a frame that is found through the stack pointer: its value, if the frame pointer was saved at `place`.
+    pub fn sp_below(&self, place: u64) -> Option<u64> {
+        let &CfaRule::RegisterAndOffset { register: SP, offset: size } = self.row.cfa() else { return None };
+        let RegisterRule::Offset(saved) = self.row.register(FP) else { return None };
+        place.checked_sub_signed(size.checked_add(saved)?)
+    }
+
+    /// The return address, and the caller's registers.
+    pub fn step(&self, known: &Known, read: &impl Fn(u64) -> Option<u64>) -> Option<(u64, Known)> {
         let cfa = match self.row.cfa() {
-            CfaRule::RegisterAndOffset { register, offset } => {
-                known.get(*register)?.checked_add_signed(*offset)?
-            }
+            CfaRule::RegisterAndOffset { .. } => self.frame_end(known)?,
             CfaRule::Expression(expression) => self.evaluate(expression, None, known, read)?,
         };
-        let mut registers = Box::new(*known);
+        let mut registers = *known;
         registers.set(SP, Some(cfa));
         for (register, rule) in self.row.registers() {
             let value = match rule {
@@ -115,9 +122,7 @@ impl<'a> Rules<'a> {
             };
             registers.set(*register, value);
         }
-        // Arm signs return addresses in their upper bits.
-        let mask = if cfg!(target_arch = "aarch64") { (1 << 48) - 1 } else { u64::MAX };
-        Some(Step::Caller { pc: registers.get(self.return_address)? & mask, registers })
+        Some((unsigned(registers.get(self.return_address)?), registers))
     }
 
     fn evaluate(

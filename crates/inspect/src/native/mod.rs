@@ -1,5 +1,6 @@
 //! Native stacks: unwound as addresses during a look, and given names afterwards.
 
+mod arm;
 mod cfi;
 mod code;
 mod files;
@@ -8,6 +9,7 @@ mod space;
 mod spinner;
 mod symbols;
 mod unwind;
+mod x86;
 
 pub use files::{build_id, frames_in_file};
 pub use module::Modules;

@@ -7,9 +7,9 @@
 use std::time::{Duration, Instant};
 
 use super::cfi::Rules;
-use super::code::Call;
+use super::code::{Call, unsigned};
 use super::space::AddressSpace;
-use super::unwind::{Start, unwind};
+use super::unwind::unwind_from;
 use crate::memory::Memory;
 use crate::proc::{self, Mapping, Stat};
 
@@ -31,12 +31,11 @@ pub fn spinning_in_mpi(pid: u32, memory: &Memory, space: &AddressSpace) -> Optio
     let pages = (1..=MOST_BYTES / PAGE).map_while(|count| (top & !(PAGE - 1)).checked_sub(count * PAGE));
     let bottom = pages.take_while(|page| memory.u64(*page, 0).is_some()).last()?;
     let words = memory.words(bottom, (top - bottom) as usize / 8);
-    let returns =
-        words.iter().enumerate().rev().filter(|(_, word)| space.mapping(**word).is_some_and(is_mpi));
-    let calls = returns.filter(|(_, word)| Call::before(memory, **word).is_some());
+    let addresses = words.iter().map(|word| unsigned(*word)).enumerate().rev();
+    let returns = addresses.filter(|(_, word)| space.mapping(*word).is_some_and(is_mpi));
+    let calls = returns.filter(|(_, word)| Call::before(memory, *word).is_some());
     let (index, stack) = calls.take(MOST_TRIED).find_map(|(index, word)| {
-        let stack =
-            unwind(memory, space, Start { pc: word - 1, sp: bottom + 8 * (index as u64 + 1), fp: None });
+        let stack = unwind_from(memory, space, bottom + 8 * index as u64, word);
         is_whole(&stack, memory, space).then_some((index, stack))
     })?;
 

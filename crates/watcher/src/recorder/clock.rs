@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
-use super::memory::ticks;
+use gpuwhy_ring::ticks;
 
 /// A line from ticks to Unix time that never jumps, so calls keep their order. It is steered to stay true.
 pub struct Clock {

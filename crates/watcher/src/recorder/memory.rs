@@ -1,4 +1,4 @@
-//! Views of one process's shared memory, and the clock that it counts in.
+//! Views of one process's shared memory.
 //!
 //! The job can write anything there at any time. Every field is an atomic, for which any bits are valid.
 
@@ -106,9 +106,4 @@ impl Memory {
         // SAFETY: the layout has a ring at each of these page boundaries.
         (0..used).map(|index| unsafe { self.mapping.base.add(self.layout.ring_at(index)).cast().as_ref() })
     }
-}
-
-pub fn ticks() -> u64 {
-    // SAFETY: every x86_64 processor has the instruction.
-    unsafe { std::arch::x86_64::_rdtsc() }
 }

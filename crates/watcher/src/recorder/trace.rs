@@ -139,7 +139,7 @@ impl TraceTap {
                 .unwrap_or(KindStatus::Disabled)
                 .word()
                 .into(),
-            reason: text(report.reason.load(Relaxed)),
+            reason: text(report.reason.load(Acquire)),
             records: report.records.load(Relaxed),
         };
         let counters =

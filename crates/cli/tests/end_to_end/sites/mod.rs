@@ -129,16 +129,19 @@ fn a_native_launch_is_traced_through_frames_of_every_shape() {
         let program = program_with("native_sites", &format!("native_sites{level}"), &[level]);
         let (job, status) = Job::complete(&mut run("", &[&program]));
         assert!(status.success());
-        let launches = launches(&job);
-        assert_eq!(launches.len(), 11);
-        for (line, site) in launches {
-            let frames = site.unwrap().frames;
-            assert_eq!(frames[0].function.as_deref(), Some("runtime"));
-            assert!(
-                frames.iter().any(|frame| frame.line == Some(line as u32)),
-                "{level}, line {line}: {frames:?}"
-            );
-        }
+        assert_native_sites(&job);
+    }
+}
+
+/// The job has run `native_sites.c`.
+#[track_caller]
+pub fn assert_native_sites(job: &Job) {
+    let launches = launches(job);
+    assert_eq!(launches.len(), 11);
+    for (line, site) in launches {
+        let frames = site.unwrap().frames;
+        assert_eq!(frames[0].function.as_deref(), Some("runtime"));
+        assert!(frames.iter().any(|frame| frame.line == Some(line as u32)), "line {line}: {frames:?}");
     }
 }
 

@@ -1,15 +1,39 @@
-//! The assembly: entry stubs that leave the caller's arguments alone, system calls and the clock.
+//! The System V ABI of x86_64.
 
 use core::arch::{asm, naked_asm};
+use core::ffi::CStr;
 
 use gpuwhy_ring::{Caller, Form};
 
+use super::{Args, Rule, syscall};
 use crate::thunks::THUNKS;
 
-pub const DLSYM_VERSION: &core::ffi::CStr = c"GLIBC_2.2.5";
+pub const DLSYM_VERSION: &CStr = c"GLIBC_2.2.5";
+pub const LARGEST_PAGE: usize = 4 << 10;
 
-/// No wrapped function takes more arguments, a float or a struct of more than one word.
-pub type Args = [usize; 11];
+pub mod numbers {
+    pub const SYS_CLOSE: usize = 3;
+    pub const SYS_MMAP: usize = 9;
+    pub const SYS_MPROTECT: usize = 10;
+    pub const SYS_MUNMAP: usize = 11;
+    pub const SYS_MADVISE: usize = 28;
+    pub const SYS_SOCKET: usize = 41;
+    pub const SYS_CONNECT: usize = 42;
+    pub const SYS_SENDMSG: usize = 46;
+    pub const SYS_FCNTL: usize = 72;
+    pub const SYS_FTRUNCATE: usize = 77;
+    pub const SYS_GETRLIMIT: usize = 97;
+    pub const SYS_PRCTL: usize = 157;
+    pub const SYS_GETTID: usize = 186;
+    pub const SYS_MEMFD_CREATE: usize = 319;
+}
+
+/// The registers' numbers in `.eh_frame`.
+pub mod dwarf {
+    pub const FP: usize = 6;
+    pub const SP: usize = 7;
+    pub const RETURN_ADDRESS: usize = 16;
+}
 
 /// The stack as [`enter`] leaves it. It ends in the caller's frame, past the last real argument.
 #[repr(C)]
@@ -146,22 +170,10 @@ pub unsafe extern "C" fn dlsym() {
 }
 
 /// # Safety
-/// `function` takes at most these arguments.
-#[inline(always)]
-pub unsafe fn forward(function: usize, [a, b, c, d, e, f, g, h, i, j, k]: Args) -> i32 {
-    type W = usize;
-    type Function = unsafe extern "C" fn(W, W, W, W, W, W, W, W, W, W, W) -> i32;
-    // SAFETY: the caller cleans up the arguments in this ABI, so the callee ignores those it does not take.
-    unsafe { core::mem::transmute::<usize, Function>(function)(a, b, c, d, e, f, g, h, i, j, k) }
-}
-
-/// Unlike glibc's wrappers, this leaves `errno` alone, is no cancellation point and cannot be interposed.
-///
-/// # Safety
 /// The arguments are valid for the system call.
-pub unsafe fn syscall<const N: usize>(number: usize, args: [usize; N]) -> Result<usize, u8> {
-    let arg = |index| args.get(index).copied().unwrap_or(0);
-    let result: isize;
+#[inline(always)]
+pub unsafe fn raw_syscall(number: usize, arg: impl Fn(usize) -> usize) -> isize {
+    let result;
     // SAFETY: as the caller promises.
     unsafe {
         asm!(
@@ -172,13 +184,13 @@ pub unsafe fn syscall<const N: usize>(number: usize, args: [usize; N]) -> Result
             options(nostack),
         );
     }
-    if (-4095..0).contains(&result) { Err(result.wrapping_neg() as u8) } else { Ok(result as usize) }
+    result
 }
 
-#[inline(always)]
-pub fn ticks() -> u64 {
-    // SAFETY: every x86_64 processor has the instruction.
-    unsafe { core::arch::x86_64::_rdtsc() }
+pub fn read_link(path: &CStr, buffer: &mut [u8]) -> Result<usize, u8> {
+    const SYS_READLINK: usize = 89;
+    // SAFETY: it fills no more than the buffer.
+    unsafe { syscall(SYS_READLINK, [path.as_ptr() as usize, buffer.as_mut_ptr() as usize, buffer.len()]) }
 }
 
 /// Fetches the cache line in which `place` ends.
@@ -187,5 +199,33 @@ pub fn prefetch_to_write<T>(place: &T) {
     // SAFETY: it is only a hint.
     unsafe {
         asm!("prefetchw [{} + {}]", in(reg) place, const size_of::<T>() - 1, options(nostack, preserves_flags, readonly))
+    }
+}
+
+#[cfg(panic = "abort")]
+pub fn trap() -> ! {
+    // SAFETY: it only traps.
+    unsafe { asm!("ud2", options(noreturn)) }
+}
+
+/// Return addresses have no signature here.
+#[inline(always)]
+pub fn unsigned(return_address: u64) -> u64 {
+    return_address
+}
+
+/// A call puts the return address at the top of the frame.
+impl Rule {
+    /// Into 24 bits, and never 0.
+    pub fn pack(self) -> Option<u32> {
+        let (frame, saved) = (self.frame / 8, self.saved_fp / 8);
+        let fits = self.frame.is_multiple_of(8) && (1..1 << 17).contains(&frame) && saved < 64;
+        (fits && self.saved_pc <= 8).then(|| frame << 7 | saved << 1 | u32::from(self.from_fp))
+    }
+
+    #[inline(always)]
+    pub fn unpack(packed: u32) -> Option<Self> {
+        let (frame, saved_fp) = ((packed >> 7) * 8, (packed >> 1 & 63) * 8);
+        (packed != 0).then_some(Self { from_fp: packed & 1 != 0, frame, saved_pc: 8, saved_fp })
     }
 }

@@ -1,0 +1,44 @@
+//! All that depends on the processor: entry stubs that leave the caller's arguments alone, system calls, and the
+//! shape of a frame. Each module has the same names.
+
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
+mod own;
+
+pub use gpuwhy_ring::ticks;
+pub use own::*;
+
+/// No wrapped function takes more arguments, a float or a struct of more than one word.
+pub type Args = [usize; 11];
+
+/// How to get from a frame to its caller's.
+#[derive(Clone, Copy)]
+pub struct Rule {
+    /// The caller's stack pointer is `frame` above the frame pointer, or else above the stack pointer.
+    pub from_fp: bool,
+    pub frame: u32,
+    /// How far below that the return address was saved.
+    pub saved_pc: u32,
+    /// The same for the frame pointer, or 0 if it is unchanged.
+    pub saved_fp: u32,
+}
+
+/// # Safety
+/// `function` takes at most these arguments.
+#[inline(always)]
+pub unsafe fn forward(function: usize, [a, b, c, d, e, f, g, h, i, j, k]: Args) -> i32 {
+    type W = usize;
+    type Function = unsafe extern "C" fn(W, W, W, W, W, W, W, W, W, W, W) -> i32;
+    // SAFETY: the caller cleans up the arguments in both ABIs, so the callee ignores those it does not take.
+    unsafe { core::mem::transmute::<usize, Function>(function)(a, b, c, d, e, f, g, h, i, j, k) }
+}
+
+/// Unlike glibc's wrappers, this leaves `errno` alone, is no cancellation point and cannot be interposed.
+///
+/// # Safety
+/// The arguments are valid for the system call.
+pub unsafe fn syscall<const N: usize>(number: usize, args: [usize; N]) -> Result<usize, u8> {
+    // SAFETY: as the caller promises.
+    let result = unsafe { raw_syscall(number, |index| args.get(index).copied().unwrap_or(0)) };
+    if (-4095..0).contains(&result) { Err(result.wrapping_neg() as u8) } else { Ok(result as usize) }
+}
