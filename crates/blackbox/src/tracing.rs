@@ -60,7 +60,9 @@ fn make_way(clock: usize) -> bool {
 /// Proton brings its own copy of CUPTI. The driver serves only the first copy for good, even after
 /// `cuptiFinalize`, so the second would fail and the job with it.
 pub fn looked_up(symbol: &[u8], callers_file: &[u8]) -> Option<usize> {
-    if !symbol.starts_with(b"cupti") || callers_file.starts_with(b"libgpuwhy") {
+    // Where the tracer lies in memory, its file's name is a descriptor's number.
+    let is_tracer = callers_file.starts_with(b"libgpuwhy") || sys::number(callers_file).is_some();
+    if !symbol.starts_with(b"cupti") || is_tracer {
         return None;
     }
     if matches!(symbol, b"cuptiSubscribe" | b"cuptiSubscribe_v2" | b"cuptiActivityRegisterCallbacks") {

@@ -1,14 +1,16 @@
-//! Unpacks the carried libraries into a cache, from which every process of the job loads them.
+//! Unpacks the carried libraries into a cache, or else into memory, from where every process of the job loads them.
 
 use std::env;
-use std::fs::{self, DirBuilder, Permissions};
+use std::ffi::OsStr;
+use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, Write};
+use std::os::fd::IntoRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use rustix::fs::{StatVfsMountFlags, statvfs};
+use rustix::fs::{MemfdFlags, SealFlags, StatVfsMountFlags, fcntl_add_seals, memfd_create, statvfs};
 use rustix::process::{Resource, geteuid, getrlimit};
 
 pub struct Carried {
@@ -33,25 +35,31 @@ pub const TRACER: Carried = carried!("tracer");
 
 /// Whether a path is that of some version of these.
 pub fn is_ours(path: &[u8]) -> bool {
-    path.rsplit(|byte| *byte == b'/').next().is_some_and(|name| name.starts_with(b"libgpuwhy-"))
+    gpuwhy_inspect::proc::loaded_name(OsStr::from_bytes(path).as_ref()).starts_with("libgpuwhy-")
 }
 
 pub fn unpack(library: &Carried) -> Result<PathBuf> {
+    let chosen = variable("GPUWHY_CACHE").map(|chosen| std::path::absolute(&chosen).unwrap_or(chosen));
     let mut failures = Vec::new();
-    for folder in caches() {
+    for folder in chosen.clone().map_or_else(caches, |chosen| vec![chosen]) {
         match unpack_into(library, &folder) {
             Ok(path) => return Ok(path),
             Err(error) => failures.push(format!("{}: {error}", folder.display())),
         }
     }
+    match chosen.is_none().then(|| keep_in_memory(library)) {
+        Some(Ok(path)) => return Ok(path),
+        Some(Err(error)) => failures.push(format!("memory: {error}")),
+        None => {}
+    }
     bail!("cannot unpack the recorder ({})", failures.join("; "))
 }
 
+fn variable(name: &str) -> Option<PathBuf> {
+    env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
 fn caches() -> Vec<PathBuf> {
-    let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    if let Some(chosen) = variable("GPUWHY_CACHE") {
-        return vec![std::path::absolute(&chosen).unwrap_or(chosen)];
-    }
     let home = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
     let home = home.map(|cache| cache.join("gpuwhy"));
     let temporary =
@@ -87,17 +95,39 @@ fn unpack_into(library: &Carried, folder: &Path) -> io::Result<PathBuf> {
         return refuse("it is mounted noexec");
     }
     let path = folder.join(library.name);
-    if fs::read(&path).is_ok_and(|bytes| bytes == library.bytes) {
+    let is_there = || fs::read(&path).is_ok_and(|bytes| bytes == library.bytes);
+    if is_there() {
         return Ok(path);
-    }
-    // Writing past the limit would end this process with SIGXFSZ.
-    if getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < library.bytes.len() as u64) {
-        return refuse("`ulimit -f` is too low");
     }
     // A process that maps a half-written library dies of SIGBUS.
     let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-    draft.write_all(library.bytes)?;
+    write(library, draft.as_file_mut())?;
     draft.as_file().set_permissions(Permissions::from_mode(mode & 0o644))?;
-    draft.persist(&path)?;
+    // So does one on another node whose library is replaced on NFS. Of copies that start together, the first wins.
+    match draft.persist_noclobber(&path) {
+        Err(refused) if !is_there() => drop(refused.file.persist(&path)?),
+        _ => {}
+    }
     Ok(path)
+}
+
+/// The path leads to a descriptor of this process, so it holds until this process ends.
+fn keep_in_memory(library: &Carried) -> io::Result<PathBuf> {
+    const HOST_PID_NAMESPACE: u64 = 0xefff_fffc;
+    // Root can open anyone's descriptors. A daemon that outlives its job would load those of this pid's next owner.
+    if geteuid().is_root() && fs::metadata("/proc/self/ns/pid")?.ino() == HOST_PID_NAMESPACE {
+        return Err(io::Error::other("for root that is safe only in a container"));
+    }
+    let mut file = File::from(memfd_create(library.name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?);
+    write(library, &mut file)?;
+    fcntl_add_seals(&file, SealFlags::WRITE | SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
+    Ok(fs::canonicalize("/proc/self")?.join(format!("fd/{}", file.into_raw_fd())))
+}
+
+fn write(library: &Carried, file: &mut File) -> io::Result<()> {
+    // Writing past the limit would end this process with SIGXFSZ.
+    if getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < library.bytes.len() as u64) {
+        return Err(io::Error::other("`ulimit -f` is too low"));
+    }
+    file.write_all(library.bytes)
 }

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::ops::Range;
+use std::path::Path;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Mapping {
@@ -40,6 +41,13 @@ impl Mapping {
 pub(crate) fn file_name(path: &str) -> &str {
     let name = path.rsplit('/').next().unwrap_or(path);
     name.trim_end_matches(" (deleted)").trim_start_matches("memfd:")
+}
+
+/// The name of the library at a path that was given to the loader. One that lies in memory is loaded as
+/// `/proc/PID/fd/N`.
+pub fn loaded_name(path: &Path) -> String {
+    let target = path.starts_with("/proc").then(|| path.read_link().ok()).flatten();
+    file_name(&target.as_deref().unwrap_or(path).to_string_lossy()).into()
 }
 
 #[cfg(test)]

@@ -40,7 +40,10 @@ fn injected() -> Option<Library> {
     static INJECTED: OnceLock<Option<Library>> = OnceLock::new();
     *INJECTED.get_or_init(|| {
         let path = PathBuf::from(std::env::var_os("CUDA_INJECTION64_PATH")?);
-        let is_another_copy = path.file_name()?.as_bytes().starts_with(b"libgpuwhy-tracer")
+        // A copy in memory is named by a link in `/proc`.
+        let file = path.read_link().unwrap_or(path.clone());
+        let name = file.file_name()?.as_bytes();
+        let is_another_copy = name.strip_prefix(b"memfd:").unwrap_or(name).starts_with(b"libgpuwhy-tracer")
             && sys::own_path().as_ref() != Some(&path);
         is_another_copy.then(|| Library::open(&path).ok())?
     })

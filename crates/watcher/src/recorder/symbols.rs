@@ -29,7 +29,7 @@ fn file_name(path: &str) -> &str {
 }
 
 pub fn is_ours(path: &str) -> bool {
-    gpuwhy_inspect::is_black_box(file_name(path))
+    gpuwhy_inspect::is_black_box(&gpuwhy_inspect::proc::loaded_name(path.as_ref()))
 }
 
 pub fn nameless(path: &str) -> Arc<Frame> {
