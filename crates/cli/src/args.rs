@@ -5,28 +5,21 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{BoolishValueParser, PathBufValueParser, TypedValueParser};
-use clap::{Arg, Args, CommandFactory, FromArgMatches, Parser};
+use clap::{Arg, Args, CommandFactory, FromArgMatches, Parser, ValueHint};
 
+use crate::help::with_examples;
 use crate::hints::HintFile;
 use crate::values::{self, OrNever};
 
 /// Tells you why a GPU job hangs, crashes or is slow.
 #[derive(Parser)]
-#[command(
-    name = "gpuwhy",
-    version,
-    max_term_width = 100,
-    after_help = "Start with: gpuwhy run -- python train.py"
-)]
+#[command(name = "gpuwhy", version, max_term_width = 100)]
 pub enum Command {
     /// Run a job under the recorder and the watcher
     Run(Box<Run>),
     /// Explain a job that is already running, under gpuwhy or not
     Attach(crate::attach::Options),
     /// Explain a recording, GPU core dumps, or saved backtraces
-    #[command(
-        after_help = "Exits with 0 if nothing is wrong, 3 for a hang or a fault, 1 on an error, 2 on wrong usage."
-    )]
     Explain(Explain),
     /// Say where a recorded job's time went
     Report(crate::report::Options),
@@ -47,6 +40,8 @@ pub enum Command {
     },
     /// Cause a real hang on the GPU and explain it; without a GPU, explain a recorded one
     Demo,
+    /// Print a shell's completions
+    Completions { shell: crate::completions::Shell },
     #[command(hide = true)]
     Watch { settings: i32, listener: i32 },
     #[command(flatten)]
@@ -94,11 +89,11 @@ pub struct Run {
     #[command(flatten)]
     pub hints: HintOption,
     /// The job
-    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND", value_hint = ValueHint::CommandWithArguments)]
     pub command: Vec<OsString>,
 }
 
-#[derive(Args, Default)]
+#[derive(Args)]
 pub struct Explain {
     /// A recording's folder; GPU core dumps; or saved backtraces and reports, as files or a folder with one
     /// for each rank; - for stdin
@@ -107,6 +102,16 @@ pub struct Explain {
     /// Explain this incident, counted from 1 [default: the latest]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     pub incident: Option<u32>,
+    /// List the recorded driver calls, one JSON object on each line
+    #[arg(long, group = "form", conflicts_with = "incident")]
+    pub calls: bool,
+    #[command(flatten)]
+    pub showing: Showing,
+}
+
+/// How `explain` and `attach` give their verdict.
+#[derive(Args, Default)]
+pub struct Showing {
     /// Show every thread, every group of warps and whole stacks
     #[arg(long, group = "form")]
     pub all: bool,
@@ -116,9 +121,6 @@ pub struct Explain {
     /// Print the evidence behind the verdict, as JSON
     #[arg(long, group = "form")]
     pub snapshot: bool,
-    /// List the recorded driver calls, one JSON object on each line
-    #[arg(long, group = "form", conflicts_with = "incident")]
-    pub calls: bool,
     #[command(flatten)]
     pub reports: crate::explain::ReportOptions,
     #[command(flatten)]
@@ -132,18 +134,22 @@ pub struct HintOption {
     pub file: Option<HintFile>,
 }
 
-pub fn parse() -> Command {
+pub fn definition() -> clap::Command {
+    with_examples(Command::command()).mut_subcommands(with_examples)
+}
+
+pub fn parse_from(words: impl IntoIterator<Item: Into<OsString> + Clone>) -> Result<Command, clap::Error> {
     // Job scripts clear a variable by setting it to nothing.
     let unless_empty = |arg: Arg| match arg.get_env().and_then(std::env::var_os) {
         Some(value) if value.is_empty() => arg.env(None),
         _ => arg,
     };
-    let matches = Command::command().mut_subcommands(|command| command.mut_args(unless_empty)).get_matches();
-    match Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()) {
+    let definition = definition().mut_subcommands(|command| command.mut_args(unless_empty));
+    match Command::from_arg_matches(&definition.try_get_matches_from(words)?)? {
         Command::Run(run) if run.dump_on_fault && run.tracing.is_on() => {
             let why = "--dump-on-fault cannot be combined with --trace or --pc, because CUPTI turns core dumps off\n";
-            clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, why).exit()
+            Err(clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, why))
         }
-        command => command,
+        command => Ok(command),
     }
 }

@@ -4,11 +4,15 @@
 mod args;
 mod attach;
 mod check;
+mod completions;
 mod demo;
 #[allow(unsafe_code)]
 mod driver;
+#[cfg(test)]
+mod examples;
 mod explain;
 mod export;
+mod help;
 mod hints;
 mod library;
 mod pprof;
@@ -29,7 +33,8 @@ use gpuwhy_diagnose::render::as_text;
 
 fn main() -> ExitCode {
     gpuwhy_launcher::intercept();
-    dispatch(args::parse()).unwrap_or_else(|error| {
+    let command = args::parse_from(std::env::args_os()).unwrap_or_else(|error| error.exit());
+    dispatch(command).unwrap_or_else(|error| {
         // `gpuwhy explain … | head` is no error.
         if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
             return ExitCode::SUCCESS;
@@ -51,6 +56,7 @@ fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Check { json } => check::check(json).map(done),
         Command::Sdk { folder } => sdk::write(&folder).map(done),
         Command::Demo => demo::demo().map(done),
+        Command::Completions { shell } => Ok(completions::print(shell).map(done)?),
         Command::Watch { settings, listener } => run::watch(settings, listener).map(done),
         Command::AttachHelper(command) => attach::help(command),
         Command::SampleHelper(command) => sample::help(command),

@@ -25,7 +25,6 @@ use gpuwhy_diagnose::words;
 use gpuwhy_recording::snapshot::{Outcome, Process, Snapshot};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1};
 
-use crate::args::Explain;
 use crate::explain::{self, Case};
 use crate::{driver, hints, say};
 use node::{Answer, Request};
@@ -63,7 +62,7 @@ pub fn help(command: Helper) -> Result<ExitCode> {
 
 pub fn attach(options: &Options) -> Result<ExitCode> {
     catch_signals()?;
-    let (request, hints) = (Request::of(options), hints::table(options.hints.file.as_ref())?);
+    let (request, hints) = (Request::of(options), hints::table(options.showing.hints.file.as_ref())?);
     options.directory.as_deref().map(reports::prepare).transpose()?;
     let answers = match options.via {
         Some(launcher) => via::ask_nodes(launcher, &options.launcher, &request),
@@ -93,10 +92,10 @@ pub fn attach(options: &Options) -> Result<ExitCode> {
     let is_empty = outcomes().all(|outcome| outcome == Outcome::Skipped);
     let is_blind = !snapshot.processes.iter().any(shows_something);
     snapshot.gaps.splice(0..0, gaps);
-    options.reports.cull(&mut snapshot.processes, &hints);
+    options.showing.reports.cull(&mut snapshot.processes, &hints);
     let folder = reports::write(&snapshot, options, &hints);
     let heading = reports::heading(&snapshot, folder.as_deref(), &hints);
-    if is_empty && !options.json {
+    if is_empty && !options.showing.json {
         crate::print_lines(heading)?;
         bail!("there is no process left to look at");
     }
@@ -109,15 +108,7 @@ pub fn attach(options: &Options) -> Result<ExitCode> {
         snapshot,
         ..Case::default()
     };
-    let form = Explain {
-        all: options.all,
-        json: options.json,
-        snapshot: options.snapshot,
-        hints: crate::args::HintOption { file: options.hints.file.clone() },
-        reports: options.reports.clone(),
-        ..Explain::default()
-    };
-    let status = explain::show_with(&case, &form, Some(&Facts::of(&case.snapshot, folder)))?;
+    let status = explain::show_with(&case, &options.showing, Some(&Facts::of(&case.snapshot, folder)))?;
     Ok(if is_blind || (has_failures && status == ExitCode::SUCCESS) { ExitCode::FAILURE } else { status })
 }
 

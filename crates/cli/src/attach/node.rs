@@ -51,7 +51,7 @@ impl Request {
             dump: options.dump,
             timeout: options.timeout.0,
             depth: options.depth,
-            hints: options.hints.file.clone(),
+            hints: options.showing.hints.file.clone(),
         }
     }
 }

@@ -7,16 +7,11 @@ use clap::builder::{BoolishValueParser, NonEmptyStringValueParser};
 use serde::{Deserialize, Serialize};
 
 use super::launchers::Launcher;
-use crate::args::HintOption;
-use crate::explain::ReportOptions;
+use crate::args::Showing;
 use crate::values::{self, OrNever};
 
 #[derive(clap::Args)]
-#[command(
-    group = clap::ArgGroup::new("job").required(true),
-    after_help = "Exits with 0 if nothing is wrong, 3 for a hang or a fault, 1 on an error, 2 on wrong usage.\n\
-                  ROCGDB, GPUWHY_CUDA_GDB and MPIEXEC name those programs."
-)]
+#[command(group = clap::ArgGroup::new("job").required(true))]
 pub struct Options {
     /// The job's program, Python script or Python module
     #[arg(group = "job", value_parser = NonEmptyStringValueParser::new())]
@@ -45,18 +40,7 @@ pub struct Options {
     #[command(flatten)]
     pub depth: Depth,
     #[command(flatten)]
-    pub reports: ReportOptions,
-    /// Show every thread, every group and whole stacks
-    #[arg(long, group = "form")]
-    pub all: bool,
-    /// Print the verdict as JSON
-    #[arg(long, group = "form")]
-    pub json: bool,
-    /// Print the evidence behind the verdict, as JSON
-    #[arg(long, group = "form")]
-    pub snapshot: bool,
-    #[command(flatten)]
-    pub hints: HintOption,
+    pub showing: Showing,
     /// The scripts need this. Here it is always so.
     #[arg(long, hide = true)]
     no_shared_fs: bool,

@@ -83,7 +83,7 @@ pub fn write(snapshot: &Snapshot, options: &Options, hints: &Hints) -> Option<Pa
         names.find(|name| !Path::new(name).exists()).unwrap_or(name).into()
     });
     let written = prepare(&folder).and_then(|()| {
-        write_files(&folder, snapshot, options.reports.colour.in_report(false), hints)
+        write_files(&folder, snapshot, options.showing.reports.colour.in_report(false), hints)
             .with_context(|| format!("cannot write to {}", folder.display()))
     });
     written

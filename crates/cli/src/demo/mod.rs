@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use crate::args::Explain;
+use crate::args::Showing;
 use crate::driver::Driver;
 use crate::explain::{Case, show};
 use crate::print_lines;
@@ -29,7 +29,7 @@ fn replay() -> Result<()> {
     let heading = vec![
         "gpuwhy: there is no usable GPU here, so this is a real hang that was recorded on an H100".into(),
     ];
-    show(&Case { snapshot, heading, ..Case::default() }, &Explain::default()).map(drop)
+    show(&Case { snapshot, heading, ..Case::default() }, &Showing::default()).map(drop)
 }
 
 fn live(gpu: &str) -> Result<()> {

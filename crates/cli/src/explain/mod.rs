@@ -18,7 +18,7 @@ use gpuwhy_diagnose::verdict::Verdict;
 use gpuwhy_recording::snapshot::{Process, Snapshot};
 use serde::Serialize;
 
-use crate::args::Explain;
+use crate::args::{Explain, Showing};
 use crate::{hints, print_json};
 pub use attached::snapshot_name;
 pub use recording::latest;
@@ -45,7 +45,7 @@ struct Json<'a> {
 }
 
 pub fn explain(options: &Explain) -> Result<ExitCode> {
-    let hints = hints::table(options.hints.file.as_ref())?;
+    let hints = hints::table(options.showing.hints.file.as_ref())?;
     let needs_recording = options.calls || options.incident.is_some();
     let mut case = match (saved::open(&options.paths, &hints)?, &options.paths[..]) {
         (Some(_), _) if needs_recording => {
@@ -64,17 +64,17 @@ pub fn explain(options: &Explain) -> Result<ExitCode> {
             case
         }
     };
-    options.reports.cull(&mut case.snapshot.processes, &hints);
-    show(&case, options)
+    options.showing.reports.cull(&mut case.snapshot.processes, &hints);
+    show(&case, &options.showing)
 }
 
-pub fn show(case: &Case, options: &Explain) -> Result<ExitCode> {
+pub fn show(case: &Case, options: &Showing) -> Result<ExitCode> {
     show_with(case, options, None)
 }
 
 pub fn show_with(
     case: &Case,
-    options: &Explain,
+    options: &Showing,
     attached: Option<&crate::attach::Facts>,
 ) -> Result<ExitCode> {
     let verdict = diagnose(&case.snapshot, &hints::table(options.hints.file.as_ref())?);

@@ -10,6 +10,7 @@ mod cores;
 mod formats;
 mod guard;
 mod harmless;
+mod install;
 mod job;
 mod ladder;
 mod launchers;

@@ -70,7 +70,7 @@ fn together(folders: &[PathBuf]) -> Result<(Vec<PathBuf>, Recording)> {
 pub fn open(folders: &[PathBuf], options: &Explain) -> Result<Case> {
     ensure!(!options.calls, "--calls lists one recording at a time");
     let (folders, recording) = together(folders)?;
-    let hints = hints::table(options.hints.file.as_ref())?;
+    let hints = hints::table(options.showing.hints.file.as_ref())?;
     let mut gaps = recording.gaps.clone();
     let incidents = recording.incident_files(&mut gaps);
     // Before watchers met, each one's snapshots stood alone.
@@ -130,7 +130,7 @@ pub fn open(folders: &[PathBuf], options: &Explain) -> Result<Case> {
 
 fn without_incident(look: Option<Snapshot>, mut end: Snapshot, hints: &Hints, options: &Explain) -> Snapshot {
     match look {
-        Some(look) if options.snapshot || end.ending.is_none() && still_holds(&look, &end) => look,
+        Some(look) if options.showing.snapshot || end.ending.is_none() && still_holds(&look, &end) => look,
         // Workers that waited for an idle server until the end were not stalled.
         Some(look) if still_holds(&look, &end) && diagnose(&look, hints).kind == Kind::Idle => {
             let activities = end.processes.iter_mut().filter_map(|process| process.activity.as_mut());
@@ -210,7 +210,7 @@ fn footer(
         .collect();
     let has_stacks = snapshot.processes.iter().any(|process| !process.host.threads.is_empty());
     let more = [
-        (has_stacks && !options.all, "--all (every stack)"),
+        (has_stacks && !options.showing.all, "--all (every stack)"),
         (facts.incidents > 1, "--incident N"),
         (calls > 0 && folders.len() == 1, "--calls"),
     ];

@@ -1,0 +1,140 @@
+//! What `--help` says below the options.
+
+use std::fmt::Write;
+
+use clap::Command;
+use clap::builder::StyledStr;
+
+const STATUSES: &str =
+    "Exits with 0 if nothing is wrong, 3 for a hang or a fault, 1 on an error, 2 on wrong usage.";
+
+pub struct Page {
+    pub command: &'static str,
+    /// What each does, and its line.
+    pub examples: &'static [(&'static str, &'static str)],
+    notes: &'static [&'static str],
+}
+
+pub const PAGES: &[Page] = &[
+    Page {
+        command: "gpuwhy",
+        examples: &[
+            ("See what a verdict looks like", "gpuwhy demo"),
+            ("Watch your own job", "gpuwhy run -- python train.py"),
+            ("Ask why a job that is already running hangs", "gpuwhy attach train.py"),
+        ],
+        notes: &["`gpuwhy COMMAND --help` has each command's options and examples."],
+    },
+    Page {
+        command: "run",
+        examples: &[
+            ("Watch a job; nothing is said while it is well", "gpuwhy run -- python train.py"),
+            (
+                "In production, let a GPU fault and a long hang each leave a core dump",
+                "gpuwhy run --dump-on-fault --kill-after 10m -- torchrun --nproc-per-node 8 train.py",
+            ),
+            (
+                "Many nodes give one verdict, through a folder that they share",
+                "srun gpuwhy run -o /shared/why -- ./solver",
+            ),
+            ("Record GPU times too, for `gpuwhy report out`", "gpuwhy run --trace -o out -- python train.py"),
+        ],
+        notes: &["Exits as the job does, or with 124 after --kill-after."],
+    },
+    Page {
+        command: "attach",
+        examples: &[
+            ("Every process of a program or a script on this node", "gpuwhy attach train.py"),
+            (
+                "These processes and those below them, with no debugger",
+                "gpuwhy attach --pid 4100,4101 --no-gpu",
+            ),
+            ("Every node of a Slurm job", "gpuwhy attach my_app --via srun -- --jobid=7"),
+        ],
+        notes: &[STATUSES, "ROCGDB, GPUWHY_CUDA_GDB and MPIEXEC name those programs."],
+    },
+    Page {
+        command: "explain",
+        examples: &[
+            ("The latest recording, finished or not", "gpuwhy explain gpuwhy-out"),
+            ("Its first incident, with every thread", "gpuwhy explain gpuwhy-out --incident 1 --all"),
+            ("GPU core dumps, one for each rank", "gpuwhy explain rank0.core rank1.core"),
+            ("Stacks from another tool", "py-spy dump -p 4100 | gpuwhy explain -"),
+        ],
+        notes: &[STATUSES],
+    },
+    Page {
+        command: "report",
+        examples: &[
+            ("The latest recording, on one screen", "gpuwhy report gpuwhy-out"),
+            ("One rank, after its first minute", "gpuwhy report gpuwhy-out --rank 3 --from 1m"),
+            ("Everything, for a script", "gpuwhy report gpuwhy-out --json"),
+        ],
+        notes: &[],
+    },
+    Page {
+        command: "export",
+        examples: &[
+            ("A timeline for ui.perfetto.dev", "gpuwhy export gpuwhy-out --format perfetto -o trace.pftrace"),
+            (
+                "A file for each rank, as torch.profiler writes",
+                "gpuwhy export gpuwhy-out --format kineto -o traces/",
+            ),
+            ("A database", "gpuwhy export gpuwhy-out --format sqlite -o job.db"),
+        ],
+        notes: &[],
+    },
+    Page {
+        command: "sample",
+        examples: &[
+            ("Ten minutes, for `gpuwhy report out`", "gpuwhy sample -o out --duration 10m"),
+            (
+                "Until it is stopped, for node_exporter",
+                "gpuwhy sample -o out --period 5s --prometheus gpuwhy.prom",
+            ),
+        ],
+        notes: &[],
+    },
+    Page {
+        command: "check",
+        examples: &[
+            ("This machine", "gpuwhy check"),
+            ("A compute node, for a script", "srun gpuwhy check --json"),
+        ],
+        notes: &[],
+    },
+    Page {
+        command: "sdk",
+        examples: &[("Write them to ./sdk, and print the compiler's flags", "gpuwhy sdk sdk")],
+        notes: &[],
+    },
+    Page {
+        command: "demo",
+        examples: &[
+            ("On the first GPU", "gpuwhy demo"),
+            ("Leave the GPUs alone", "CUDA_VISIBLE_DEVICES= gpuwhy demo"),
+        ],
+        notes: &[],
+    },
+    Page {
+        command: "completions",
+        examples: &[
+            ("In ~/.bashrc", "source <(gpuwhy completions bash)"),
+            ("In ~/.zshrc, after compinit", "source <(gpuwhy completions zsh)"),
+            ("In ~/.config/fish/config.fish", "gpuwhy completions fish | source"),
+        ],
+        notes: &[],
+    },
+];
+
+pub fn with_examples(command: Command) -> Command {
+    let Some(page) = PAGES.iter().find(|page| page.command == command.get_name()) else { return command };
+    let (heading, literal) = (command.get_styles().get_header(), command.get_styles().get_literal());
+    let mut text = StyledStr::new();
+    let _ = writeln!(text, "{heading}Examples:{heading:#}");
+    for (purpose, line) in page.examples {
+        let _ = writeln!(text, "  # {purpose}\n  {literal}{line}{literal:#}");
+    }
+    page.notes.iter().for_each(|note| _ = write!(text, "\n{note}"));
+    command.after_help(text)
+}
