@@ -6,6 +6,7 @@
 
 mod busy;
 pub mod export;
+pub mod findings;
 mod gaps;
 mod names;
 mod phases;

@@ -1,12 +1,13 @@
 //! Where a job's time went. The fields are the keys of `gpuwhy report --json`.
 
+mod findings;
 pub mod hot;
 pub mod node;
 mod outline;
 mod sums;
 mod table;
 mod text;
-mod units;
+pub(crate) mod units;
 
 use gpuwhy_recording::snapshot::{self, Ending, Gap, OpenPhase, Trace};
 use gpuwhy_recording::telemetry::Telemetry;
@@ -15,11 +16,15 @@ use serde::Serialize;
 
 use crate::busy::Busy;
 pub use crate::busy::Device;
+use crate::findings::{Collector, Gpus, Setting, examine};
+pub use crate::findings::{Finding, Steps};
 use crate::names::Names;
 use crate::phases::{Attribution, Tree};
 pub use crate::phases::{Phase, Phases, Tally};
 use crate::survey::{Row, Survey};
 use crate::{Totals, gaps};
+pub use findings::overview;
+pub(crate) use outline::without_numbers;
 use sums::Sums;
 pub use text::render;
 
@@ -34,6 +39,10 @@ pub struct Report {
     pub selection: Selection,
     /// Whether GPU times were recorded, or meant to be.
     pub traced: bool,
+    /// The costliest first.
+    pub findings: Vec<Finding>,
+    /// Those of the process whose steady state is the longest.
+    pub steps: Option<Steps>,
     pub totals: Totals,
     /// The longest first; then, as without a trace, the most launched.
     pub kernels: Vec<Kernel>,
@@ -105,6 +114,7 @@ pub struct Process {
     pub pid: u32,
     pub program: String,
     pub devices: Vec<Device>,
+    pub steps: Option<Steps>,
     /// Of the records that are kept.
     pub totals: Totals,
     /// What the process itself counted since it began.
@@ -128,26 +138,38 @@ impl Report {
         let (mut processes, mut gaps) = (Vec::new(), Vec::new());
         let telemetry = Telemetry::of(recording);
         let mut energy = node::PhaseEnergy::new(&telemetry);
+        let (mut gpus, mut outcomes) = (Gpus::default(), Vec::new());
         for track in recording.tracks() {
-            let mut busy = Busy::default();
+            let (mut busy, mut collector) = (Busy::default(), Collector::default());
             let survey = Survey::take(&track, &mut names, &mut gaps, |row, names| {
                 sums.count(row, names);
+                collector.add(row);
                 match row {
                     Row::Span(span) if span.kind.is_work() => busy.add(span),
                     _ => {}
                 }
             });
-            let Some(mut survey) = survey else { continue };
-            processes.push(Process::new(&survey, &track.manifest.host, busy.finish()));
-            energy.begin(&track.manifest.host, &survey);
-            if !survey.phases.is_empty() {
-                let count = |row, phase: &_| energy.count(row, phase);
-                let mut attribution =
-                    Attribution::new(&std::mem::take(&mut survey.phases), &mut tree, &names, count);
-                survey.read_again(&track, |row| attribution.count(row));
-                attribution.finish(&mut tree);
-            }
+            let Some(survey) = survey else { continue };
+            let (host, pid) = (&track.manifest.host, survey.process.host.pid);
+            let gpus = gpus.of_process(&telemetry, host, pid);
+            let setting =
+                Setting { pid, rank: survey.process.rank, phases: &survey.phases, names: &names, gpus };
+            let mut process = Process::new(&survey, host, busy.finish());
+            energy.begin(host, &survey);
+            let attribute = || {
+                if !survey.phases.is_empty() {
+                    let count = |row, phase: &_| energy.count(row, phase);
+                    let mut attribution = Attribution::new(&survey.phases, &mut tree, &names, count);
+                    survey.read_again(&track, |row| attribution.count(row));
+                    attribution.finish(&mut tree);
+                }
+            };
+            let outcome = beside(|| examine(collector.finish(), &setting), attribute);
+            process.steps = outcome.as_ref().and_then(|outcome| outcome.steps.clone());
+            outcomes.extend(outcome);
+            processes.push(process);
         }
+        let (findings, steps) = crate::findings::of_job(&outcomes);
         energy.finish(&mut tree.rows);
         processes.sort_by_key(|process| (process.rank.is_none(), process.rank));
         let mut totals = Totals::default();
@@ -167,6 +189,8 @@ impl Report {
                 .min_by_key(|ending| *ending == Ending::Status(0)),
             selection: recording.selection().clone(),
             traced: totals.work() > 0 || processes.iter().any(|process| process.trace.is_some()),
+            findings,
+            steps,
             totals,
             kernels: sums.kernels(&names, &totals),
             pc_sampling: hot::Hot::of(recording),
@@ -180,6 +204,18 @@ impl Report {
     }
 }
 
+/// Runs the two at once, or in turn where no thread can be had.
+fn beside<T: Send>(first: impl FnOnce() -> T + Send, second: impl FnOnce()) -> T {
+    let (mut first, mut result) = (Some(first), None);
+    let mut run = || result = first.take().map(|first| first()).or(result.take());
+    std::thread::scope(|scope| {
+        drop(std::thread::Builder::new().spawn_scoped(scope, &mut run));
+        second();
+    });
+    run();
+    result.expect("it has run in one thread or the other")
+}
+
 impl Process {
     fn new(survey: &Survey, host: &str, devices: Vec<Device>) -> Self {
         Self {
@@ -188,6 +224,7 @@ impl Process {
             pid: survey.process.host.pid,
             program: survey.process.host.program.clone(),
             devices,
+            steps: None,
             totals: survey.totals,
             counted: gaps::counted(survey),
             open_phases: survey.open_phases().to_vec(),

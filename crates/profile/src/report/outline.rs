@@ -49,7 +49,7 @@ fn fold_numbers(phases: &[Phase]) -> Vec<Phase> {
     let mut index: HashMap<(Option<u32>, String), u32> = HashMap::default();
     for phase in phases {
         let parent = phase.parent.map(|parent| moved_to[parent as usize]);
-        let key = (parent, pattern(&phase.name));
+        let key = (parent, without_numbers(&phase.name));
         if let Some(&at) = index.get(&key) {
             let row = &mut folded[at as usize];
             if row.name != phase.name && *row.name != key.1 {
@@ -69,7 +69,7 @@ fn fold_numbers(phases: &[Phase]) -> Vec<Phase> {
     folded
 }
 
-fn pattern(name: &str) -> String {
+pub fn without_numbers(name: &str) -> String {
     let mut pattern = String::with_capacity(name.len());
     for c in name.chars() {
         match c {

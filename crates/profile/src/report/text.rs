@@ -9,7 +9,7 @@ use super::node::Nodes;
 use super::outline::outline;
 use super::table::{Table, WIDTH, wrap};
 use super::units::{bar, bytes, energy, percent, rate, ratio, time};
-use super::{Process, Report, Times};
+use super::{Process, Report, Times, Tracer, findings};
 use crate::gap_sentences;
 
 /// The lines before the pointer to more.
@@ -17,14 +17,16 @@ pub fn render(report: &Report, detail: Detail) -> Vec<String> {
     let page = Page { report, detail };
     let width = if detail == Detail::OneScreen { WIDTH } else { usize::MAX };
     let kernels = if page.has_kernel_times() { page.kernels() } else { page.launches() };
-    let tables =
-        [page.busy(), kernels, page.copies(), page.phases(), page.calls()].map(|table| table.lines(width));
+    let gpu = [page.busy(), kernels].map(|table| table.lines(width));
+    let tables = [page.copies(), page.phases(), page.calls()].map(|table| table.lines(width));
     let hot = report.pc_sampling.as_ref().map(|hot| hot.lines(detail)).unwrap_or_default();
     let nodes = report.telemetry.iter().flat_map(|nodes| nodes.parts(detail, report.started_unix_ms));
     let parts = [page.heading()]
         .into_iter()
-        .chain(tables)
+        .chain(findings::parts(report, detail))
+        .chain(gpu)
         .chain([hot])
+        .chain(tables)
         .chain(nodes)
         .chain([page.tracer(), page.gaps()]);
     parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join(&String::new())
@@ -48,9 +50,25 @@ fn more(rows: u64) -> String {
     format!("{} more", number(rows))
 }
 
+/// An exit report's state, and those of its counters that tell of a loss or a failure.
+fn in_short(exit_report: &str) -> String {
+    const TELLING: [&str; 10] =
+        ["tracer", "cupti", "dropped", "untimed", "untied", "unnamed", "failed", "late", "guard", "refused"];
+    let tells = |pair: &&str| {
+        let (key, value) = pair.split_once('=').unwrap_or_default();
+        value != "0" && key.rsplit('_').next().is_some_and(|word| TELLING.contains(&word))
+    };
+    exit_report.split(' ').filter(tells).collect::<Vec<_>>().join(" ")
+}
+
 impl Page<'_> {
     fn most(&self, on_one_screen: usize) -> usize {
-        if self.detail == Detail::OneScreen { on_one_screen } else { usize::MAX }
+        match self.detail {
+            Detail::Everything => usize::MAX,
+            // Findings take the room.
+            Detail::OneScreen if !self.report.findings.is_empty() => on_one_screen.div_ceil(2),
+            Detail::OneScreen => on_one_screen,
+        }
     }
 
     fn has_kernel_times(&self) -> bool {
@@ -252,18 +270,30 @@ impl Page<'_> {
         for (line, reason) in lines.iter_mut().zip(reasons).filter(|(_, reason)| !reason.is_empty()) {
             *line += &format!("  {}", as_text(reason));
         }
-        let (shown, rest) = self.split(&tracers, 4);
-        lines.extend(
-            shown
-                .iter()
-                .map(|(process, tracer)| as_text(&format!("{}: {}", self.who(process), tracer.exit_report))),
-        );
+        if self.detail == Detail::Everything {
+            let whole = |(process, tracer): &(&Process, &Tracer)| {
+                format!("{}: {}", self.who(process), tracer.exit_report)
+            };
+            lines.extend(tracers.iter().map(|tracer| as_text(&whole(tracer))));
+            return lines;
+        }
+        let alike = coalesce(&tracers, |(_, tracer)| in_short(&tracer.exit_report));
+        let (shown, rest) = self.split(&alike, 2);
+        for (report, same) in shown {
+            let who = if let [(process, _)] = same[..] {
+                self.who(process)
+            } else {
+                count(same.len() as u64, "process")
+            };
+            lines.extend(wrap(&format!("{who}: {report}"), "  "));
+        }
         lines.extend((!rest.is_empty()).then(|| format!("and {} exit reports", more(rest.len() as u64))));
         lines
     }
 
     fn gaps(&self) -> Vec<String> {
-        let untraced = (!self.report.traced && self.alone().is_none()).then(|| {
+        let is_said = self.report.findings.iter().any(|finding| finding.more.is_some());
+        let untraced = (!self.report.traced && self.alone().is_none() && !is_said).then(|| {
             "`gpuwhy run --trace` adds GPU times: how busy each GPU was, and what each kernel, copy and phase took.".into()
         });
         let gaps = match self.detail {

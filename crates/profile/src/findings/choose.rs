@@ -1,0 +1,109 @@
+//! Ranks a process's suspects. The first is the one whose fix gains most, and each later one is costed as if those
+//! before it were fixed, so the costs add up to what fixing all of them gains.
+
+use super::causes::{Fixes, Part, Story, Suspect};
+use super::kinds::Kind;
+use super::replay::Gain;
+
+/// Of two fixes that gain nearly the same, the one that comes first in the table is the smaller change.
+const NEARLY: f64 = 0.85;
+
+pub struct Chosen {
+    pub kind: &'static Kind,
+    pub story: Story,
+    /// The other parts that must be fixed with it.
+    pub with: Vec<Story>,
+    pub gain: Gain,
+    /// Its fixes together with those before it.
+    pub fixes: Fixes,
+    /// Another suspect whose fix would gain much of the same time, and the share.
+    pub instead: Option<(Story, f64)>,
+}
+
+fn fixes_of<'a>(parts: impl IntoIterator<Item = &'a Part>) -> Fixes {
+    parts.into_iter().fold(0, |fixes, part| fixes | 1 << part.cause)
+}
+
+/// `play` gives the gain of each set of fixes. No finding costs less than `least` nanoseconds.
+pub fn choose(
+    mut suspects: Vec<(&'static Kind, Suspect)>,
+    least: f64,
+    play: impl Fn(&[Fixes]) -> Vec<Gain>,
+) -> Vec<Chosen> {
+    let (mut chosen, mut gained) = (Vec::<Chosen>::new(), Gain::default());
+    // What each suspect would have gained in place of the latest choice.
+    let mut before: Vec<f64> = Vec::new();
+    while !suspects.is_empty() {
+        let fixed = chosen.last().map_or(0, |last| last.fixes);
+        let more = |sets: &[Fixes]| -> Vec<Gain> {
+            let sets: Vec<Fixes> = sets.iter().map(|set| set | fixed).collect();
+            play(&sets).iter().map(|gain| gain.beyond(&gained)).collect()
+        };
+        let own: Vec<Fixes> = suspects.iter().map(|(_, parts)| fixes_of(parts)).collect();
+        let mut gains = more(&[&own[..], &[own.iter().fold(0, |all, set| all | set)]].concat());
+        let of_all = gains.pop().unwrap_or_default().total();
+        let mut totals: Vec<f64> = gains.iter().map(Gain::total).collect();
+        if let Some(last) = chosen.last_mut() {
+            let hidden = before.iter().zip(&totals).zip(&suspects);
+            let shared =
+                hidden.map(|((before, now), (_, parts))| ((before - now) / last.gain.total(), parts));
+            let most = shared.filter(|(share, _)| *share >= 0.5).max_by(|a, b| a.0.total_cmp(&b.0));
+            last.instead = most.map(|(share, parts)| (parts[0].story.clone(), share.min(1.0)));
+        }
+        if of_all < least {
+            break;
+        }
+
+        let (kind, parts, gain) = if let Some(at) = first_of_the_best(&totals, least) {
+            totals.remove(at);
+            let (kind, parts) = suspects.remove(at);
+            (kind, parts, gains.swap_remove(at))
+        } else {
+            // Two kinds can hide each other, as a free and a wait do that both empty the queue.
+            let pairs: Vec<_> =
+                (0..own.len()).flat_map(|a| (a + 1..own.len()).map(move |b| (a, b))).collect();
+            let mut gains = more(&pairs.iter().map(|(a, b)| own[*a] | own[*b]).collect::<Vec<_>>());
+            let sums: Vec<f64> = gains.iter().map(Gain::total).collect();
+            let Some(at) = first_of_the_best(&sums, least) else { break };
+            let (a, b) = pairs[at];
+            let ((_, second), (kind, mut parts)) = (suspects.remove(b), suspects.remove(a));
+            parts.extend(second);
+            totals.clear();
+            (kind, parts, gains.swap_remove(at))
+        };
+        let (parts, gain) = needed(parts, gain, more);
+        gained =
+            Gain(gain.0.iter().enumerate().map(|(at, ns)| ns + gained.0.get(at).unwrap_or(&0.0)).collect());
+        before = totals;
+        let fixes = fixed | fixes_of(&parts);
+        let mut stories = parts.into_iter().map(|part| part.story);
+        let story = stories.next().unwrap_or_default();
+        chosen.push(Chosen { kind, story, with: stories.collect(), gain, fixes, instead: None });
+    }
+    chosen
+}
+
+fn first_of_the_best(gains: &[f64], least: f64) -> Option<usize> {
+    let best = gains.iter().copied().fold(0.0, f64::max);
+    gains.iter().position(|gain| *gain >= least.max(NEARLY * best))
+}
+
+/// Leaves out the parts that can stay as they are, and puts first the one that matters most.
+fn needed(parts: Vec<Part>, gain: Gain, play: impl Fn(&[Fixes]) -> Vec<Gain>) -> (Vec<Part>, Gain) {
+    if parts.len() == 1 {
+        return (parts, gain);
+    }
+    let (all, total) = (fixes_of(&parts), gain.total());
+    let without = play(&parts.iter().map(|part| all & !(1 << part.cause)).collect::<Vec<_>>());
+    let mut parts: Vec<(f64, Part)> = without.iter().map(|gain| total - gain.total()).zip(parts).collect();
+    let losses: Vec<f64> = parts.iter().map(|(loss, _)| *loss).collect();
+    parts[..=first_of_the_best(&losses, 0.0).unwrap_or(0)].rotate_right(1);
+
+    let matters = |(at, (loss, _)): &(usize, &(f64, Part))| *at == 0 || *loss >= 0.05 * total;
+    let few = fixes_of(parts.iter().enumerate().filter(matters).map(|(_, (_, part))| part));
+    let smaller =
+        (few != all).then(|| play(&[few]).swap_remove(0)).filter(|gain| gain.total() >= 0.9 * total);
+    let kept = if smaller.is_some() { few } else { all };
+    let parts = parts.into_iter().map(|(_, part)| part).filter(|part| kept & 1 << part.cause != 0);
+    (parts.collect(), smaller.unwrap_or(gain))
+}

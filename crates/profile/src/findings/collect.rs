@@ -1,0 +1,324 @@
+//! Gathers a process's [`Events`] from its rows, as a survey passes them.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use gpuwhy_recording::snapshot::Site;
+use gpuwhy_recording::{Call, Name, Span, SpanKind};
+use gpuwhy_ring::Op;
+
+use super::events::{Class, Event, Events, Shape, SiteId};
+use crate::survey::Row;
+
+/// Beyond this many entries, a cache begins again.
+const MOST_CACHED: usize = 1 << 16;
+/// The driver takes smaller uploads from pageable memory along with the command, and does not wait.
+const INLINE_BYTES: u64 = 64 << 10;
+/// A slower lookup of a kernel has loaded it.
+const LOOKUP_NS: u64 = 100_000;
+/// Fewer failed polls in a row are a look, and not a wait.
+const SPINS: u64 = 8;
+/// With times for a smaller share of the launches, the GPU would seem idle where it was not.
+const TIMED: f64 = 0.98;
+
+/// The addresses of a call's function, kernel and frames; its size; its thread and flags.
+type Likeness = [u64; 5];
+
+#[derive(Default)]
+pub struct Collector {
+    list: Vec<Event>,
+    shapes: Vec<Shape>,
+    shape_ids: HashMap<Shape, u32>,
+    /// Each holds a call, so that its addresses are not reused.
+    known: HashMap<Likeness, (u32, Box<Call>)>,
+    site_ids: HashMap<Site, SiteId>,
+    known_sites: HashMap<(usize, u8), (SiteId, Site)>,
+    order: Order,
+    capturing: Option<u32>,
+    /// Where the launch of the next work probably is.
+    cursor: usize,
+    /// Work whose launch has not been found, with the start of that.
+    strays: Vec<(Option<u64>, u64, u64)>,
+    collectives: HashMap<SiteId, u64>,
+}
+
+/// Numbers the kernel launches, and knows the latest that each stream and event is behind.
+#[derive(Default)]
+struct Order {
+    latest: u64,
+    stream_of_latest: u64,
+    streams: HashMap<u64, u64>,
+    events: HashMap<u64, u64>,
+}
+
+impl Order {
+    fn of_stream(&self, stream: u64) -> u64 {
+        let earlier = || self.streams.get(&stream).copied().unwrap_or(0);
+        if stream == self.stream_of_latest { self.latest } else { earlier() }
+    }
+
+    fn of_event(&self, event: u64) -> u64 {
+        self.events.get(&event).copied().unwrap_or(0)
+    }
+
+    fn follow(&mut self, call: &Call) {
+        let note = |map: &mut HashMap<u64, u64>, key, value| {
+            if map.len() >= MOST_CACHED {
+                map.clear();
+            }
+            map.insert(key, value);
+        };
+        match call.op {
+            Op::Launch | Op::CooperativeLaunch | Op::GraphLaunch => {
+                if call.stream != self.stream_of_latest {
+                    note(&mut self.streams, self.stream_of_latest, self.latest);
+                }
+                (self.latest, self.stream_of_latest) = (self.latest + 1, call.stream);
+            }
+            Op::EventRecord => {
+                let behind = self.of_stream(call.stream);
+                note(&mut self.events, call.a, behind);
+            }
+            Op::StreamWaitEvent => {
+                let behind = self.of_stream(call.stream).max(self.of_event(call.a));
+                note(&mut self.streams, call.stream, behind);
+            }
+            _ => {}
+        }
+    }
+
+    fn is_behind_all(&self, call: &Call) -> bool {
+        match call.op {
+            Op::WaitContext | Op::Free => true,
+            Op::WaitEvent | Op::PollEvent => self.of_event(call.a) == self.latest,
+            _ => self.of_stream(call.stream) == self.latest,
+        }
+    }
+}
+
+fn class_of(call: &Call) -> Option<Class> {
+    Some(match call.op {
+        _ if call.result != 0 => return None,
+        Op::Launch | Op::CooperativeLaunch => Class::Kernel,
+        Op::GraphLaunch => Class::Graph,
+        Op::CopyToHost => Class::Download,
+        Op::Copy => direction(&call.function),
+        Op::Set => Class::Move,
+        Op::WaitContext | Op::WaitStream | Op::WaitEvent => Class::Wait,
+        Op::PollStream | Op::PollEvent if call.b >= SPINS => Class::Wait,
+        Op::Alloc => Class::Alloc,
+        Op::Free => Class::Free,
+        Op::ModuleLoad | Op::Instantiate => Class::Load,
+        Op::Lookup if call.duration_ns >= LOOKUP_NS => Class::Load,
+        _ => return None,
+    })
+}
+
+/// From the name of a function or of a copy.
+fn direction(name: &str) -> Class {
+    match () {
+        _ if name.contains("HtoD") => Class::Upload,
+        _ if name.contains("DtoH") => Class::Download,
+        _ => Class::Move,
+    }
+}
+
+impl Collector {
+    pub fn add(&mut self, row: Row) {
+        match row {
+            Row::Call(call) => self.call(call),
+            Row::Span(span) if span.kind.is_work() => self.work(span),
+            Row::Span(_) => {}
+        }
+    }
+
+    fn call(&mut self, call: &Call) {
+        match call.op {
+            Op::BeginCapture => self.capturing = Some(call.tid),
+            // A thread cannot wait while it captures, so the record of the end was lost.
+            Op::EndCapture | Op::WaitContext | Op::WaitStream if self.capturing == Some(call.tid) => {
+                self.capturing = None;
+            }
+            Op::Collective => {
+                let site = self.site(call.site.as_ref());
+                *self.collectives.entry(site).or_default() += 1;
+            }
+            _ => {}
+        }
+        let class = class_of(call);
+        if self.capturing.is_some() && class.is_some_and(Class::enqueues) {
+            return;
+        }
+        self.order.follow(call);
+        let Some(class) = class else { return };
+        let shape = self.shape(call, class);
+        let duration = call.duration_ns as f32;
+        self.list.push(Event { start_ns: call.start_ns, duration, shape, delay: 0.0, work: -1.0 });
+    }
+
+    fn shape(&mut self, call: &Call, class: Class) -> u32 {
+        let address = |name: &Name| Arc::as_ptr(name).addr() as u64;
+        let bytes = if class.crosses_the_bus() || class == Class::Alloc { call.a } else { 0 };
+        let bytes = bytes & u64::MAX << bytes.max(1).ilog2().saturating_sub(5);
+        let is_behind_all = self.order.is_behind_all(call);
+        let (frames, tie) =
+            call.site.as_ref().map_or((0, 0), |site| (site.frames.as_ptr().addr(), site.tie as u64));
+        let flags = u64::from(call.tid) << 16 | (class as u64) << 8 | tie << 1 | u64::from(is_behind_all);
+        let likeness =
+            [address(&call.function), call.kernel.as_ref().map_or(0, address), frames as u64, bytes, flags];
+        if let Some((shape, _)) = self.known.get(&likeness) {
+            return *shape;
+        }
+        let is_async = call.function.contains("Async");
+        let is_nccl = |kernel: &Name| kernel.contains("ncclDevKernel") || kernel.contains("ncclKernel");
+        let shape = Shape {
+            class,
+            function: call.function.clone(),
+            kernel: call.kernel.clone(),
+            site: self.site(call.site.as_ref()),
+            tid: call.tid,
+            bytes,
+            blocks: match class {
+                Class::Wait => true,
+                Class::Upload | Class::Download => !is_async,
+                Class::Free => !is_async && call.function.contains("Free"),
+                _ => false,
+            },
+            is_behind_all,
+            is_pageable: false,
+            is_collective: call.kernel.as_ref().is_some_and(is_nccl),
+        };
+        let shape = self.intern(shape);
+        if self.known.len() >= MOST_CACHED {
+            self.known.clear();
+        }
+        self.known.insert(likeness, (shape, call.clone().into()));
+        shape
+    }
+
+    fn intern(&mut self, shape: Shape) -> u32 {
+        *self.shape_ids.entry(shape).or_insert_with_key(|shape| {
+            self.shapes.push(shape.clone());
+            self.shapes.len() as u32 - 1
+        })
+    }
+
+    fn site(&mut self, site: Option<&Site>) -> SiteId {
+        let Some(site) = site else { return 0 };
+        if self.known_sites.len() >= MOST_CACHED {
+            self.known_sites.clear();
+        }
+        let known = self.known_sites.entry((site.frames.as_ptr().addr(), site.tie as u8));
+        let next = self.site_ids.len() as SiteId + 1;
+        known.or_insert_with(|| (*self.site_ids.entry(site.brief()).or_insert(next), site.clone())).0
+    }
+
+    fn work(&mut self, span: &Span) {
+        let launch_ns = span.origin.map(|origin| origin.ns);
+        let Some(at) = launch_ns.and_then(|ns| self.find(ns)) else {
+            return self.strays.push((launch_ns, span.start_ns, span.end_ns()));
+        };
+        cover(&mut self.list[at], span.start_ns, span.end_ns());
+        // Only CUPTI knows the kind of memory, and for `cuMemcpyAsync` the direction.
+        let name = span.name.as_deref().filter(|_| span.kind == SpanKind::Copy && !span.in_graph);
+        if let Some(name) = name.filter(|name| direction(name).crosses_the_bus()) {
+            let (class, is_pageable) = (direction(name), name.contains("Pageable"));
+            let shape = &self.shapes[self.list[at].shape as usize];
+            if (shape.class, shape.is_pageable) != (class, is_pageable) {
+                let blocks =
+                    shape.blocks || is_pageable && (class == Class::Download || span.a > INLINE_BYTES);
+                let bytes = if shape.bytes == 0 { span.a } else { shape.bytes };
+                self.list[at].shape =
+                    self.intern(Shape { class, is_pageable, blocks, bytes, ..shape.clone() });
+            }
+        }
+    }
+
+    /// Calls come nearly in the order of their starts, and work nearly in that of its calls.
+    fn find(&mut self, start_ns: u64) -> Option<usize> {
+        let near = |from: usize| {
+            let mut events = self.list.iter().enumerate().skip(from).take(12);
+            events.find(|(_, event)| event.start_ns == start_ns).map(|(at, _)| at)
+        };
+        let searched = || self.list.partition_point(|event| event.start_ns < start_ns).saturating_sub(4);
+        self.cursor = near(self.cursor).or_else(|| near(searched()))?;
+        Some(self.cursor)
+    }
+
+    pub fn finish(mut self) -> Events {
+        self.place_strays();
+        let Self { mut list, shapes, .. } = self;
+        // A thread that launches nothing, such as NCCL's watchdog, holds up nothing that can be seen.
+        let tids: HashMap<u32, ()> =
+            shapes.iter().filter(|shape| shape.class.enqueues()).map(|shape| (shape.tid, ())).collect();
+        let counts = |shape: &Shape| shape.class == Class::Stray || tids.contains_key(&shape.tid);
+        if !shapes.iter().all(counts) {
+            let counts: Vec<bool> = shapes.iter().map(counts).collect();
+            list.retain(|event| counts[event.shape as usize]);
+        }
+        if !list.is_sorted_by_key(Event::end_ns) {
+            list.sort_unstable_by_key(Event::end_ns);
+        }
+        let is_traced = keep_what_is_timed(&mut list, &shapes);
+        let mut sites = vec![None; self.site_ids.len() + 1];
+        self.site_ids.into_iter().for_each(|(site, id)| sites[id as usize] = Some(site));
+        let collective = self.collectives.into_iter().max_by_key(|(site, count)| (*count, *site));
+        let launched = shapes.iter().find(|shape| shape.is_collective).map(|shape| shape.site);
+        Events { list, shapes, sites, is_traced, collective: collective.map(|(site, _)| site).or(launched) }
+    }
+
+    fn place_strays(&mut self) {
+        if self.strays.is_empty() {
+            return;
+        }
+        self.list.sort_unstable_by_key(|event| event.start_ns);
+        let (calls, function) = (self.list.len(), Name::default());
+        let shape = self.intern(Shape {
+            class: Class::Stray,
+            function,
+            kernel: None,
+            site: 0,
+            tid: 0,
+            bytes: 0,
+            blocks: false,
+            is_behind_all: false,
+            is_pageable: false,
+            is_collective: false,
+        });
+        for (launch_ns, start_ns, end_ns) in std::mem::take(&mut self.strays) {
+            let found = launch_ns
+                .and_then(|ns| self.list[..calls].binary_search_by_key(&ns, |event| event.start_ns).ok());
+            let at = found.unwrap_or_else(|| {
+                self.list.push(Event { start_ns, duration: 0.0, shape, delay: 0.0, work: -1.0 });
+                self.list.len() - 1
+            });
+            cover(&mut self.list[at], start_ns, end_ns);
+        }
+    }
+}
+
+/// The nodes of a graph count as one piece of work, from the first to the last.
+fn cover(event: &mut Event, start_ns: u64, end_ns: u64) {
+    let [mut start, mut end] = [start_ns, end_ns].map(|ns| ns.wrapping_sub(event.start_ns) as i64 as f64);
+    if event.has_work() {
+        (start, end) =
+            (start.min(event.delay.into()), end.max(f64::from(event.delay) + f64::from(event.work)));
+    }
+    (event.delay, event.work) = (start as f32, (end - start).max(0.0) as f32);
+}
+
+/// Whether the GPU's times will do. Those of a running job's last launches, which have not come yet, are not needed.
+fn keep_what_is_timed(list: &mut Vec<Event>, shapes: &[Shape]) -> bool {
+    let is_launch = |event: &&Event| shapes[event.shape as usize].class.is_launch();
+    let launches = |events: &[Event]| events.iter().filter(is_launch).count();
+    let end = list.iter().rposition(|event| is_launch(&event) && event.has_work()).map_or(0, |last| last + 1);
+    let end = end + list[end..].iter().take_while(|event| !is_launch(event)).count();
+    let timed = list.iter().filter(is_launch).filter(|event| event.has_work()).count();
+    let is_traced = timed > launches(&list[end..]) && timed as f64 >= TIMED * launches(&list[..end]) as f64;
+    if is_traced {
+        list.truncate(end);
+    } else {
+        list.retain(|event| shapes[event.shape as usize].class != Class::Stray);
+    }
+    is_traced
+}

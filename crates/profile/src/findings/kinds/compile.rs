@@ -1,0 +1,86 @@
+//! Compiles and module loads after the warm-up. A compile shows as a silence that ends in a load.
+
+use foldhash::{HashMap, HashSet};
+use gpuwhy_diagnose::words::count;
+
+use crate::findings::causes::{Causes, Part, Remedy, Story, Suspect, Tally, claim, ranked};
+use crate::findings::events::{Class, SiteId};
+use crate::findings::process::Subject;
+use crate::report::units::time;
+use crate::symbols::label;
+
+/// A kernel's first launch has loaded it if it takes longer.
+const LAZY_LOAD_NS: f32 = 500e3;
+
+pub fn find(Subject { events, steady, .. }: &Subject, causes: &mut Causes) -> Vec<Suspect> {
+    let cause = causes.add(Remedy { gap_ns: 50e3, call_ns: 10e3, ..Remedy::default() });
+    let (mut sites, mut in_driver) = (HashMap::<SiteId, Tally>::default(), 0.0);
+    let (mut is_known, mut kernels) = (vec![false; events.shapes.len()], HashSet::default());
+    let window = steady.events();
+    // The first call after the latest work, and the first load since then.
+    let (mut from, mut load) = (0, None);
+    for (at, event) in events.list[..window.end].iter().enumerate() {
+        let shape = events.shape(at);
+        let is_new =
+            !std::mem::replace(&mut is_known[event.shape as usize], true) && kernels.insert(&shape.kernel);
+        if shape.class == Class::Load {
+            load = load.or(Some(at));
+        } else if shape.class.enqueues() {
+            let is_lazy = is_new && shape.class == Class::Kernel && event.duration > LAZY_LOAD_NS;
+            if at >= window.start && (load.is_some() || is_lazy) {
+                let mut ns = 0.0;
+                for call in from.max(window.start)..=at {
+                    if load.is_some() && claim(&mut causes.claims[call].gap, cause) {
+                        ns += events.gap(call);
+                    }
+                    if call == at && shape.class == Class::Kernel || events.shape(call).class == Class::Load {
+                        causes.claims[call].call = cause;
+                        ns += f64::from(events.list[call].duration);
+                        in_driver += f64::from(events.list[call].duration);
+                    }
+                }
+                let site = load.map(|load| events.shape(load).site).filter(|site| *site != 0);
+                sites.entry(site.unwrap_or(shape.site)).or_default().add(at, ns);
+            }
+            (from, load) = (at + 1, None);
+        }
+    }
+    let sites = ranked(sites);
+    let Some(&(site, Tally { longest: (longest, example), .. })) = sites.first() else { return Vec::new() };
+    let (times, ns) =
+        sites.iter().fold((0, 0.0), |(times, ns), (_, tally)| (times + tally.count, ns + tally.ns));
+    let kernel = events.shape(example).kernel.as_ref().map(|name| format!(", before {}", label(name)));
+    let (title, advice) = if in_driver < 0.5 * ns {
+        let advice = "Compile once, before the loop. Keep shapes and constexpr arguments the same, pad them to a few \
+                      sizes, or mark them dynamic. TORCH_LOGS=recompiles says what changed.";
+        ("Compiles", advice)
+    } else {
+        (
+            "Module loads",
+            "Run each kernel once before the loop, or set CUDA_MODULE_LOADING=EAGER. Keep modules and graphs, and use them again.",
+        )
+    };
+    let story = Story {
+        title: format!("{title} after the warm-up{}", events.place("at", site)),
+        site,
+        evidence: vec![
+            format!(
+                "New code was loaded {}, most of all{}.",
+                count(times, "time"),
+                Some(events.place_and_library(site))
+                    .filter(|place| !place.is_empty())
+                    .unwrap_or(" at an unknown line".into())
+            ),
+            format!(
+                "That took {} in the driver and {} on the host around it. The longest took {}{}.",
+                time(in_driver as u64),
+                time((ns - in_driver) as u64),
+                time(longest as u64),
+                kernel.unwrap_or_default()
+            ),
+        ],
+        advice: advice.into(),
+        example,
+    };
+    vec![vec![Part { cause, story }]]
+}

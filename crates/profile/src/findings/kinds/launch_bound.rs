@@ -1,0 +1,80 @@
+//! Stretches of launches that the GPU finishes faster than the host can make them. The fix is taken to be a graph.
+
+use foldhash::HashMap;
+use gpuwhy_diagnose::words::count;
+use gpuwhy_recording::snapshot::Site;
+
+use crate::findings::causes::{Causes, Part, Remedy, Story, Suspect, Tally, claim, ranked};
+use crate::findings::events::{Class, SiteId};
+use crate::findings::process::Subject;
+use crate::report::units::time;
+
+/// A graph of fewer launches saves little.
+const SHORTEST: usize = 12;
+/// A longer silence is no part of launching.
+const LONGEST_GAP_NS: f64 = 10e6;
+/// Work that starts this soon after its launch found the GPU idle.
+const AT_ONCE_NS: f32 = 20e3;
+
+pub fn find(Subject { events, steady, .. }: &Subject, causes: &mut Causes) -> Vec<Suspect> {
+    let cause = causes.add(Remedy { gap_ns: 0.0, call_ns: 200.0, ..Remedy::default() });
+    let mut sites = vec![Tally::default(); events.sites.len()];
+    let (mut gpu_ns, window) = (0.0, steady.events());
+    let mut from = window.start;
+    for next in window.start..=window.end {
+        // A graph cannot hold a wait, or a stretch of host code.
+        let fits =
+            next < window.end && !events.shape(next).blocks && events.shape(next).class != Class::Graph;
+        if fits && causes.claims[next].gap == 0 && events.gap(next) < LONGEST_GAP_NS {
+            continue;
+        }
+        for at in (from..next).filter(|_| next - from >= SHORTEST) {
+            let (event, shape, claims) = (events.list[at], events.shape(at), &mut causes.claims[at]);
+            let gap = if at > from && claim(&mut claims.gap, cause) { events.gap(at) } else { 0.0 };
+            let is_launch = shape.class.enqueues() && claim(&mut claims.call, cause);
+            if is_launch && event.has_work() && event.delay < event.duration + AT_ONCE_NS {
+                sites[shape.site as usize].add(at, gap + f64::from(event.duration));
+                gpu_ns += f64::from(event.work);
+            }
+        }
+        from = next + usize::from(!fits);
+    }
+
+    // Several sites can show as one line of the user's.
+    let mut lines = HashMap::<Option<String>, (SiteId, Tally)>::default();
+    for (site, tally) in ranked((0..).zip(sites)) {
+        let place = events.site(site).and_then(Site::place);
+        let (_, sum) =
+            lines.entry(place).or_insert((site, Tally { longest: tally.longest, ..Tally::default() }));
+        (sum.count, sum.ns) = (sum.count + tally.count, sum.ns + tally.ns);
+    }
+    let lines = ranked(lines.into_values());
+    let Some(&(site, top)) = lines.first() else { return Vec::new() };
+    let (launches, ns) =
+        lines.iter().fold((0, 0.0), |(count, ns), (_, tally)| (count + tally.count, ns + tally.ns));
+    let (all, each) = (count(launches, "launch"), time(ns as u64 / launches));
+    let pace = match events.is_traced {
+        true => format!(
+            "{all} found the GPU idle. Each took the host {each}, and the GPU {}.",
+            time(gpu_ns as u64 / launches)
+        ),
+        false => format!(
+            "{all} took the host {each} each, and the GPU had kept up whenever the host waited for it."
+        ),
+    };
+    let share = |(site, tally): &(SiteId, Tally)| {
+        format!("{:.0}%{}", 100.0 * tally.ns / ns, events.place("at", *site))
+    };
+    let shares: Vec<String> = lines.iter().filter(|(site, _)| *site != 0).take(3).map(share).collect();
+    let spread = (shares.len() > 1).then(|| format!("The host's time: {}.", shares.join(", ")));
+    let story = Story {
+        title: format!("Many small launches{}", events.place("at", site)),
+        site,
+        evidence: [pace].into_iter().chain(spread).collect(),
+        advice: "Replay them as a CUDA graph, with torch.compile(mode=\"reduce-overhead\") or torch.cuda.graph. Or give \
+                 each launch more to do: a larger batch, fused operators."
+            .into(),
+        example: top.longest.1,
+    };
+    vec![vec![Part { cause, story }]]
+}

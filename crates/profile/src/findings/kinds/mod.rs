@@ -1,0 +1,89 @@
+//! The kinds of finding.
+
+mod allocation;
+mod compile;
+mod hidden_wait;
+mod launch_bound;
+mod slowdown;
+mod starved;
+pub mod straggler;
+pub mod throttled;
+
+use super::Finding;
+use super::causes::{Causes, Story, Suspect};
+use super::process::{Outcome, Subject};
+use super::replay::Gain;
+
+pub struct Kind {
+    /// As JSON has it.
+    pub name: &'static str,
+    pub finds: Finds,
+    /// Where steps grow with it, it is the reason and not only the place.
+    pub explains_growth: bool,
+    /// Its fix may gain much less than the replay says.
+    pub is_ceiling: bool,
+    trace_adds: &'static str,
+    pc_adds: Option<&'static str>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Finds {
+    /// It claims pieces of a process's time, and a replay without them gives the cost.
+    ByReplay(fn(&Subject, &mut Causes) -> Vec<Suspect>),
+    /// It gives the time lost in each part of the steady state.
+    InSteps(fn(&Subject) -> Option<(Story, Gain)>),
+    AcrossRanks(fn(&Kind, &[Outcome]) -> Option<Finding>),
+}
+
+const PLAIN: Kind = Kind {
+    name: "",
+    finds: Finds::InSteps(|_| None),
+    explains_growth: false,
+    is_ceiling: false,
+    trace_adds: "measures how long the GPU idles, which the black box can only bound",
+    pc_adds: None,
+};
+
+/// The more particular come first: they get the first claim to a piece of time, and win where two gain the same.
+pub static KINDS: &[Kind] = &[
+    Kind { name: "compile", finds: Finds::ByReplay(compile::find), explains_growth: true, ..PLAIN },
+    Kind { name: "allocation", finds: Finds::ByReplay(allocation::find), explains_growth: true, ..PLAIN },
+    Kind { name: "hidden-wait", finds: Finds::ByReplay(hidden_wait::find), ..PLAIN },
+    Kind { name: "starved", finds: Finds::ByReplay(starved::find), ..PLAIN },
+    Kind {
+        name: "launch-bound",
+        finds: Finds::ByReplay(launch_bound::find),
+        trace_adds: "measures the kernels, which are taken to be short here",
+        ..PLAIN
+    },
+    Kind {
+        name: "throttled",
+        finds: Finds::ByReplay(throttled::find),
+        explains_growth: true,
+        is_ceiling: true,
+        pc_adds: Some("shows whether the kernels wait for memory, which a faster clock helps little"),
+        ..PLAIN
+    },
+    Kind {
+        name: "slowdown",
+        finds: Finds::InSteps(slowdown::find),
+        trace_adds: "tells whether the host or a kernel has become slower, and which kernel",
+        pc_adds: Some("shows the lines of a kernel at which its time goes"),
+        ..PLAIN
+    },
+    Kind {
+        name: "straggler",
+        finds: Finds::AcrossRanks(straggler::find),
+        trace_adds: "measures the waiting inside NCCL's kernels, and finds a rank whose GPU is the slow part",
+        ..PLAIN
+    },
+];
+
+impl Kind {
+    pub fn more(&self, is_traced: bool) -> Option<String> {
+        match is_traced {
+            false => Some(format!("`gpuwhy run --trace` {}.", self.trace_adds)),
+            true => self.pc_adds.map(|adds| format!("`gpuwhy run --pc continuous` {adds}.")),
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! Steps that have become slower than the first ones after the warm-up.
+
+use std::ops::Range;
+
+use foldhash::HashMap;
+
+use crate::findings::beats::{Beats, QUEUE};
+use crate::findings::causes::{Story, Tally, ranked};
+use crate::findings::events::{Class, SiteId};
+use crate::findings::process::Subject;
+use crate::findings::replay::Gain;
+use crate::report::units::time;
+use crate::symbols::label;
+
+const FEWEST_PARTS: usize = 5;
+/// A busy host makes steps vary by less than this factor.
+const SLOWER: f64 = 1.3;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Spent {
+    Before,
+    Waiting,
+    Running,
+}
+
+pub fn find(subject: &Subject) -> Option<(Story, Gain)> {
+    let Subject { events, steady, .. } = subject;
+    let parts = &steady.steps.as_ref().filter(|steps| steps.parts_ns.len() >= FEWEST_PARTS)?.parts_ns;
+    // Until the queue is full, a host that never waits gets through its steps faster than the GPU does.
+    let waits = || (steady.edges[0]..steady.edges[1]).any(|at| events.shape(at).drains());
+    if !events.is_traced && steady.edges[1] < 4 * QUEUE && !waits() {
+        return None;
+    }
+    let first = parts[0] as f64;
+    // It must last to the end: what has passed by itself needs no fix.
+    let late = &parts[parts.len() - (parts.len() / 5).max(2)..];
+    if late.iter().any(|ns| (*ns as f64) < SLOWER * first) {
+        return None;
+    }
+    let lost =
+        parts.iter().zip(&steady.steps_in).map(|(ns, steps)| (*ns as f64 - first).max(0.0) * *steps as f64);
+    let since = parts.iter().rposition(|ns| (*ns as f64) < 1.1 * first).map_or(0, |part| part + 1);
+    let step: usize = steady.steps_in[..since].iter().sum();
+    let grew = format!(
+        "A step took {} at first and {} at the end. It has been slower since about step {}.",
+        time(parts[0]),
+        time(parts[parts.len() - 1]),
+        step as u64 + steady.steps.as_ref()?.warm_up + 1
+    );
+
+    let ((site, spent), tally, before) = most_grown(subject)?;
+    let (example, place) = (tally.longest.1, events.place("at", site));
+    let kernel = events.shape(example).kernel.as_ref().map(|name| format!(", above all {},", label(name)));
+    let (what, advice) = match spent {
+        Spent::Before => (
+            format!("The host's time{}", events.place("before", site)),
+            "Look for what grows on the host: a list that is walked in every step, a graph kept by a stored loss, a \
+             loader that has outrun its cache.",
+        ),
+        Spent::Waiting => (
+            format!("The wait for the GPU{place}"),
+            "Look for tensors or sequences that grow from step to step.",
+        ),
+        Spent::Running => (
+            format!("The work launched{place}{}", kernel.unwrap_or_default()),
+            "Look for tensors or sequences that grow from step to step. If the work is the same, look for another \
+             process on the GPU.",
+        ),
+    };
+    let most =
+        format!("{what} went from {} to {} a step.", time(before as u64), time((before + tally.ns) as u64));
+    let title = format!(
+        "Steps have become slower{}",
+        events.place(if spent == Spent::Before { "before" } else { "at" }, site)
+    );
+    Some((
+        Story { title, site, evidence: vec![grew, most], advice: advice.into(), example },
+        Gain(lost.collect()),
+    ))
+}
+
+/// Where a step of the last part spends more than one of the first: by how much, and what it spent at first.
+fn most_grown(Subject { events, steady, .. }: &Subject) -> Option<((SiteId, Spent), Tally, f64)> {
+    let last = steady.steps_in.len() - 1;
+    let range = |part: usize| -> Range<usize> { steady.edges[part]..steady.edges[part + 1] };
+    let [mut early, mut late]: [HashMap<(SiteId, Spent), Tally>; 2] = Default::default();
+    for (at, beat) in Beats::of(events).enumerate().take(range(last).end) {
+        let (sums, part) = match () {
+            _ if range(0).contains(&at) => (&mut early, 0),
+            _ if range(last).contains(&at) => (&mut late, last),
+            _ => continue,
+        };
+        let shape = events.shape(at);
+        let mut add = |spent, ns: f64| {
+            sums.entry((shape.site, spent)).or_default().add(at, ns / steady.steps_in[part] as f64)
+        };
+        // The GPU's time and its idle time make up a step. Without a trace, the host's two do.
+        match beat.work {
+            Some(work) if events.is_traced => {
+                add(Spent::Running, work.takes);
+                add(Spent::Before, work.idle);
+            }
+            _ if events.is_traced => {}
+            _ if shape.class == Class::Wait || beat.waits => {
+                add(Spent::Waiting, beat.blocked + beat.own);
+                add(Spent::Before, beat.gap);
+            }
+            _ => add(Spent::Before, beat.gap + beat.own),
+        }
+    }
+    let at_first = |key: &(SiteId, Spent)| early.get(key).map_or(0.0, |tally| tally.ns);
+    let grown = late.into_iter().map(|(key, tally)| (key, Tally { ns: tally.ns - at_first(&key), ..tally }));
+    ranked(grown).first().map(|(key, tally)| (*key, *tally, at_first(key)))
+}

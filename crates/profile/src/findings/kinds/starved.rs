@@ -1,0 +1,88 @@
+//! Long stretches of host code, such as a data loader's. They make no driver call, so they are known by the calls
+//! on either side.
+
+use foldhash::HashMap;
+use gpuwhy_diagnose::words::count;
+
+use crate::findings::causes::{Causes, Part, Remedy, Story, Suspect, Tally, claim, ranked};
+use crate::findings::events::{Class, SiteId};
+use crate::findings::process::Subject;
+use crate::report::units::time;
+
+/// A framework takes less between two launches.
+const SILENCE_NS: f64 = 500e3;
+/// A framework can take this long now and then, as before an optimizer's first kernel.
+const LONG_NS: u64 = 5_000_000;
+const MOST_PLACES: usize = 3;
+/// One or two are a pause, and no habit.
+const FEWEST_SILENCES: u64 = 3;
+
+pub fn find(subject: &Subject, causes: &mut Causes) -> Vec<Suspect> {
+    let Subject { events, steady, .. } = subject;
+    // Without steps it may be a server that waits for requests.
+    if steady.steps.is_none() {
+        return Vec::new();
+    }
+    // Without sites, the call that ends a silence is all that tells one from another.
+    let place = |at: usize| {
+        let site = events.shape(at).site;
+        (site, if site == 0 { events.list[at].shape } else { 0 })
+    };
+    let is_silence = |at: &usize| events.gap(*at) >= SILENCE_NS && causes.claims[*at].gap == 0;
+    let silences: Vec<usize> = steady.events().filter(is_silence).collect();
+    let mut places = HashMap::<(SiteId, u32), Tally>::default();
+    silences.iter().for_each(|at| places.entry(place(*at)).or_default().add(*at, events.gap(*at)));
+    let stands_out = |(_, tally): &(_, Tally)| {
+        let share = if tally.mean_ns() >= LONG_NS { 0.03 } else { 0.1 };
+        tally.count >= FEWEST_SILENCES && tally.ns - tally.longest.0 >= share * steady.ns
+    };
+    let suspect = |(key, tally): ((SiteId, u32), Tally)| {
+        let cause = causes.add(Remedy { gap_ns: 50e3, ..Remedy::default() });
+        let own = || silences.iter().copied().filter(|at| place(*at) == key);
+        own().for_each(|at| _ = claim(&mut causes.claims[at].gap, cause));
+        // The longest may be an odd one, such as that between two epochs.
+        let is_usual = |at: &usize| (0.5..2.0).contains(&(events.gap(*at) / tally.mean_ns() as f64));
+        vec![Part { cause, story: story(subject, own().find(is_usual).unwrap_or(tally.longest.1), &tally) }]
+    };
+    ranked(places).into_iter().filter(stands_out).take(MOST_PLACES).map(suspect).collect()
+}
+
+fn story(Subject { events, setting, .. }: &Subject, example: usize, tally: &Tally) -> Story {
+    let shape = events.shape(example);
+    let (from, until) = (events.list[example - 1].end_ns(), events.list[example].start_ns);
+    let begun = &setting.phases[..setting.phases.partition_point(|phase| phase.start_ns < until)];
+    let mut phases = begun.iter().rev().take(10_000);
+    let phase = phases
+        .find(|phase| phase.end_ns.min(until).saturating_sub(phase.start_ns.max(from)) > (until - from) / 2);
+    let (after, before) =
+        (events.place("after", events.shape(example - 1).site), events.place("before", shape.site));
+    let and = if after.is_empty() || before.is_empty() { "" } else { " and" };
+    let silent = format!(
+        "The host made no driver call for {} on average, {}{after}{and}{before}{}.",
+        time(tally.mean_ns()),
+        count(tally.count, "time"),
+        phase
+            .map(|phase| format!(", in the phase \"{}\"", setting.names.get(phase.name)))
+            .unwrap_or_default()
+    );
+    let is_upload = |at: &usize| events.shape(*at).class == Class::Upload;
+    let feeds = (example..events.list.len()).find(|at| events.shape(*at).class.enqueues()).filter(is_upload);
+    let advice = match feeds {
+        Some(_) => {
+            "Load batches ahead: give the DataLoader more num_workers and persistent_workers=True, or prepare the data \
+             beforehand."
+        }
+        None => {
+            "Make the code between those lines faster, run it less often, or move it to another thread or process. If \
+             the job waits for requests there, nothing is wrong."
+        }
+    };
+    let loader = feeds.map(|_| "A copy to the GPU comes next, so it is probably loading data.".into());
+    Story {
+        title: format!("The GPU is starved by host code{before}"),
+        site: shape.site,
+        evidence: [silent].into_iter().chain(loader).collect(),
+        advice: advice.into(),
+        example,
+    }
+}

@@ -1,0 +1,92 @@
+//! Plays a process again with some causes fixed, to learn how much sooner it gets through its steps.
+
+use std::array::from_fn;
+
+use super::beats::{Beats, FURTHEST, QUEUE};
+use super::causes::{ALONE, Causes, Fixes, WorkRemedy};
+use super::events::Events;
+
+/// This many sets of fixes are played at once, for little more than the cost of one.
+const LANES: usize = 8;
+type Lanes = [f64; LANES];
+/// Longer than any job.
+const EVER: f64 = 1e30;
+
+/// The nanoseconds gained between each edge and the next.
+#[derive(Clone, Default)]
+pub struct Gain(pub Vec<f64>);
+
+impl Gain {
+    pub fn total(&self) -> f64 {
+        self.0.iter().sum()
+    }
+
+    pub fn beyond(&self, other: &Self) -> Self {
+        Self(self.0.iter().enumerate().map(|(part, ns)| ns - other.0.get(part).unwrap_or(&0.0)).collect())
+    }
+}
+
+/// One gain for each set of fixes. `edges` are indices of events, and rise from above 0.
+pub fn gains(events: &Events, causes: &Causes, edges: &[usize], sets: &[Fixes]) -> Vec<Gain> {
+    sets.chunks(LANES).flat_map(|sets| play(events, causes, edges, sets)).collect()
+}
+
+/// `f64::max` minds NaN, and so is several instructions.
+#[inline(always)]
+fn later(a: f64, b: f64) -> f64 {
+    if a > b { a } else { b }
+}
+
+fn play(events: &Events, causes: &Causes, edges: &[usize], sets: &[Fixes]) -> Vec<Gain> {
+    let lanes_with =
+        |fix: Fixes| -> Lanes { from_fn(|lane| f64::from(sets.get(lane).is_some_and(|set| set & fix != 0))) };
+    // For each cause, 1 in the lanes in which it is fixed.
+    let fixed: Vec<Lanes> = (0..causes.remedies.len()).map(|cause| lanes_with(1 << cause & !ALONE)).collect();
+    let alone = lanes_with(ALONE);
+    let (mut host, mut gpu) = ([0.0; LANES], [0.0; LANES]);
+    // When each of the latest pieces of work ends.
+    let (mut ends, mut enqueued) = (vec![[0.0; LANES]; FURTHEST], 0usize);
+    let mut leads: Vec<Lanes> = Vec::new();
+
+    for (at, (beat, claims)) in Beats::of(events).zip(&causes.claims).enumerate() {
+        let Some(edge) = edges.get(leads.len()) else { break };
+        let end_before = |pending: usize| &ends[enqueued.wrapping_sub(pending + 1) % FURTHEST];
+        let [gap, call, work] = [claims.gap, claims.call, claims.work].map(usize::from);
+        let (no_gap, no_call) = (&fixed[gap], &fixed[call]);
+
+        let saved = later(beat.gap - causes.remedies[gap].gap_ns, 0.0);
+        host = from_fn(|lane| host[lane] + beat.gap - no_gap[lane] * saved);
+        if beat.waits {
+            let awaited = end_before(beat.pending);
+            host = from_fn(|lane| later(host[lane], awaited[lane] - no_call[lane] * EVER));
+        }
+        let saved = later(beat.own - causes.remedies[call].call_ns, 0.0);
+        host = from_fn(|lane| host[lane] + beat.own - no_call[lane] * saved);
+
+        if let Some(piece) = beat.work {
+            if beat.pending < FURTHEST {
+                let room = end_before(beat.pending.max(QUEUE));
+                host = from_fn(|lane| later(host[lane], room[lane]));
+            }
+            let saved = match causes.remedies[work].work {
+                WorkRemedy::Gone => piece.takes,
+                WorkRemedy::Scaled(factor) => piece.takes * (1.0 - factor),
+                WorkRemedy::AtRate(rate) => later(piece.takes - events.shape(at).bytes as f64 / rate, 0.0),
+            };
+            // Work that began during a long call cannot begin before the short one that replaces it.
+            let (early, shared, no_work) =
+                (later(-piece.ready, 0.0), piece.takes - piece.takes_alone, &fixed[work]);
+            gpu = from_fn(|lane| {
+                let start = later(gpu[lane], host[lane] + piece.ready + no_call[lane] * early);
+                start + piece.takes - no_work[lane] * saved - alone[lane] * shared
+            });
+            ends[enqueued % FURTHEST] = gpu;
+            enqueued += 1;
+        }
+        if at + 1 == *edge {
+            leads.push(from_fn(|lane| beat.reached - later(host[lane], gpu[lane])));
+        }
+    }
+    let gain = |lane: usize| Gain(leads.windows(2).map(|pair| pair[1][lane] - pair[0][lane]).collect());
+    (0..sets.len()).map(gain).collect()
+}

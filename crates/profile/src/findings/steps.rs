@@ -1,0 +1,229 @@
+//! Finds a process's steps, and the steady state that follows its warm-up.
+
+use std::cmp::Reverse;
+use std::ops::Range;
+
+use foldhash::HashMap;
+use gpuwhy_recording::snapshot::Site;
+use serde::Serialize;
+
+use super::beats::Beats;
+use super::events::{Class, Events};
+use crate::names::Names;
+use crate::report::without_numbers;
+use crate::survey::Phase;
+
+const FEWEST_STEPS: usize = 5;
+const LONGEST_WARM_UP: usize = 3;
+const PARTS: usize = 20;
+/// Without steps, fewer calls than this show no steady state.
+const FEWEST_CALLS: usize = 2000;
+
+/// The steps after the warm-up.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Steps {
+    /// The phase that marks them. `None` if they were found from the pattern of launches.
+    pub phase: Option<String>,
+    pub count: u64,
+    /// How many came before them.
+    pub warm_up: u64,
+    pub start_ns: u64,
+    pub end_ns: u64,
+    pub median_ns: u64,
+    /// The share of their time in which the GPU had work. `None` without a trace.
+    pub gpu_busy: Option<f64>,
+    /// The median step in each of up to 20 equal runs of them.
+    pub parts_ns: Vec<u64>,
+}
+
+/// The part of a process in which findings are sought.
+pub struct Steady {
+    pub steps: Option<Steps>,
+    /// The events at which its parts begin, and the one after the last part.
+    pub edges: Vec<usize>,
+    /// How many steps each part has.
+    pub steps_in: Vec<usize>,
+    pub start_ns: u64,
+    pub ns: f64,
+    pub gpu_ns: f64,
+    /// How long calls waited for the GPU.
+    pub blocked_ns: f64,
+}
+
+/// The sums from a process's first call up to some event.
+#[derive(Clone, Copy, Default)]
+struct Sums {
+    reached: f64,
+    gpu: f64,
+    blocked: f64,
+}
+
+impl Steady {
+    pub fn events(&self) -> Range<usize> {
+        self.edges[0]..self.edges[self.edges.len() - 1]
+    }
+
+    pub fn of(events: &Events, phases: &[Phase], names: &Names) -> Option<Self> {
+        let named = from_phases(events, phases, names).map(|(name, starts)| (Some(name), starts));
+        let Some((phase, mut starts)) = named.or_else(|| Some((None, from_launches(events)?))) else {
+            let end =
+                events.list.iter().rposition(|event| event.has_work()).filter(|end| *end >= FEWEST_CALLS)?;
+            return Some(Self::between(events, vec![end / 10, end], Vec::new()));
+        };
+        // The last step is taken to have as many calls as the one before it.
+        let [.., before, last] = starts[..] else { return None };
+        starts.push((2 * last - before).min(events.list.len()));
+        // The first step has no beginning: the time before its first call is that of the set-up.
+        let starts = &starts[1..];
+        let mut reached = Vec::with_capacity(starts.len());
+        sum_up(events, starts, |sums| reached.push(sums.reached));
+        let lengths: Vec<f64> = reached.windows(2).map(|pair| pair[1] - pair[0]).collect();
+
+        let early = median(&lengths[..lengths.len().min(4 * LONGEST_WARM_UP)]);
+        let is_warming = |step: &usize| {
+            let sets_up = |at| matches!(events.shape(at).class, Class::Load | Class::Alloc);
+            lengths[*step] > 1.5 * early || (starts[*step]..starts[step + 1]).any(sets_up)
+        };
+        let warm = (0..(LONGEST_WARM_UP - 1).min(lengths.len() / 4)).take_while(is_warming).count();
+        let (starts, lengths) = (&starts[warm..], &lengths[warm..]);
+
+        let parts = (lengths.len() / 4).clamp(1, PARTS);
+        let firsts: Vec<usize> = (0..=parts).map(|part| part * lengths.len() / parts).collect();
+        let steps_in = firsts.windows(2).map(|pair| pair[1] - pair[0]).collect();
+        let mut steady = Self::between(events, firsts.iter().map(|step| starts[*step]).collect(), steps_in);
+        steady.steps = Some(Steps {
+            phase,
+            count: lengths.len() as u64,
+            warm_up: warm as u64 + 1,
+            start_ns: steady.start_ns,
+            end_ns: steady.start_ns.saturating_add(steady.ns as u64),
+            median_ns: median(lengths) as u64,
+            gpu_busy: events.is_traced.then(|| (steady.gpu_ns / steady.ns.max(1.0)).min(1.0)),
+            parts_ns: firsts.windows(2).map(|pair| median(&lengths[pair[0]..pair[1]]) as u64).collect(),
+        });
+        Some(steady)
+    }
+
+    fn between(events: &Events, edges: Vec<usize>, steps_in: Vec<usize>) -> Self {
+        let mut ends = Vec::new();
+        sum_up(events, &[edges[0], edges[edges.len() - 1]], |sums| ends.push(sums));
+        let (first, last) = (ends[0], ends[1]);
+        Self {
+            steps: None,
+            edges,
+            steps_in,
+            start_ns: Beats::origin(events).saturating_add(first.reached as u64),
+            ns: last.reached - first.reached,
+            gpu_ns: last.gpu - first.gpu,
+            blocked_ns: last.blocked - first.blocked,
+        }
+    }
+}
+
+/// Passes on the sums before each of these events, whose indices rise from above 0.
+fn sum_up(events: &Events, edges: &[usize], mut each: impl FnMut(Sums)) {
+    let (mut sums, mut edges) = (Sums::default(), edges.iter().peekable());
+    for (at, beat) in Beats::of(events).enumerate() {
+        sums.reached = beat.reached;
+        sums.gpu += beat.work.map_or(0.0, |work| work.takes);
+        sums.blocked += beat.blocked;
+        if edges.next_if(|edge| **edge == at + 1).is_some() {
+            each(sums);
+        }
+    }
+}
+
+/// The lower one of an even number.
+pub fn median(values: &[f64]) -> f64 {
+    let middle = values.len().checked_sub(1).map(|last| last / 2);
+    middle.map_or(0.0, |middle| *values.to_vec().select_nth_unstable_by(middle, f64::total_cmp).1)
+}
+
+/// A phase that comes again and again through most of the calls: one that is named like a step, or else the outermost.
+fn from_phases(events: &Events, phases: &[Phase], names: &Names) -> Option<(String, Vec<usize>)> {
+    let (mut family_of, mut numbers) = (HashMap::default(), HashMap::<String, usize>::default());
+    let mut families: Vec<(Vec<u64>, u64)> = Vec::new();
+    for phase in phases {
+        let family = *family_of.entry(phase.name).or_insert_with(|| {
+            let next = numbers.len();
+            *numbers.entry(without_numbers(names.get(phase.name))).or_insert(next)
+        });
+        families.resize_with(numbers.len(), Default::default);
+        let (starts, ns) = &mut families[family];
+        starts.push(phase.start_ns);
+        *ns = ns.saturating_add(phase.end_ns - phase.start_ns);
+    }
+    let index = |ns: &u64| events.list.partition_point(|event| event.end_ns() <= *ns);
+    let covers = |starts: &[u64]| {
+        starts.len() >= FEWEST_STEPS
+            && 2 * (index(&starts[starts.len() - 1]) - index(&starts[0])) >= events.list.len()
+    };
+    let is_step =
+        |name: &str| ["step", "iter", "batch"].iter().any(|word| name.to_lowercase().contains(word));
+    let (name, family) = numbers.into_iter().filter(|(_, family)| covers(&families[*family].0)).min_by_key(
+        |(name, family)| (!is_step(name), families[*family].0.len(), Reverse(families[*family].1), *family),
+    )?;
+    let mut starts: Vec<usize> =
+        families[family].0.iter().map(index).filter(|at| *at < events.list.len()).collect();
+    starts.dedup();
+    (starts.len() >= FEWEST_STEPS).then_some((name, starts))
+}
+
+/// How evenly one kernel from one line comes round. Distances are counted in launches.
+#[derive(Clone, Copy, Default)]
+struct Rhythm {
+    count: usize,
+    first: usize,
+    last: usize,
+    period: usize,
+    /// The launches in periods that were about as long as the one before, and in those that were not.
+    even: usize,
+    uneven: usize,
+}
+
+impl Rhythm {
+    fn beat(&mut self, launch: usize) {
+        let period = launch - self.last;
+        match self.count {
+            0 => self.first = launch,
+            // The first step does more than the others.
+            1 | 2 => {}
+            _ if 4 * period.abs_diff(self.period) <= period => self.even += period,
+            _ => self.uneven += period,
+        }
+        (self.count, self.last, self.period) = (self.count + 1, launch, period);
+    }
+
+    fn evenness(&self) -> f64 {
+        self.even as f64 / (self.even + self.uneven).max(1) as f64
+    }
+}
+
+/// A kernel of a layer comes round unevenly, and one that logs comes seldom. A step is the shortest even period.
+fn from_launches(events: &Events) -> Option<Vec<usize>> {
+    let places: Vec<_> = events.sites.iter().map(|site| site.as_ref().and_then(Site::frame)).collect();
+    let mut numbers = HashMap::default();
+    let mut number = |key| {
+        let next = numbers.len();
+        *numbers.entry(key).or_insert(next)
+    };
+    let shapes = events.shapes.iter();
+    let marks: Vec<Option<usize>> = shapes
+        .map(|shape| shape.class.is_launch().then(|| number((&shape.kernel, places[shape.site as usize]))))
+        .collect();
+    let marked =
+        || events.list.iter().enumerate().filter_map(|(at, event)| Some((at, marks[event.shape as usize]?)));
+    let mut rhythms = vec![Rhythm::default(); numbers.len()];
+    marked().enumerate().for_each(|(launch, (_, mark))| rhythms[mark].beat(launch));
+
+    let launches: usize = rhythms.iter().map(|rhythm| rhythm.count).sum();
+    let mut fit: Vec<(usize, &Rhythm)> = rhythms.iter().enumerate().collect();
+    fit.retain(|(_, rhythm)| rhythm.count >= FEWEST_STEPS && rhythm.evenness() >= 0.5);
+    let widest =
+        fit.iter().map(|(_, rhythm)| rhythm.last - rhythm.first).max().filter(|span| 3 * span >= launches)?;
+    fit.retain(|(_, rhythm)| 4 * (rhythm.last - rhythm.first) >= 3 * widest);
+    let best = fit.iter().map(|(_, rhythm)| rhythm.evenness()).fold(0.0, f64::max);
+    fit.retain(|(_, rhythm)| rhythm.evenness() >= best - 0.02);
+    let (anchor, _) = fit.into_iter().min_by_key(|(_, rhythm)| (Reverse(rhythm.count), rhythm.first))?;
+    Some(marked().filter(|(_, mark)| *mark == anchor).map(|(at, _)| at).collect())
+}

@@ -1,0 +1,72 @@
+//! Writes the findings for a terminal.
+
+use gpuwhy_diagnose::render::Detail;
+use gpuwhy_diagnose::words::{count, few_ranks};
+
+use super::table::wrap;
+use super::units::time;
+use super::{Finding, Report, Steps};
+
+const ON_ONE_SCREEN: usize = 3;
+const INDENT: &str = "   ";
+/// A GPU that is busier leaves nothing to gain outside its kernels.
+const BUSY: f64 = 0.9;
+
+/// What stands above the findings: the steps, and whether there are no findings.
+pub fn overview(report: &Report) -> String {
+    let steps =
+        report.steps.as_ref().map(|Steps { phase, count: steps, warm_up, median_ns, gpu_busy, .. }| {
+            format!(
+                "{} of {} after {warm_up} of warm-up, by {}.{}",
+                count(*steps, "step"),
+                time(*median_ns),
+                phase
+                    .as_ref()
+                    .map_or("the pattern of launches".into(), |phase| format!("the phase \"{phase}\"")),
+                gpu_busy
+                    .map(|busy| format!(" The GPU was busy for {:.0}% of them.", 100.0 * busy))
+                    .unwrap_or_default()
+            )
+        });
+    let is_busy = report.steps.as_ref().and_then(|steps| steps.gpu_busy).is_some_and(|busy| busy >= BUSY);
+    let verdict = match () {
+        _ if !report.findings.is_empty() => None,
+        _ if steps.is_none() => Some("No findings: the job has too few repeating steps to judge."),
+        _ if is_busy && report.pc_sampling.is_none() => Some(
+            "No findings: the time goes to the kernels. `gpuwhy run --pc continuous` shows their hot lines.",
+        ),
+        _ if report.traced => Some("No findings."),
+        _ => Some("No findings from the host's calls alone."),
+    };
+    steps.into_iter().chain(verdict.map(Into::into)).collect::<Vec<_>>().join(" ")
+}
+
+pub fn parts(report: &Report, detail: Detail) -> Vec<Vec<String>> {
+    let is_brief = detail == Detail::OneScreen;
+    let shown = report.findings.iter().take(if is_brief { ON_ONE_SCREEN } else { usize::MAX });
+    let mut lines: Vec<String> = Vec::new();
+    for (at, finding) in shown.enumerate() {
+        let title =
+            format!("{}. {}{}: {}", at + 1, finding.title, ranks(report, finding), finding.cost_in_words());
+        lines.extend(wrap(&title, INDENT));
+        let is_whole = !is_brief || at == 0;
+        let evidence = &finding.evidence
+            [..if is_whole { finding.evidence.len() } else { finding.evidence.len().min(1) }];
+        let more = finding.more.clone().filter(|_| is_whole);
+        for text in [evidence.join(" "), format!("Try: {}", finding.advice)].into_iter().chain(more) {
+            lines.extend(wrap(&format!("{INDENT}{text}"), INDENT));
+        }
+    }
+    let rest = report.findings.len().saturating_sub(ON_ONE_SCREEN) as u64;
+    lines.extend((is_brief && rest > 0).then(|| format!("and {}", count(rest, "smaller finding"))));
+    let overview = Some(overview(report)).filter(|text| !text.is_empty() && !report.processes.is_empty());
+    vec![overview.map(|text| wrap(&text, "  ")).unwrap_or_default(), lines]
+}
+
+/// Where it concerns only some, and its title does not name them.
+fn ranks(report: &Report, finding: &Finding) -> String {
+    let all =
+        report.processes.iter().filter(|process| process.rank.is_some() && process.steps.is_some()).count();
+    let is_some = (1..all).contains(&finding.ranks.len()) && finding.kind != "straggler";
+    if is_some { format!(", in {}", few_ranks(&finding.ranks)) } else { String::new() }
+}
