@@ -16,6 +16,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import torch
+from training import Training
 
 LAUNCHES = 200
 
@@ -63,22 +64,13 @@ def at_depth(depth: int, work: Callable[[], object]) -> Callable[[], float]:
 
 def main() -> None:
     seconds = float(sys.argv[1])
-    layer = torch.nn.TransformerEncoderLayer(256, 8, 1024, batch_first=True)
-    model = torch.nn.TransformerEncoder(layer, 8).to("cuda", torch.bfloat16)
-    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)
-    batch = torch.randn(4, 64, 256, device="cuda", dtype=torch.bfloat16)
-
-    def step() -> None:
-        optimizer.zero_grad()
-        model(batch).square().mean().backward()
-        optimizer.step()
-
-    timed(step, 20)
+    training = Training().start()
+    timed(training.step, 20)
     gather = torch._C._profiler.gather_traceback
-    without, added = compare(lambda: timed(step, 1), seconds)
+    without, added = compare(lambda: timed(training.step, 1), seconds)
     figures = {"The step without sites, ms": without * 1e3, "Added to it, %": 100 * added / without}
     for depth in (10, 50):
-        added = compare(at_depth(depth, batch.neg_), seconds / 8)[1]
+        added = compare(at_depth(depth, training.batch.neg_), seconds / 8)[1]
         figures[f"Added to a launch {depth} frames deep, ns"] = added * 1e9
     peer = at_depth(50, lambda: gather(True, False, False))()
     print(json.dumps(figures | {"The Flight Recorder's traceback of 50, ns": peer * 1e9}))

@@ -107,7 +107,8 @@ def _fixed_twin(case: Case) -> Case:
         name=f"{case.name}-twin",
         command=f"{case.command} --twin",
         twin=True,
-        alone=False,
+        # Only one process can sample a GPU.
+        alone="--pc" in case.options,
         kinds=[],
         culprits=[],
         contains=[],
