@@ -73,7 +73,7 @@ int ncclCommDestroy(Comm comm) {
     static void *name;
     push_range(&name, __func__, 0, 0);
     if (comm->stream) cuStreamSynchronize(comm->stream);
-    if (plugin) plugin->finalize(comm->subject.context);
+    end_plugin(&comm->subject);
     return pop_range(0);
 }
 
@@ -134,7 +134,7 @@ int ncclEnqueue(enum Operation operation, size_t count, int datatype, int peer, 
 
 int ncclAlltoAll(size_t count, int datatype, Comm comm, Handle stream) {
     static void *name;
-    push_range(&name, __func__, comm->subject.id, 0);
+    push_range(&name, newest_version() >= 7 ? "ncclAlltoAllConfig" : __func__, comm->subject.id, 0);
     for (int i = 0; i < 2 * comm->subject.size; i++) append((struct Operands){SEND + i % 2, count, datatype, i / 2}, comm, stream);
     launch_unless_grouped();
     return pop_range(0);

@@ -23,12 +23,13 @@ struct Plugin {
     const char *name;
     int (*init)();
     int (*start)(void *context, void **handle, void *event);
-    int (*stop)(void *handle);
+    int (*stop)(void *handle, void *event);
     int (*record_state)(void *handle, int state, void *arguments);
     int (*finalize)(void *context);
 };
 
-/* The leading members of each version's descriptor. Before version 5, only the low byte of `kind` counts. */
+/* The leading members of each version's descriptor. Before version 5, only the low byte of `kind` counts.
+ * Version 8 has two timestamps before the union. */
 struct Event {
     uint64_t kind;
     void *parent;

@@ -3,6 +3,7 @@
 #include "nccl.h"
 
 #include <dlfcn.h>
+#include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -17,40 +18,61 @@ struct Operands {
 struct Subject {
     uint64_t id;
     int size, rank;
-    void *context;
+    void *context, *second_context;
 };
 
 static const char *const FUNCTIONS[] = {"Broadcast", "Reduce", "AllGather", "ReduceScatter", "AllReduce", "", "Send", "Recv"};
 static const char *const DATATYPES[] = {"ncclInt8",   "Unknown",     "ncclInt32",   "ncclUint32",  "ncclInt64",
                                         "ncclUint64", "ncclFloat16", "ncclFloat32", "ncclFloat64", "ncclBfloat16"};
 
-static struct Plugin *plugin;
-static int version, mask;
+/* The variable may list a second plugin, of the same version, which is told only of communicators. */
+static struct Plugin *plugin, *second_plugin;
+static int version, mask, second_mask, communicators;
 
 static int newest_version(void) { return atoi(getenv("STANDIN_NCCL_PLUGIN_VERSION") ?: "5"); }
 
-static void start_plugin(struct Subject *it) {
-    void *library = plugin ? NULL : dlopen(getenv("NCCL_PROFILER_PLUGIN") ?: "libnccl-profiler.so", RTLD_NOW);
-    for (int next = newest_version(); library && !plugin && next; version = next--) {
+static struct Plugin *load_plugin(const char *path) {
+    void *library = path ? dlopen(path, RTLD_NOW) : NULL, *found = NULL;
+    for (int next = newest_version(); library && !found && next; version = next--) {
         char symbol[32];
         snprintf(symbol, sizeof symbol, "ncclProfiler_v%d", next);
-        plugin = dlsym(library, symbol);
+        found = dlsym(library, symbol);
+    }
+    return found;
+}
+
+static void start_plugin(struct Subject *it) {
+    if (!communicators++) {
+        char *paths = strdup(getenv("NCCL_PROFILER_PLUGIN") ?: "libnccl-profiler.so");
+        plugin = load_plugin(strsep(&paths, ","));
+        second_plugin = load_plugin(paths);
     }
     if (!plugin) return;
+    int settings = 88;
     if (version <= 3) plugin->init(&it->context, &mask);
     if (version == 4) plugin->init(&it->context, &mask, "stand-in", it->id, 1, it->size, it->rank, NULL);
-    if (version >= 5) plugin->init(&it->context, it->id, &mask, "stand-in", 1, it->size, it->rank, NULL);
+    if (version >= 5) plugin->init(&it->context, it->id, &mask, "stand-in", 1, it->size, it->rank, NULL, &settings);
+    if (second_plugin) second_plugin->init(&it->second_context, it->id, &second_mask, "stand-in", 1, it->size, it->rank, NULL, &settings);
+}
+
+static void end_plugin(struct Subject *it) {
+    communicators--;
+    if (plugin) plugin->finalize(it->context);
+    if (second_plugin) second_plugin->finalize(it->second_context);
 }
 
 static void *start_event(struct Subject *it, struct Event event) {
+    enum { HEAD = offsetof(struct Event, coll_1), TIMESTAMPS = 16 };
+    _Alignas(struct Event) char stamped[sizeof event + TIMESTAMPS] = {0};
     void *handle = NULL;
     event.rank = it->rank;
-    plugin->start(it->context, &handle, &event);
+    if (version >= 8) memcpy(stamped, &event, HEAD), memcpy(stamped + HEAD + TIMESTAMPS, &event.coll_1, sizeof event - HEAD);
+    plugin->start(it->context, &handle, version >= 8 ? (void *)stamped : &event);
     return handle;
 }
 
 static void stop_event(void *handle) {
-    if (handle) plugin->stop(handle);
+    if (handle) plugin->stop(handle, &(struct Event){.rank = 77});
 }
 
 /* From version 5, as the job calls. */

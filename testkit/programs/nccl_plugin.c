@@ -8,11 +8,12 @@
 static int *mask, contexts[64], context_count;
 static long events;
 
-static int init(void **context, void *a, void *b, void *c, int nodes, int size, int rank) {
+static int init(void **context, void *a, void *b, void *c, int nodes, int size, int rank, void *log, int *settings) {
     mask = VERSION >= 5 ? b : a;
     *mask = atoi(getenv("PLUGIN_MASK") ?: "6");
     *context = &contexts[context_count++ % 64];
     if (VERSION >= 4) dprintf(1, "plugin: rank %d of %d\n", rank, size);
+    if (VERSION >= 8) dprintf(1, "plugin: settings %d\n", *settings);
     return 0;
 }
 
@@ -24,7 +25,8 @@ static int start(void *context, void **handle, void *described) {
     return 0;
 }
 
-static int stop(void *handle) {
+static int stop(void *handle, void *described) {
+    if (VERSION >= 8) dprintf(1, "plugin: described as %d\n", ((struct Event *)described)->rank);
     if (getenv("PLUGIN_LATER_MASK") && (long)handle == 1) *mask = atoi(getenv("PLUGIN_LATER_MASK"));
     return dprintf(1, "plugin: stop %ld\n", (long)handle), 0;
 }

@@ -50,7 +50,8 @@ pub fn wanted(version: u8) -> u64 {
 pub unsafe fn record(version: u8, kind: u64, context: &Context, event: usize) {
     let Some([function, count, datatype, peer, stream]) = offsets(version, kind) else { return };
     let Some((region, ring)) = threads::ring().filter(|_| context.number() != 0) else { return };
-    let at = |offset: u8| event + usize::from(offset);
+    // Version 8 has two timestamps before all that we read.
+    let at = |offset: u8| event + usize::from(offset) + if version >= 8 { 16 } else { 0 };
     // SAFETY: the descriptor has these members. Version 1 has enums where later ones have C strings.
     let mut message = unsafe {
         let code = |offset, table| match version {

@@ -23,7 +23,7 @@ fn symbol(version: u8) -> [u8; 16] {
 pub unsafe fn answer(real: Dlsym, library: usize, name: *const c_char, caller: usize) -> Option<usize> {
     // SAFETY: the names are C strings, and the handles are the caller's or the loader's.
     unsafe {
-        let [digit @ b'1'..=b'6'] = sys::text(name as usize)?.strip_prefix(SYMBOL)? else { return None };
+        let [digit @ b'1'..=b'8'] = sys::text(name as usize)?.strip_prefix(SYMBOL)? else { return None };
         let version = digit - b'0';
         // A plugin that loads other plugins must get theirs, or we would be passed our own events again.
         let defines =
@@ -40,11 +40,12 @@ pub unsafe fn answer(real: Dlsym, library: usize, name: *const c_char, caller: u
         match theirs {
             // NCCL asks for the older version next, and translates for both.
             Some((older, _)) if older < version => Some(0),
+            None if version > plugin::PREFERRED => None,
             _ => {
                 // A lookup that succeeds leaves no `dlerror()` behind.
                 real(sys::RTLD_DEFAULT, c"dlsym".as_ptr());
                 let nccl_version = loaded::symbol_beside(caller, b"ncclGetVersion");
-                Some(plugin::in_front_of(version, theirs.map_or(0, |(_, plugin)| plugin), nccl_version))
+                plugin::in_front_of(version, theirs.map_or(0, |(_, plugin)| plugin), nccl_version)
             }
         }
     }

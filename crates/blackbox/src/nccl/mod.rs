@@ -22,7 +22,9 @@ fn has_ranges() -> bool {
 /// The handle of an NVTX range's name: one of [`CALLS`], or a number past them.
 pub fn call_named(name: &[u8]) -> usize {
     HAS_RANGES.store(true, Relaxed);
-    1 + CALLS.iter().position(|(known, _)| known.as_bytes() == name).unwrap_or(CALLS.len())
+    let find = |name| CALLS.iter().position(|(known, _)| known.as_bytes() == name);
+    // Newer releases have a twin of each collective that takes settings, such as `ncclAllReduceConfig`.
+    1 + find(name).or_else(|| find(name.strip_suffix(b"Config")?)).unwrap_or(CALLS.len())
 }
 
 /// The plugin starts only after the ranks have met, and hears of no wait. NCCL's NVTX ranges tell of both.

@@ -7,7 +7,9 @@ use super::communicators::Context;
 use super::events::{self, COLL, COLL_API, GROUP, GROUP_API, P2P, P2P_API};
 use crate::arch::forward;
 
-pub const LATEST: u8 = 6;
+pub const LATEST: u8 = 8;
+/// Later versions add nothing that we read, so they serve only to get in front of a user's plugin.
+pub const PREFERRED: u8 = 6;
 
 type Word = usize;
 
@@ -15,9 +17,10 @@ type Word = usize;
 #[repr(C)]
 struct Plugin {
     name: &'static u8,
-    init: unsafe extern "C" fn(Word, Word, Word, Word, Word, Word, Word, Word) -> i32,
+    init: unsafe extern "C" fn(Word, Word, Word, Word, Word, Word, Word, Word, Word) -> i32,
     start: unsafe extern "C" fn(Word, *mut Word, Word) -> i32,
-    stop: unsafe extern "C" fn(Word) -> i32,
+    /// From version 8, the handle is followed by a descriptor.
+    stop: unsafe extern "C" fn(Word, Word) -> i32,
     record_state: unsafe extern "C" fn(Word, Word, Word) -> i32,
     finalize: unsafe extern "C" fn(Word) -> i32,
 }
@@ -33,9 +36,10 @@ const fn plugin<const VERSION: u8>() -> Plugin {
         f: Word,
         g: Word,
         h: Word,
+        i: Word,
     ) -> i32 {
         // SAFETY: here and below, NCCL's arguments for this version.
-        unsafe { init(V, [a, b, c, d, e, f, g, h, 0, 0, 0]) }
+        unsafe { init(V, [a, b, c, d, e, f, g, h, i, 0, 0]) }
     }
     unsafe extern "C" fn start_in<const V: u8>(context: Word, handle: *mut Word, event: Word) -> i32 {
         // SAFETY: as above.
@@ -47,9 +51,9 @@ const fn plugin<const VERSION: u8>() -> Plugin {
             start(V, context, handle, event)
         }
     }
-    unsafe extern "C" fn stop<const V: u8>(handle: Word) -> i32 {
+    unsafe extern "C" fn stop<const V: u8>(handle: Word, event: Word) -> i32 {
         // SAFETY: as above.
-        theirs(V).filter(|_| handle != OUR_HANDLE).map_or(0, |theirs| unsafe { (theirs.stop)(handle) })
+        theirs(V).filter(|_| handle != OUR_HANDLE).map_or(0, |theirs| unsafe { (theirs.stop)(handle, event) })
     }
     unsafe extern "C" fn record_state<const V: u8>(handle: Word, state: Word, arguments: Word) -> i32 {
         // SAFETY: as above.
@@ -71,8 +75,16 @@ const fn plugin<const VERSION: u8>() -> Plugin {
     }
 }
 
-static OURS: [Plugin; LATEST as usize] =
-    [plugin::<1>(), plugin::<2>(), plugin::<3>(), plugin::<4>(), plugin::<5>(), plugin::<6>()];
+static OURS: [Plugin; LATEST as usize] = [
+    plugin::<1>(),
+    plugin::<2>(),
+    plugin::<3>(),
+    plugin::<4>(),
+    plugin::<5>(),
+    plugin::<6>(),
+    plugin::<7>(),
+    plugin::<8>(),
+];
 static THEIRS: [AtomicUsize; LATEST as usize] = [const { AtomicUsize::new(0) }; LATEST as usize];
 
 /// The address of `ncclGetVersion`, or 0.
@@ -87,13 +99,24 @@ static OUR_MASK: AtomicI32 = AtomicI32::new(0);
 /// The address of NCCL's, if the user has a plugin.
 static MASK: AtomicUsize = AtomicUsize::new(0);
 
+/// The plugin that we stand in front of, or 0 for none; [`UNLOADED`] while NCCL has no use for ours.
+static FRONTED: AtomicUsize = AtomicUsize::new(UNLOADED);
+const UNLOADED: usize = usize::MAX;
+/// NCCL unloads its plugins with the last communicator.
+static COMMUNICATORS: AtomicUsize = AtomicUsize::new(0);
+
 /// Gives the address of our plugin. `theirs` is 0 or the user's, in the same version.
-pub fn in_front_of(version: u8, theirs: usize, nccl_version: usize) -> usize {
+///
+/// From 2.32, NCCL takes a list of plugins. We stand in front of the first, and leave the others alone.
+pub fn in_front_of(version: u8, theirs: usize, nccl_version: usize) -> Option<usize> {
+    if FRONTED.compare_exchange(UNLOADED, theirs, Relaxed, Relaxed).is_err_and(|first| first != theirs) {
+        return None;
+    }
     let index = usize::from(version).wrapping_sub(1);
     NCCL_VERSION.store(nccl_version, Relaxed);
     MASK.store(0, Relaxed);
     THEIRS.get(index).into_iter().for_each(|place| place.store(theirs, Release));
-    OURS.get(index).map_or(0, |ours| ours as *const Plugin as usize)
+    OURS.get(index).map(|ours| ours as *const Plugin as usize)
 }
 
 #[inline(always)]
@@ -119,6 +142,7 @@ unsafe fn init(version: u8, mut arguments: crate::arch::Args) -> i32 {
         }
     };
     let wanted = events::wanted(version) as i32;
+    COMMUNICATORS.fetch_add(1, Relaxed);
     // SAFETY: the arguments are NCCL's: a place for the context first, and a place for the mask.
     unsafe {
         let place = arguments[0] as *mut Word;
@@ -175,7 +199,7 @@ unsafe fn start(version: u8, context: Word, handle: *mut Word, event: Word) -> i
 /// Whether the user's plugin has asked for this kind of event, or for one that lies within it.
 fn is_wanted(version: u8, kind: u64) -> bool {
     const PROXY_CONTROL: u64 = 1 << 5;
-    const WITHIN_TASKS: u64 = 1 << 3 | 1 << 4 | 1 << 6 | 1 << 7;
+    const WITHIN_TASKS: u64 = 1 << 3 | 1 << 4 | 1 << 6 | 1 << 7 | 1 << 15;
     const COPY_ENGINE: u64 = 7 << 12;
     let causes = match (version, kind) {
         (_, GROUP_API) => !PROXY_CONTROL,
@@ -192,6 +216,9 @@ fn is_wanted(version: u8, kind: u64) -> bool {
 unsafe fn finalize(version: u8, context: Word) -> i32 {
     let theirs = with_context(version, context);
     Context::at(context).into_iter().for_each(Context::destroy);
+    if COMMUNICATORS.fetch_sub(1, Relaxed) == 1 {
+        FRONTED.store(UNLOADED, Relaxed);
+    }
     // SAFETY: the context that its `init` gave.
     theirs.map_or(0, |(theirs, context)| unsafe { (theirs.finalize)(context) })
 }

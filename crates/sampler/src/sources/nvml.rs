@@ -147,7 +147,7 @@ impl Reader {
         let links = || self.links.iter().map(|link| gpu.link_wrapper_for(*link));
         // An idle link may sleep, which only the field tells from being down.
         let is_up = |link: &u32| match fields::read(gpu, fields::NVLINK_STATE, *link) {
-            Some(state) => Some(state != 0),
+            Some(state) => Some(fields::NVLINK_USABLE.contains(&state)),
             None => gpu.link_wrapper_for(*link).is_active().ok(),
         };
         let up: Option<u32> = self.links.iter().map(|link| is_up(link).map(u32::from)).sum();
@@ -195,6 +195,8 @@ mod fields {
     pub const NVLINK_SENT: u32 = field_id::NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_TX;
     pub const NVLINK_RECEIVED: u32 = field_id::NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_RX;
     pub const NVLINK_STATE: u32 = field_id::NVML_FI_DEV_NVLINK_GET_STATE;
+    /// Active and asleep. The others are inactive, and active with its traffic disabled.
+    pub const NVLINK_USABLE: [u64; 2] = [1, 2];
     pub const ALL_LINKS: u32 = u32::MAX;
 
     pub fn read(gpu: &super::Gpu, field: u32, scope: u32) -> Option<u64> {

@@ -9,7 +9,7 @@ use gpuwhy_recording::snapshot::{Activity, Collective, Snapshot, Tie, WaitKind};
 use crate::job::{Job, assert_has, run};
 use crate::testkit::rank;
 
-const VERSIONS: [&str; 6] = ["1", "2", "3", "4", "5", "6"];
+const VERSIONS: [&str; 8] = ["1", "2", "3", "4", "5", "6", "7", "8"];
 
 /// `size` processes, whose ranks no launcher tells.
 fn ranks(size: u32, version: &str, steps: &str) -> Command {
@@ -120,8 +120,8 @@ fn a_wait_is_behind_the_oldest_unfinished_collective_of_its_stream() {
 fn a_group_is_one_batch_and_an_all_to_all_has_its_peers() {
     let steps = "comm=0 group 0:send=1 0:recv=1 1:send=0 1:recv=0 end all_to_all sync";
     // Without NVTX, the peers come from the events after the launch.
-    for variable in ["UNUSED", "NCCL_NVTX_DISABLE"] {
-        let (job, _) = Job::complete(ranks(2, "5", steps).env(variable, "1"));
+    for (version, variable) in [("5", "UNUSED"), ("5", "NCCL_NVTX_DISABLE"), ("8", "UNUSED")] {
+        let (job, _) = Job::complete(ranks(2, version, steps).env(variable, "1"));
         let snapshot = snapshot(&job);
         let communicator = &of_rank(&snapshot, 0).communicators[0];
         let first = communicator.recent[0].batch;

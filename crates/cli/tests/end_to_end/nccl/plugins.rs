@@ -1,5 +1,7 @@
 //! A user's own profiler plugin is told just what it is told alone.
 
+use gpuwhy_recording::snapshot::Communicator;
+
 use super::{VERSIONS, snapshot};
 use crate::job::{Job, command, run, text};
 use crate::testkit::{program_with, rank};
@@ -36,9 +38,10 @@ fn same_as_alone(before: &[&str], variables: &[(&str, &str)]) -> usize {
     assert!(status.success() && text(&alone.stdout).contains("plugin: end of 1"), "{alone:?}");
     assert_eq!(job.read("stdout"), text(&alone.stdout), "{variables:?}");
     let communicators = snapshot(&job).processes.remove(0).activity.unwrap().communicators;
+    let counts = |each: &Communicator| each.recent.iter().map(|collective| collective.count).collect();
     assert_eq!(
-        communicators.iter().map(|each| each.recent.len()).collect::<Vec<_>>(),
-        [1, 3],
+        communicators.iter().map(counts).collect::<Vec<Vec<_>>>(),
+        [vec![1024], vec![1024; 3]],
         "{variables:?}"
     );
     job.read("stdout").matches("start").count()
@@ -55,12 +58,18 @@ fn in_every_version_and_whatever_it_wants() {
                 &[
                     ("NCCL_PROFILER_PLUGIN", &plugin),
                     ("PLUGIN_MASK", mask),
-                    ("STANDIN_NCCL_PLUGIN_VERSION", "6"),
+                    ("STANDIN_NCCL_PLUGIN_VERSION", "8"),
                 ],
             )
         });
         assert!(told[0] == 0 && told[0] < told[1] && told[1] < told[2], "{told:?}");
     }
+}
+
+#[test]
+fn as_one_of_a_list() {
+    let list = [plugin("8", "libtheirs.so"), plugin("8", "libsecond.so")].join(",");
+    assert!(same_as_alone(&[], &[("NCCL_PROFILER_PLUGIN", &list), ("STANDIN_NCCL_PLUGIN_VERSION", "8")]) > 0);
 }
 
 #[test]

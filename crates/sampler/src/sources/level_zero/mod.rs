@@ -147,7 +147,9 @@ impl Gpu {
             answers.as_ref()?.iter().copied().map(of).reduce(u64::wrapping_add)
         }
         let read = move |batch: &mut Batch| {
-            let states = modules.iter().map(|module| sysman.ask::<MemoryState>(*module)).collect();
+            // The size is deprecated, so a driver may leave it out.
+            let state = |module: &Handle| sysman.ask::<MemoryState>(*module).filter(|state| state.size != 0);
+            let states = modules.iter().map(state).collect();
             let used = sum(&states, |state| state.size.saturating_sub(state.free));
             batch.gauge("memory_used", "bytes", used.map(|bytes| bytes as f64));
             batch.gauge("memory_total", "bytes", sum(&states, |state| state.size).map(|bytes| bytes as f64));
