@@ -26,6 +26,7 @@ pub struct Courier {
     job: PathBuf,
     member: Membership,
     poll_every: Duration,
+    heeds_kills: bool,
     view: Arc<Mutex<View>>,
     room: Option<Room>,
     /// The latest notice, since when it has been the same, and in how many polls.
@@ -44,6 +45,7 @@ impl Courier {
             job: PathBuf::from(&settings.output),
             member,
             poll_every: (settings.stall / 20).clamp(Duration::from_millis(100), Duration::from_millis(500)),
+            heeds_kills: settings.kill_after.is_some(),
             view,
             room: None,
             latest: None,
@@ -171,8 +173,11 @@ impl Courier {
     ) -> io::Result<()> {
         let began = Instant::now();
         self.poll()?;
-        let is_taken =
-            self.theirs().is_some_and(|round| matches!(round.notice.stage, Stage::Asking | Stage::Stalled));
+        let is_taken = self.theirs().is_some_and(|round| match round.notice.stage {
+            // A new round would hide the order from those that have not seen it yet.
+            Stage::Killing => round.is_ours && self.heeds_kills,
+            stage => matches!(stage, Stage::Asking | Stage::Stalled),
+        });
         let round = self.latest.as_ref().map_or(0, |(round, ..)| round.number).saturating_add(1);
         if is_taken || hurry.load(Relaxed) || !self.room()?.claim(round, &notice)? {
             let _ = progress.send(Progress::Taken);

@@ -106,7 +106,9 @@ impl Watcher {
                 None if asleep.elapsed() > FROZEN => self.restart_clocks(),
                 None => {
                     let is_ordered_to = self.attend();
-                    self.tick();
+                    if !is_ordered_to {
+                        self.tick();
+                    }
                     if is_ordered_to || self.must_kill() {
                         return self.kill();
                     }

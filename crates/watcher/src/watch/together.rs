@@ -124,9 +124,12 @@ impl Watcher {
         if notice.stage == Stage::Asking && number != self.together.answered {
             self.answer(number);
         }
+        if is_ours && notice.stage == Stage::Killing && self.settings.kill_after.is_some() {
+            return true;
+        }
         if !is_ours || self.together.followed.replace((number, notice.stage)) == Some((number, notice.stage))
         {
-            return is_ours && notice.stage == Stage::Killing && self.settings.kill_after.is_some();
+            return false;
         }
         self.repeats.adopt(&notice.repeats);
         match notice.stage {
