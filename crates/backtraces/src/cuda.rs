@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use gpuwhy_cubin::dim3;
 use gpuwhy_recording::snapshot::Frame;
 
+use crate::leading;
 use crate::reader::{Reader, Target};
 use crate::transcript::Who;
-use crate::{leading, triple};
 
 /// Several times what any GPU holds.
 const MOST_THREADS: u64 = 1 << 22;
@@ -61,7 +62,7 @@ pub fn read(reader: &mut Reader, text: &str) {
     let tables = &mut reader.now.cuda;
     if let Some(found) = focus.captures(text) {
         let (Ok(kernel), Some(block), Some(thread)) =
-            (found[1].parse(), triple(&found[2]), triple(&found[3]))
+            (found[1].parse(), dim3::parse(&found[2]), dim3::parse(&found[3]))
         else {
             return;
         };
@@ -71,7 +72,7 @@ pub fn read(reader: &mut Reader, text: &str) {
     } else if let Some(found) = kernel.captures(text) {
         let kernel = tables.kernels.entry(found[1].parse().unwrap_or(0)).or_default();
         kernel.device = found[2].parse().unwrap_or(0);
-        kernel.size = triple(&found[3]).zip(triple(&found[4])).map(Into::into);
+        kernel.size = dim3::parse(&found[3]).zip(dim3::parse(&found[4])).map(Into::into);
         kernel.name = Some(found[5].trim().to_owned()).filter(|name| !name.is_empty());
     } else if let Some((number, _)) = text.strip_prefix("Kernel ").and_then(leading) {
         tables.listing = number;
@@ -94,7 +95,7 @@ fn run(text: &str) -> Option<Run> {
         r"0x([0-9a-f]+)[ \t]+(?:[0-9]+ +[0-9]+ +[0-9]+ +[0-9]+ +)?([^ \t].*?)[ \t]+([0-9]+)(?:[ \t]|$)"
     ));
     let found = row.captures(text)?;
-    let position = |at| triple(found.get(at)?.as_str());
+    let position = |at| dim3::parse(found.get(at)?.as_str());
     let first = [position(1)?, position(2)?];
     let file = Some(&found[7]).filter(|file| *file != "n/a");
     Some(Run {
@@ -124,11 +125,11 @@ impl Kernel {
 impl Run {
     /// Its threads by block, warp and mask. `None` if they do not fit that grid and block.
     pub fn lanes(&self, [grid, block]: [[u32; 3]; 2]) -> Option<Vec<([u32; 3], u8, u64)>> {
-        let size = linear(block.map(|side| side.saturating_sub(1)), block)
+        let size = dim3::linear(block.map(|side| side.saturating_sub(1)), block)
             .map(|last| last + 1)
             .filter(|size| *size <= LARGEST_BLOCK)?;
         let number = |[at, thread]: [[u32; 3]; 2]| {
-            linear(at, grid)?.checked_mul(size)?.checked_add(linear(thread, block)?)
+            dim3::linear(at, grid)?.checked_mul(size)?.checked_add(dim3::linear(thread, block)?)
         };
         let (mut next, last) = (number(self.first)?, number(self.last)?);
         (last.checked_sub(next)?.checked_add(1)? == self.count && last < u64::MAX).then_some(())?;
@@ -142,11 +143,4 @@ impl Run {
         }
         Some(lanes)
     }
-}
-
-fn linear(at: [u32; 3], size: [u32; 3]) -> Option<u64> {
-    let step = |index: u64, (at, side): (u32, u32)| {
-        index.checked_mul(side.into())?.checked_add((at < side).then_some(at)?.into())
-    };
-    at.into_iter().zip(size).rev().try_fold(0, step).filter(|index| *index < u64::MAX)
 }

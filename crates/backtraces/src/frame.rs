@@ -1,9 +1,10 @@
 //! One frame as gdb prints it: `[ADDRESS in ]NAME (ARGUMENTS)[ at FILE:LINE][ from LIBRARY]`.
 
+use gpuwhy_cubin::dim3;
 use gpuwhy_cubin::readable_name;
 use gpuwhy_recording::snapshot::Frame;
 
-use crate::{leading, triple};
+use crate::leading;
 
 #[derive(Clone, Debug, Default)]
 pub struct Printed {
@@ -54,8 +55,9 @@ impl Printed {
     fn name(&mut self, name: &str) {
         let mut name = name.split_once(" [clone ").map_or(name, |(name, _)| name).trim();
         if let Some((kernel, size)) = name.strip_suffix(")>>>").and_then(|name| name.rsplit_once("<<<(")) {
-            self.launch =
-                size.split_once("),(").and_then(|(grid, block)| Some([triple(grid)?, triple(block)?]));
+            self.launch = size
+                .split_once("),(")
+                .and_then(|(grid, block)| Some([dim3::parse(grid)?, dim3::parse(block)?]));
             name = kernel;
         }
         self.frame.function = match name {

@@ -47,13 +47,6 @@ pub fn read(text: &str, hints: &Hints) -> Vec<Process> {
     processes
 }
 
-/// "(1,0,0)" or "[1,0,0]" without its brackets.
-fn triple(text: &str) -> Option<[u32; 3]> {
-    let mut parts = text.split(',').map(|part| part.trim().parse().ok());
-    let found = [parts.next()??, parts.next()??, parts.next()??];
-    parts.next().is_none().then_some(found)
-}
-
 /// The number at the start of the text, and what follows it.
 fn leading<T: std::str::FromStr>(text: &str) -> Option<(T, &str)> {
     let (digits, rest) = text.split_at(text.bytes().take_while(u8::is_ascii_digit).count());

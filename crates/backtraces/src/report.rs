@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use gpuwhy_cubin::dim3;
 use gpuwhy_recording::snapshot::{Misuse, Outcome};
 
+use crate::leading;
 use crate::reader::{Reader, Target};
 use crate::transcript::{Group, Seen, Transcript, Who};
-use crate::{leading, triple};
 
 /// Far more than any process has.
 const MOST_WAVES: u64 = 1 << 20;
@@ -75,7 +76,7 @@ fn group(seen: &Seen) -> Option<&Group> {
 fn listed(list: &str) -> Vec<([u32; 3], u8)> {
     let wave = |part: &str| {
         let (workgroup, number) = part.split_once(")/")?;
-        Some((triple(workgroup)?, leading(number)?.0))
+        Some((dim3::parse(workgroup)?, leading(number)?.0))
     };
     list.split('(').filter_map(wave).collect()
 }

@@ -1,6 +1,8 @@
 //! The names that rocgdb gives waves and lanes.
 
-use crate::{leading, triple};
+use gpuwhy_cubin::dim3;
+
+use crate::leading;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Wave {
@@ -29,11 +31,11 @@ impl Wave {
             rest.strip_prefix('/').and_then(leading).map_or((None, rest), |(lane, rest)| (Some(lane), rest));
         let mut rest = rest.trim_start();
         if let Some(old) = pattern!(r"^\(GPU, *WG *\(([^)]*)\), *WF *\(?([0-9]+)\)?\)").captures(rest) {
-            (wave.workgroup, wave.number) = (triple(&old[1]), old[2].parse().ok());
+            (wave.workgroup, wave.number) = (dim3::parse(&old[1]), old[2].parse().ok());
             rest = &rest[old[0].len()..];
         } else {
             while let Some((position, after)) = rest.strip_prefix('(').and_then(|rest| rest.split_once(')')) {
-                (wave.cluster, wave.workgroup) = (wave.workgroup, triple(position));
+                (wave.cluster, wave.workgroup) = (wave.workgroup, dim3::parse(position));
                 let Some(after) = after.strip_prefix('/') else {
                     rest = after;
                     break;
@@ -43,7 +45,7 @@ impl Wave {
             }
         }
         let (item, rest) = rest.strip_prefix('[').and_then(|rest| rest.split_once(']')).unwrap_or(("", rest));
-        wave.lane = lane.map(|lane| (lane, triple(item)));
+        wave.lane = lane.map(|lane| (lane, dim3::parse(item)));
         let (name, rest) = quoted(rest);
         (!id.is_empty()).then_some((Self { name, ..wave }, rest))
     }

@@ -7,6 +7,7 @@
 
 mod builder;
 mod cubin;
+pub mod dim3;
 mod dump;
 mod faults;
 mod images;

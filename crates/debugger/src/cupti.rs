@@ -10,7 +10,8 @@ use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
-use crate::maps::{self, Mapping};
+use gpuwhy_inspect::proc::Mapping;
+
 use crate::variable_of;
 
 /// A started CUPTI holds 32 tables or more, and CUDA's runtime holds one.
@@ -47,7 +48,7 @@ struct Pointers {
 }
 
 fn read(pid: u32) -> io::Result<Signs> {
-    let mappings = maps::of(pid)?;
+    let mappings = Mapping::all(pid)?;
     let memory = Memory::open(pid)?;
     let driver: Vec<_> =
         mappings.iter().filter(|mapping| mapping.file_name().starts_with("libcuda.so")).collect();

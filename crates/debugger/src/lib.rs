@@ -9,7 +9,6 @@ mod find;
 mod freeze;
 mod launch;
 mod look;
-mod maps;
 mod mi;
 mod mps;
 mod proof;

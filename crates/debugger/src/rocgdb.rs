@@ -5,16 +5,17 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
+use gpuwhy_inspect::proc::Mapping;
 use gpuwhy_inspect::proc::{open_files, pulse};
 use rustix::process::{Pid, Signal, kill_process_group};
 
+use crate::Debugger;
 use crate::attach::release;
 use crate::find::is_program;
 use crate::freeze::{Freeze, has_ended, tracer};
 use crate::launch::launch;
 use crate::proof::is_free;
 use crate::session::{Limit, Session, Stop, last_words};
-use crate::{Debugger, maps};
 
 pub const CHOICE: &str = "ROCGDB";
 /// By default gdb swallows a SIGINT that reaches the job.
@@ -63,7 +64,7 @@ pub fn has_amd_gpu(pid: u32) -> bool {
 /// Whether it has loaded ROCm's runtime, which a job for another GPU may do too.
 pub fn has_rocm(pid: u32) -> bool {
     let is_rocm = |name: &str| name.starts_with("libamdhip64") || name.starts_with("libhsa-runtime64");
-    maps::of(pid).is_ok_and(|all| all.iter().any(|mapping| is_rocm(mapping.file_name())))
+    Mapping::all(pid).is_ok_and(|all| all.iter().any(|mapping| is_rocm(mapping.file_name())))
 }
 
 /// A debugger that has attached. Dropping it detaches.

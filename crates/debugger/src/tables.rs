@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use gpuwhy_cubin::{Launch, RawLanes};
+use gpuwhy_cubin::{Launch, RawLanes, dim3};
 use gpuwhy_recording::snapshot::GpuDevice;
 
 use crate::mi::Value;
@@ -36,8 +36,8 @@ impl Kernel {
         let pc = number(row.text("virtual_pc")?)?;
         let mut left = number(row.text("count")?)?;
         *allowance = allowance.checked_sub(left)?;
-        let mut index = linear(triple(row.text("from_blockIdx")?)?, grid)?;
-        let mut thread = linear(triple(row.text("from_threadIdx")?)?, block)?;
+        let mut index = dim3::linear(triple(row.text("from_blockIdx")?)?, grid)?;
+        let mut thread = dim3::linear(triple(row.text("from_threadIdx")?)?, block)?;
         while left > 0 {
             if thread == size {
                 (index, thread) = (index + 1, 0);
@@ -107,19 +107,11 @@ pub fn number(text: &str) -> Option<u64> {
 }
 
 pub fn triple(text: &str) -> Option<[u32; 3]> {
-    let parts = text.strip_prefix('(')?.strip_suffix(')')?.split(',');
-    parts.map(|part| part.trim().parse().ok()).collect::<Option<Vec<u32>>>()?.try_into().ok()
+    dim3::parse(text.strip_prefix('(')?.strip_suffix(')')?)
 }
 
 fn volume(size: [u32; 3]) -> Option<u64> {
     size.into_iter().try_fold(1u64, |volume, side| volume.checked_mul(side.into()))
-}
-
-fn linear(at: [u32; 3], size: [u32; 3]) -> Option<u64> {
-    volume(size)?;
-    let step =
-        |index: u64, (at, side): (u32, u32)| (at < side).then(|| index * u64::from(side) + u64::from(at));
-    at.into_iter().zip(size).rev().try_fold(0, step)
 }
 
 fn coordinates(index: u64, size: [u32; 3]) -> [u32; 3] {

@@ -6,7 +6,8 @@ use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::maps;
+use gpuwhy_inspect::proc::Mapping;
+
 use crate::session::{Limit, Stop};
 
 const GPUS: &str = "/proc/driver/nvidia/gpus";
@@ -15,7 +16,7 @@ const CONTEXT_BYTES: u64 = 2 << 20;
 
 /// The turn lasts until the files are dropped.
 pub fn take(pid: u32, limit: Limit<'_>) -> Result<Vec<File>, Stop> {
-    let mappings = maps::of(pid).unwrap_or_default();
+    let mappings = Mapping::all(pid).unwrap_or_default();
     let contexts = mappings.iter().filter(|mapping| mapping.range.end - mapping.range.start >= CONTEXT_BYTES);
     let minors: Vec<_> = contexts.filter_map(|mapping| mapping.path.strip_prefix("/dev/nvidia")).collect();
     lock(&folders(Path::new(GPUS), &minors), limit)

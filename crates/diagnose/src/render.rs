@@ -100,15 +100,20 @@ pub fn as_text(text: &str) -> String {
 }
 
 fn wrap(text: &str) -> Vec<String> {
+    wrap_at(WIDTH, text.split(' ').map(|word| cut(word, 2 * WIDTH)))
+}
+
+/// Lines after the first are indented.
+pub fn wrap_at(width: usize, words: impl Iterator<Item = impl AsRef<str>>) -> Vec<String> {
     let mut lines = vec![String::new()];
-    for word in text.split(' ').map(|word| cut(word, 2 * WIDTH)) {
-        match lines
-            .last_mut()
-            .filter(|line| line.is_empty() || line.chars().count() + 1 + word.chars().count() <= WIDTH)
-        {
-            Some(line) if line.is_empty() => line.push_str(&word),
-            Some(line) => *line = format!("{line} {word}"),
-            None => lines.push(format!("  {word}")),
+    for word in words {
+        let word = word.as_ref();
+        match lines.last_mut() {
+            Some(line) if line.is_empty() => line.push_str(word),
+            Some(line) if line.chars().count() + 1 + word.chars().count() <= width => {
+                line.extend([" ", word])
+            }
+            _ => lines.push(format!("  {word}")),
         }
     }
     lines

@@ -8,7 +8,7 @@ mod access;
 mod look;
 mod memory;
 mod native;
-mod parallel;
+pub mod parallel;
 #[allow(unsafe_code)]
 mod pause;
 pub mod proc;

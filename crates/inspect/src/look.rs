@@ -26,7 +26,7 @@ pub fn look_closely(targets: &[Target], interval: Duration) -> Look {
 }
 
 fn twice(targets: &[Target], interval: Duration, shared: Shared) -> Look {
-    let first = parallel::map(targets.iter().collect(), |target| First::take(target, &shared, interval));
+    let first = parallel::map(targets, |target| First::take(target, &shared, interval));
     let first: Vec<First> = first.into_iter().flatten().collect();
 
     // Stuck threads will be in the same places, so this leaves little to look up after the second look.

@@ -29,6 +29,9 @@ pub use source::serve_source;
 pub use sys::on_termination;
 pub use wire::Presence;
 
+/// Where Slurm, PBS, LSF, Flux and Cobalt have the id of a job.
+pub const JOB_IDS: [&str; 5] = ["SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "FLUX_JOB_ID", "COBALT_JOBID"];
+
 pub const HEADER: &[u8] = include_bytes!("../include/gpuwhy_plugin.h");
 pub const EXAMPLE: &[u8] = include_bytes!("../examples/heartbeat.c");
 

@@ -6,7 +6,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use gpuwhy_recording::samples::SampleStore;
 use gpuwhy_recording::snapshot::{Process, RunState, Snapshot};
@@ -60,7 +60,7 @@ impl Archive {
         let output = PathBuf::from(&settings.output);
         let counters = Arc::<Counters>::default();
         let (folder, keep, shared) = (output.clone(), settings.keep, counters.clone());
-        let name = folder_name();
+        let name = gpuwhy_sampler::folder_name();
         let (mut store, own_voice) = (None, voice.clone());
         let worker = Worker::start(4096, move |entry: Entry| {
             // A folder that could not be made is tried again, because a disk can be cleared.
@@ -136,12 +136,6 @@ fn complain(voice: &Voice, folder: &Path, error: &io::Error) {
         "disk",
         &format!("cannot write to {folder}: {error}. The job is still watched; -o chooses another folder."),
     );
-}
-
-fn folder_name() -> String {
-    let time = humantime::format_rfc3339_seconds(SystemTime::now()).to_string().replace(['-', ':'], "");
-    let host = crate::host_name().replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
-    format!("{time}-{host}-{}", std::process::id())
 }
 
 fn write(store: &mut Store, entry: &Entry) -> io::Result<()> {

@@ -30,8 +30,9 @@ mod watch;
 mod worker;
 
 use std::ffi::OsString;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
+use gpuwhy_sampler::{host_name, unix_ms};
 use serde::{Deserialize, Serialize};
 
 pub use callers::ask_watcher;
@@ -65,14 +66,6 @@ pub struct Settings {
     pub has_warned: bool,
 }
 
-fn unix_ms() -> u64 {
-    millis(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default())
-}
-
 fn millis(duration: Duration) -> u64 {
     duration.as_millis().try_into().unwrap_or(u64::MAX)
-}
-
-fn host_name() -> String {
-    rustix::system::uname().nodename().to_string_lossy().into_owned()
 }

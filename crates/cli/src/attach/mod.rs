@@ -7,7 +7,6 @@ mod launchers;
 mod node;
 mod nvidia;
 mod options;
-mod parallel;
 mod reports;
 mod stacks;
 mod targets;
@@ -29,7 +28,6 @@ use crate::explain::{self, Case};
 use crate::{driver, hints, say};
 use node::{Answer, Request};
 pub use options::Options;
-pub use parallel::in_parallel;
 pub use reports::Facts;
 
 pub const SDK_FILES: &[crate::sdk::File] =

@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Result, anyhow};
 use gpuwhy_debugger::{Debugger, rocgdb};
+use gpuwhy_inspect::parallel;
 use gpuwhy_inspect::proc::environment;
 use gpuwhy_recording::snapshot::{Attached, Gap, HostProcess, Outcome, Process, RunState, Snapshot};
 use gpuwhy_watcher::ask_watcher;
@@ -13,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::options::{Depth, Options};
 use super::targets::{self, Family, Gpu};
-use super::{CANCEL, in_parallel, nvidia, stacks, waves};
+use super::{CANCEL, nvidia, stacks, waves};
 use crate::hints::{self, HintFile};
 
 const MOST_DEBUGGERS: usize = 64;
@@ -77,7 +78,7 @@ pub fn look(request: &Request, is_attended: bool) -> Result<Answer> {
         .filter(is_wanted)
         .filter(|process| !dumped.contains(&process.host.pid))
         .collect();
-    let read = in_parallel(&wanted, MOST_DEBUGGERS, |&process| match (gpu_of(process), &rocgdb) {
+    let read = parallel::map_on(MOST_DEBUGGERS, &wanted, |&process| match (gpu_of(process), &rocgdb) {
         (None, None) => process.clone(),
         _ if request.no_gpu => without_gpu(process, Gap::new("the GPU", "--no-gpu was given")),
         (Some(Gpu::Nvidia), _) | (_, None) => nvidia::read(process, request),
@@ -133,11 +134,10 @@ fn hosts(family: &Family) -> Snapshot {
     let variable = gpuwhy_ring::WATCHER_VARIABLE.to_str().unwrap_or_default();
     let watched: BTreeMap<_, _> =
         family.0.keys().filter_map(|&pid| Some((environment(pid, &[variable]).pop()?.1, pid))).collect();
-    let asked = in_parallel(&watched.into_values().collect::<Vec<_>>(), MOST_DEBUGGERS, |&pid| {
-        ask_watcher(pid, WATCHER_PATIENCE)
-    });
+    let asked =
+        parallel::map_on(MOST_DEBUGGERS, watched.into_values(), |pid| ask_watcher(pid, WATCHER_PATIENCE));
     let own = Snapshot {
-        host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
+        host: gpuwhy_sampler::host_name(),
         taken_unix_ms: SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64,
         stall_ms: STALL_MS,
         ..Snapshot::default()

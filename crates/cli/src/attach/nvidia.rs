@@ -6,11 +6,12 @@ use std::time::{Duration, Instant};
 
 use gpuwhy_debugger::{SafeToAttach, Signs, cupti_signs, dump};
 use gpuwhy_diagnose::words;
+use gpuwhy_inspect::parallel;
 use gpuwhy_inspect::proc::pulse;
 use gpuwhy_recording::snapshot::{CoreDump, DumpCause, Gap, Outcome, Process, RunState, Snapshot};
 
+use super::CANCEL;
 use super::node::{Request, without_gpu};
-use super::{CANCEL, in_parallel};
 use crate::say;
 
 /// Time to press Ctrl-C after the warning.
@@ -102,7 +103,7 @@ pub fn dump(processes: &[&Process], request: &Request, is_attended: bool) -> Vec
     if CANCEL.load(Relaxed) {
         return Vec::new();
     }
-    in_parallel(processes, processes.len(), |&process| {
+    parallel::map_on(processes.len(), processes, |&process| {
         let path = match dump::trigger(process.host.pid, request.timeout.unwrap_or(Duration::MAX)) {
             Ok(path) => path,
             Err(gap) => {

@@ -183,7 +183,7 @@ fn unheard(nodes: &std::collections::BTreeMap<String, Said>, arguments: &[OsStri
 
 /// The other end, on each node.
 pub fn serve(run: &str, request: &str) -> Result<()> {
-    let node = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    let node = gpuwhy_sampler::host_name();
     // A host file with slots may start several on a node. The first to take this name looks; nothing is sent to it.
     let first = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(format!("{run}-{node:.40}"))?);
     if first.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::AddrInUse) {

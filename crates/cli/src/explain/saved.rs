@@ -7,12 +7,12 @@ use anyhow::{Result, bail};
 use gpuwhy_backtraces::{pid_in_name, rank_in_name};
 use gpuwhy_diagnose::hints::Hints;
 use gpuwhy_diagnose::words;
+use gpuwhy_inspect::parallel;
 use gpuwhy_recording::Error;
 use gpuwhy_recording::snapshot::{Gap, Process, Snapshot};
 
 use super::text::{may_be_text, text_of};
 use super::{Case, latest};
-use crate::attach::in_parallel;
 
 const NOTHING: &str = "it is not a GPU core dump, and holds no backtrace of gdb, rocgdb, cuda-gdb or py-spy and no rocSHMEM report";
 
@@ -38,7 +38,7 @@ pub fn open(paths: &[PathBuf], hints: &Hints) -> Result<Option<Case>> {
         return Ok(Some(case));
     }
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
-    let read = in_parallel(&files, threads, |path| {
+    let read = parallel::map_on(threads, &files, |path| {
         if path.is_file() && !may_be_text(path) {
             return Err(NOTHING.to_owned());
         }

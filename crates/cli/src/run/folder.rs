@@ -3,13 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use gpuwhy_sampler::JOB_IDS;
 use gpuwhy_watcher::launch::{self, option, plain, variable};
 
 use crate::say;
 
 pub const PARENT: &str = "gpuwhy-out";
-/// Slurm, PBS, LSF, Flux and Cobalt.
-const JOB_IDS: [&str; 5] = ["SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "FLUX_JOB_ID", "COBALT_JOBID"];
 const NO_COMMON_NAME: &str = "nothing names this job the same on every node, so each gives its own verdict. Give them all one folder on a shared file system with -o or GPUWHY_OUTPUT.";
 
 /// `words` are the job's command.

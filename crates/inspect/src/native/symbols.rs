@@ -42,7 +42,7 @@ impl Symbols {
                 wanted.entry(identity).or_insert((&loaded.module, BTreeSet::new())).1.insert(address);
             }
         }
-        let learned = parallel::map(wanted.into_iter().collect(), |(identity, (module, addresses))| {
+        let learned = parallel::map(wanted, |(identity, (module, addresses))| {
             let addresses = Vec::from_iter(addresses);
             let frames = describe(module, &addresses);
             module.release();

@@ -1,31 +1,48 @@
-//! The executable mappings in `/proc/PID/maps`.
+//! The mappings in `/proc/PID/maps`.
 
 use std::io;
 use std::ops::Range;
 use std::path::Path;
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Mapping {
+pub struct Mapping {
     pub range: Range<u64>,
+    pub writable: bool,
+    pub executable: bool,
     pub offset: u64,
     pub inode: u64,
-    /// Empty for generated code.
+    /// Empty for generated code. The zeroed end of a module's data has no file, and gets the module's.
     pub path: String,
 }
 
 impl Mapping {
-    pub fn executable(pid: u32) -> io::Result<Vec<Self>> {
-        Ok(super::read(format!("/proc/{pid}/maps"))?.lines().filter_map(Self::parse).collect())
+    pub fn all(pid: u32) -> io::Result<Vec<Self>> {
+        let mut all: Vec<Self> = Vec::new();
+        let mut follows_data = None;
+        for mut mapping in super::read(format!("/proc/{pid}/maps"))?.lines().filter_map(Self::parse) {
+            let has_file = !mapping.path.is_empty();
+            if !has_file && mapping.writable && follows_data == Some(mapping.range.start) {
+                mapping.path = all.last().map(|data| data.path.clone()).unwrap_or_default();
+            }
+            follows_data = (has_file && mapping.writable).then_some(mapping.range.end);
+            all.push(mapping);
+        }
+        Ok(all)
+    }
+
+    pub(crate) fn executable(pid: u32) -> io::Result<Vec<Self>> {
+        let maps = super::read(format!("/proc/{pid}/maps"))?;
+        Ok(maps.lines().filter_map(Self::parse).filter(|mapping| mapping.executable).collect())
     }
 
     fn parse(line: &str) -> Option<Self> {
         let hex = |text| u64::from_str_radix(text, 16).ok();
         let mut fields = line.splitn(6, ' ');
-        let range = fields.next()?;
-        fields.next().filter(|permissions| permissions.contains('x'))?;
-        let (start, end) = range.split_once('-')?;
+        let ((start, end), permissions) = (fields.next()?.split_once('-')?, fields.next()?);
         Some(Self {
             range: hex(start)?..hex(end)?,
+            writable: permissions.contains('w'),
+            executable: permissions.contains('x'),
             offset: hex(fields.next()?)?,
             inode: fields.nth(1)?.parse().ok()?,
             path: fields.next().unwrap_or_default().trim_start().to_owned(),
@@ -55,12 +72,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn keeps_code_and_the_spaces_in_its_path() {
+    fn tells_code_from_data_and_keeps_the_spaces_in_a_path() {
         let mapping =
             Mapping::parse("7f00-8f00 r-xp 00002000 fe:00 42      /my libs/a b.so (deleted)").unwrap();
         assert_eq!((mapping.range.clone(), mapping.offset, mapping.inode), (0x7f00..0x8f00, 0x2000, 42));
         assert_eq!(mapping.file_name(), "a b.so");
-        assert_eq!(Mapping::parse("7f00-8f00 rw-p 00000000 00:00 0 [heap]"), None);
+        let heap = Mapping::parse("7f00-8f00 rw-p 00000000 00:00 0 [heap]").unwrap();
+        assert!(mapping.executable && !mapping.writable && !heap.executable && heap.writable);
     }
 
     proptest::proptest! {

@@ -14,7 +14,7 @@ use std::{fs, io};
 use gpuwhy_recording::snapshot::RunState;
 
 pub(crate) use counters::{Counters, ThreadCounters, ThreadIds, opened_gpu, sleeps};
-pub(crate) use maps::Mapping;
+pub use maps::Mapping;
 pub use maps::loaded_name;
 pub use named::{named, open_files};
 pub use program::program;

@@ -1,6 +1,6 @@
 //! Lays out a table: a name on the left, and numbers on the right.
 
-use gpuwhy_diagnose::render::as_text;
+use gpuwhy_diagnose::render::{as_text, wrap_at};
 
 pub const WIDTH: usize = 110;
 
@@ -57,17 +57,6 @@ fn cut(text: &str, width: usize) -> String {
     text.chars().take(width - twin.len() - 1).chain(['…']).chain(twin.chars()).collect()
 }
 
-/// Later lines are indented.
-pub fn wrap(text: &str, indent: &str) -> Vec<String> {
-    let mut lines: Vec<String> = Vec::new();
-    for word in as_text(text).split(' ') {
-        match lines.last_mut() {
-            Some(line) if line.chars().count() + 1 + word.chars().count() <= WIDTH => {
-                *line += &format!(" {word}")
-            }
-            Some(_) => lines.push(format!("{indent}{word}")),
-            None => lines.push(word.to_owned()),
-        }
-    }
-    lines
+pub fn wrap(text: &str) -> Vec<String> {
+    wrap_at(WIDTH, as_text(text).split(' '))
 }

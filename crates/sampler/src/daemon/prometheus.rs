@@ -10,9 +10,7 @@ use gpuwhy_recording::snapshot::SourceState;
 use gpuwhy_recording::telemetry::{Kind, Series};
 
 use super::Daemon;
-
-/// Slurm, PBS, LSF, Flux and Cobalt.
-const JOB_IDS: [&str; 5] = ["SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "FLUX_JOB_ID", "COBALT_JOBID"];
+use crate::JOB_IDS;
 
 /// By name: the help and the type, then each value by its labels.
 #[derive(Default)]

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use gpuwhy_inspect::proc::Mapping;
 use gpuwhy_recording::snapshot::Build;
 
 use crate::worker::Worker;
@@ -86,10 +87,8 @@ impl Builds {
 }
 
 fn read(pid: u32) -> Vec<Build> {
-    let maps = std::fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
     let mut builds = BTreeMap::new();
-    for line in String::from_utf8_lossy(&maps).lines() {
-        let Some(path) = line.find('/').map(|start| &line[start..]) else { continue };
+    for Mapping { path, .. } in &Mapping::all(pid).unwrap_or_default() {
         let Some((library, version)) = library(path) else { continue };
         builds.entry(library.to_owned()).or_insert_with(|| {
             let seen = format!("/proc/{pid}/root{path}");
