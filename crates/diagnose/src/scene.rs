@@ -151,15 +151,16 @@ impl<'a> Scene<'a> {
             });
         }
         let actor = self.busiest(process);
+        if actor.is_none() && has_reaped_workers(process) {
+            return Some((None, ONE_CHILD_AFTER_ANOTHER.into()));
+        }
         let place = actor.map_or_else(String::new, |actor| self.whereabouts(actor.thread));
         let doing = if process.host.io_rate >= WORKING_IO { "reading or writing" } else { "working" };
         self.is_working(process).then(|| (actor, format!("it is {doing}{place}")))
     }
 
     fn is_working(self, process: &'a Process) -> bool {
-        // With no thread to account for it, the time went to children that came and went between the looks.
-        let reaped = process.host.cpu - process.host.threads.iter().map(|thread| thread.cpu).sum::<f32>();
-        self.busiest(process).is_some() || process.host.io_rate >= WORKING_IO || reaped >= 2.0 * WORKING_CPU
+        self.busiest(process).is_some() || process.host.io_rate >= WORKING_IO || has_reaped_workers(process)
     }
 
     /// A thread that spins in the driver or in a known wait uses a core too, but does no work.
@@ -172,6 +173,13 @@ impl<'a> Scene<'a> {
         });
         working.max_by(|a, b| a.thread.cpu.total_cmp(&b.thread.cpu))
     }
+}
+
+pub const ONE_CHILD_AFTER_ANOTHER: &str = "it runs one short child process after another";
+
+/// With no thread to account for its time, that went to children which came and went between the looks.
+fn has_reaped_workers(process: &Process) -> bool {
+    process.host.cpu - process.host.threads.iter().map(|thread| thread.cpu).sum::<f32>() >= 2.0 * WORKING_CPU
 }
 
 impl<'a> Actor<'a> {

@@ -105,3 +105,11 @@ fn a_thousand_ranks_fit_one_screen() {
     assert_fits_one_screen("1,000 ranks", &snapshot);
     assert_eq!(diagnose(&snapshot, &Hints::built_in()).host_groups[0].ranks.len(), 1000);
 }
+
+/// No run of nvcc lasted from one look to the next.
+#[test]
+fn children_that_come_and_go_are_the_work_of_their_parent() {
+    let verdict = diagnose(&snapshot("rank-compiles"), &Hints::built_in());
+    assert!(verdict.evidence.iter().any(|text| text.contains("one short child process after another")));
+    assert!(verdict.next_steps[0].contains("compile"), "{:?}", verdict.next_steps);
+}

@@ -138,6 +138,9 @@ fn advice_on_work(doing: &str) -> &'static str {
         Some(child) if COMPILERS.iter().any(|name| child.starts_with(name)) => {
             "Build extensions and kernels before the first collective."
         }
+        _ if doing == crate::scene::ONE_CHILD_AFTER_ANOTHER => {
+            "If they compile, build extensions and kernels before the first collective. Otherwise raise --stall."
+        }
         _ if doing == "it is collecting garbage" => {
             "Call gc.freeze() after set-up, or gc.disable() and gc.collect() at the same step in every rank."
         }
