@@ -14,8 +14,7 @@ use std::{fs, io};
 use gpuwhy_recording::snapshot::RunState;
 
 pub(crate) use counters::{Counters, ThreadCounters, ThreadIds, opened_gpu, sleeps};
-pub use maps::Mapping;
-pub use maps::loaded_name;
+pub use maps::{Mapping, loaded_name};
 pub use named::{named, open_files};
 pub use program::program;
 pub(crate) use stat::Stat;
