@@ -285,7 +285,7 @@ impl Page<'_> {
             } else {
                 count(same.len() as u64, "process")
             };
-            lines.extend(wrap(&format!("{who}: {report}"), "  "));
+            lines.extend(wrap(&format!("{who}: {report}")));
         }
         lines.extend((!rest.is_empty()).then(|| format!("and {} exit reports", more(rest.len() as u64))));
         lines
