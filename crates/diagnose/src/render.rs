@@ -100,20 +100,20 @@ pub fn as_text(text: &str) -> String {
 }
 
 fn wrap(text: &str) -> Vec<String> {
-    wrap_at(WIDTH, text.split(' ').map(|word| cut(word, 2 * WIDTH)))
+    wrap_at(WIDTH, "  ", text.split(' ').map(|word| cut(word, 2 * WIDTH)))
 }
 
 /// Lines after the first are indented.
-pub fn wrap_at(width: usize, words: impl Iterator<Item = impl AsRef<str>>) -> Vec<String> {
-    let mut lines = vec![String::new()];
+pub fn wrap_at(width: usize, indent: &str, words: impl Iterator<Item = impl AsRef<str>>) -> Vec<String> {
+    let mut lines: Vec<String> = Vec::new();
     for word in words {
         let word = word.as_ref();
         match lines.last_mut() {
-            Some(line) if line.is_empty() => line.push_str(word),
             Some(line) if line.chars().count() + 1 + word.chars().count() <= width => {
                 line.extend([" ", word])
             }
-            _ => lines.push(format!("  {word}")),
+            Some(_) => lines.push(format!("{indent}{word}")),
+            None => lines.push(word.to_owned()),
         }
     }
     lines

@@ -60,7 +60,7 @@ pub fn parts(report: &Report, detail: Detail) -> Vec<Vec<String>> {
     let rest = report.findings.len().saturating_sub(ON_ONE_SCREEN) as u64;
     lines.extend((is_brief && rest > 0).then(|| format!("and {}", count(rest, "smaller finding"))));
     let overview = Some(overview(report)).filter(|text| !text.is_empty() && !report.processes.is_empty());
-    vec![overview.map(|text| wrap(&text)).unwrap_or_default(), lines]
+    vec![overview.map(|text| wrap(&text, "  ")).unwrap_or_default(), lines]
 }
 
 /// Where it concerns only some, and its title does not name them.

@@ -57,6 +57,7 @@ fn cut(text: &str, width: usize) -> String {
     text.chars().take(width - twin.len() - 1).chain(['…']).chain(twin.chars()).collect()
 }
 
-pub fn wrap(text: &str) -> Vec<String> {
-    wrap_at(WIDTH, as_text(text).split(' '))
+/// Later lines are indented.
+pub fn wrap(text: &str, indent: &str) -> Vec<String> {
+    wrap_at(WIDTH, indent, as_text(text).split(' '))
 }

@@ -102,7 +102,7 @@ impl Page<'_> {
         if let Some(Nodes { nodes, .. }) = self.alone() {
             let what =
                 if let [node] = &nodes[..] { node.host.clone() } else { count(nodes.len() as u64, "node") };
-            return wrap(&format!("gpuwhy: {what}, sampled for {lasted}"));
+            return wrap(&format!("gpuwhy: {what}, sampled for {lasted}"), "  ");
         }
         let title = match self.report.ending {
             Some(ending) => format!("gpuwhy: {job} {} after {lasted}", words::ending(ending)),
@@ -119,7 +119,7 @@ impl Page<'_> {
             0 => "No process is recorded to have used a GPU.".into(),
             _ => format!("{}.", facts.join(", ")),
         };
-        [title, facts].iter().flat_map(|text| wrap(text)).collect()
+        [title, facts].iter().flat_map(|text| wrap(text, "  ")).collect()
     }
 
     fn busy(&self) -> Table {
@@ -285,7 +285,7 @@ impl Page<'_> {
             } else {
                 count(same.len() as u64, "process")
             };
-            lines.extend(wrap(&format!("{who}: {report}")));
+            lines.extend(wrap(&format!("{who}: {report}"), "  "));
         }
         lines.extend((!rest.is_empty()).then(|| format!("and {} exit reports", more(rest.len() as u64))));
         lines
@@ -300,6 +300,6 @@ impl Page<'_> {
             Detail::OneScreen => gap_sentences(&self.report.gaps),
             Detail::Everything => self.report.gaps.iter().map(not_seen).collect(),
         };
-        gaps.into_iter().chain(untraced).flat_map(|text| wrap(&text)).collect()
+        gaps.into_iter().chain(untraced).flat_map(|text| wrap(&text, "  ")).collect()
     }
 }

@@ -52,10 +52,10 @@ impl Hot {
         }
         let advice = reasons.into_iter().take(most(4)).filter_map(|reason| {
             let (meaning, advice) = explain(reason);
-            Some(wrap(&format!("Where warps {meaning} ({reason}): {}", advice?)))
+            Some(wrap(&format!("Where warps {meaning} ({reason}): {}", advice?), "  "))
         });
         let gaps = gap_sentences(&[self.gaps.clone(), self.gaps_of(shown)].concat());
-        let notes: Vec<String> = advice.chain(gaps.iter().map(|gap| wrap(gap))).flatten().collect();
+        let notes: Vec<String> = advice.chain(gaps.iter().map(|gap| wrap(gap, "  "))).flatten().collect();
         lines.extend((!notes.is_empty()).then(String::new));
         lines.extend(notes);
         lines

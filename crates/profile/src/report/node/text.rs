@@ -168,7 +168,7 @@ impl Nodes {
             .map(sentence)
             .chain(more)
             .chain(thinned)
-            .flat_map(|text| wrap(&text))
+            .flat_map(|text| wrap(&text, "  "))
             .collect()
     }
 }
