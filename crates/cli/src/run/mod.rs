@@ -57,7 +57,10 @@ pub fn run(options: Run) -> ! {
         )),
     }
     let (recording, warning) = recorder(&program, tracer);
-    settings.has_warned |= warning.inspect(|warning| say(warning)).is_some();
+    settings.has_warned |= warning.is_some();
+    // A thousand ranks would each say the same. A rank that is not recorded is a gap in verdicts all the same.
+    let speaks = launch::own_rank_and_size().is_none_or(|(rank, _)| rank == 0);
+    warning.iter().filter(|_| speaks).for_each(|warning| say(warning));
     let watcher = match start_watcher(&settings, options.hints.file.as_ref()) {
         Ok((watcher, address)) => {
             job.env.push(address);

@@ -52,3 +52,14 @@ fn once_for_a_job_in_which_nothing_used_a_gpu() {
     assert_eq!(four(all_are_there), 1);
     assert_eq!(four(&format!("[ $RANK != 1 ] || {} 1; {all_are_there}", testkit::program("steps"))), 0);
 }
+
+#[test]
+fn once_for_ranks_that_have_no_driver() {
+    if std::path::Path::new("/dev/nvidiactl").exists() {
+        return crate::job::skip("this machine has a driver");
+    }
+    let mut launcher = command("sh");
+    launcher.args(["-c", FOUR_RANKS, "sh"]);
+    let (job, _) = Job::complete(inside(launcher, "", &["true"]).env_remove("LD_LIBRARY_PATH"));
+    assert_eq!(count(&job, "no NVIDIA driver"), 1, "{}", job.read("stderr"));
+}
