@@ -39,5 +39,6 @@ int cuStreamEndCapture(Handle stream, Handle *graph);
 int cuGraphInstantiateWithFlags(Handle *executable, Handle graph, unsigned long flags);
 int cuGraphLaunch(Handle executable, Handle stream);
 
-/* What a kernel does is passed as its shared-memory size, so that no behaviour depends on a name. */
-enum Behaviour { FINISHES, HANGS, FAULTS };
+/* What a kernel does is passed as its shared-memory size, so that no behaviour depends on a name.
+ * LASTS + N takes N microseconds. */
+enum Behaviour { FINISHES, HANGS, FAULTS, LASTS = 16 };

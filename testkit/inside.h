@@ -3,6 +3,7 @@
 #include "driver.h"
 
 #include <pthread.h>
+#include <stdint.h>
 
 struct Work {
     enum { KERNEL, COPY, SET, GRAPH } kind;
@@ -10,7 +11,11 @@ struct Work {
     const char *name;
     const struct LaunchConfig *config;
     size_t bytes;
-    int is_held_up;
+    int is_held_up, is_upload, is_pinned;
+    /* For work that takes time, by standin_now. */
+    uint64_t start_ns, ns;
+    /* If it is given, the work runs until this is set. */
+    _Atomic uint64_t *end_ns;
 };
 
 /* A free holds it while it waits, and an unload while it calls back. */
@@ -19,6 +24,9 @@ extern void (*standin_on_work)(const struct Work *), (*standin_on_unload)(void);
 /* `id` is CUPTI's: 1 a context is created, 2 it ends, 6 a module is loaded. */
 extern void (*standin_on_resource)(int id, const void *image);
 int standin_is_hanging(void);
+uint64_t standin_now(void);
+/* The `end_ns` of the work that this thread launches. */
+extern __thread _Atomic uint64_t *standin_open_end;
 
 /* Work that holds up its stream until `step` is true. That is called again and again once the work is first in
  * its stream, with `is_new` the first time. In a capture, each launch of the graph runs it. */

@@ -2,6 +2,7 @@
  *
  * A kernel that HANGS holds up its stream until a line, or the end, arrives on stdin. Behind it the stand-in
  * blocks where the real driver does: in a synchronisation, a free, a first launch and a full queue.
+ * Work that LASTS some time, and asynchronous copies, are in timed.h.
  * With -DOLD_DRIVER it cannot name a kernel's handle, like drivers before CUDA 12.3, and lacks cuLaunchKernelEx. */
 #define _GNU_SOURCE
 #include "driver.h"
@@ -17,6 +18,8 @@
 
 enum { INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NOT_FOUND = 500, NOT_READY = 600, ILLEGAL_ADDRESS = 700 };
 enum { QUEUE_LENGTH = 1024 };
+
+#include "timed.h"
 
 struct Function {
     char name[256];
@@ -36,10 +39,12 @@ struct Task {
 
 struct Graph {
     unsigned behaviour, task_count;
+    uint64_t ns;
     struct Task tasks[16];
 };
 
 static __thread struct { int active; struct Graph graph; } capture;
+__thread _Atomic uint64_t *standin_open_end;
 static struct Task tasks[QUEUE_LENGTH];
 static atomic_int task_count;
 static pthread_mutex_t task_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -108,8 +113,9 @@ static int holds_up(Handle stream) { return hanging && stream == hanging_stream;
 
 static int enqueue(unsigned behaviour, struct Work work) {
     Handle stream = work.stream;
+    if (behaviour >= LASTS) work.ns = (behaviour - LASTS) * 1000ull, behaviour = FINISHES;
     if (capture.active) {
-        capture.graph.behaviour |= behaviour;
+        capture.graph.behaviour |= behaviour, capture.graph.ns += work.ns;
         return 0;
     } else if (holds_up(stream) && ++queued > QUEUE_LENGTH) {
         drain();
@@ -124,11 +130,13 @@ static int enqueue(unsigned behaviour, struct Work work) {
         fault = -1;
     }
     work.is_held_up = holds_up(stream);
-    if (standin_on_work) standin_on_work(&work);
+    if (work.ns) schedule(&work);
+    if (standin_on_work) work.end_ns = standin_open_end, standin_on_work(&work);
     return fault > 0 ? fault : 0;
 }
 
 static int finish(void) {
+    sleep_until(timed.empty_at);
     while (task_count) usleep(1000);
     if (drain()) fault = ILLEGAL_ADDRESS;
     return fault;
@@ -233,7 +241,11 @@ int cuDeviceGetName(char *name, int size, int device) { return snprintf(name, si
 /* Tests that run at once share no GPU, unless they give the same 16 characters as STANDIN_UUID. */
 int cuDeviceGetUuid(char *uuid, int device) { return getenv("STANDIN_UUID") ? memcpy(uuid, getenv("STANDIN_UUID"), 16), 0 : INVALID_VALUE; }
 
-int cuMemAlloc_v2(void **memory, size_t bytes) { return bytes >> 40 || !(*memory = malloc(bytes)) ? OUT_OF_MEMORY : 0; }
+/* It takes 3 ms for each GiB. */
+int cuMemAlloc_v2(void **memory, size_t bytes) {
+    if (bytes >> 40 || !(*memory = malloc(bytes))) return OUT_OF_MEMORY;
+    return bytes >> 30 ? usleep(3000 * (bytes >> 30)), 0 : 0;
+}
 
 int cuMemFree_v2(void *memory) {
     pthread_mutex_lock(&standin_driver_lock);
@@ -254,6 +266,7 @@ int cuMemsetD32Async(void *to, unsigned value, size_t count, Handle stream) {
 int cuCtxSynchronize(void) { return finish(); }
 
 int cuStreamSynchronize(Handle stream) {
+    sleep_until(timed.empty_at);
     while (has_tasks(stream)) usleep(1000);
     return holds_up(stream) || fault ? finish() : 0;
 }
@@ -272,5 +285,5 @@ int cuGraphInstantiateWithFlags(Handle *executable, Handle graph, unsigned long 
 int cuGraphLaunch(Handle executable, Handle stream) {
     struct Graph *graph = executable;
     for (unsigned i = 0; i < graph->task_count; i++) standin_run(stream, graph->tasks[i].step, graph->tasks[i].data);
-    return enqueue(graph->behaviour, (struct Work){GRAPH, stream});
+    return enqueue(graph->behaviour, (struct Work){GRAPH, stream, .ns = graph->ns});
 }

@@ -22,6 +22,12 @@ enum { RECORD = 208, NODES = 3, DURATION = 3000 };
 #define FIELD(record, type, offset) (*(type *)((record) + (offset)))
 /* Where a record that is not finished notes the offset of its times. */
 #define UNFINISHED(record) FIELD(record, uint32_t, RECORD - 4)
+/* Where one of work that takes time notes that work, until it has ended. */
+struct Running {
+    uint64_t start_ns, end_ns;
+    _Atomic uint64_t *open_end;
+};
+#define RUNNING(record) FIELD(record, struct Running, RECORD - 32)
 
 struct Buffer {
     uint8_t *bytes;
@@ -49,7 +55,31 @@ static void stamp(uint8_t *record, int times) {
     FIELD(record, uint64_t, times + 8) = FIELD(record, uint64_t, times) + DURATION;
 }
 
-static uint8_t *add(int kind, int times, int is_held_up) {
+struct Instant {
+    uint64_t ns, ticks;
+};
+static struct Instant origin;
+
+/* The thread may lose the processor between the two clocks. */
+static struct Instant instant(void) {
+    for (;;) {
+        struct Instant both = {standin_now(), now()};
+        if (standin_now() - both.ns < 3000) return both;
+    }
+}
+
+/* The tracer's clock counts ticks of unknown length. */
+static int stamp_if_ended(uint8_t *record) {
+    struct Running run = RUNNING(record);
+    struct Instant last = instant();
+    uint64_t times[2] = {run.start_ns, run.open_end ? *run.open_end : run.end_ns};
+    if (!times[1] || times[1] > last.ns) return 0;
+    double rate = (double)(last.ticks - origin.ticks) / (last.ns - origin.ns);
+    for (int i = 0; i < 2; i++) FIELD(record, uint64_t, UNFINISHED(record) + 8 * i) = origin.ticks + (int64_t)(rate * (int64_t)(times[i] - origin.ns));
+    return UNFINISHED(record) = 0, 1;
+}
+
+static uint8_t *add(int kind, int times, const struct Work *work) {
     if (!current || current->used + RECORD > current->size || (current->most && current->used / RECORD == current->most)) {
         struct Buffer **last = &buffers;
         while (*last) last = &(*last)->next;
@@ -59,8 +89,10 @@ static uint8_t *add(int kind, int times, int is_held_up) {
     uint8_t *record = memset(current->bytes + current->used, 0, RECORD);
     current->used += RECORD;
     FIELD(record, uint32_t, 0) = kind;
-    if (is_held_up) UNFINISHED(record) = times;
+    if (work->is_held_up || work->ns) UNFINISHED(record) = times;
     else stamp(record, times);
+    if (work->ns && !origin.ns) origin = instant();
+    if (work->ns) RUNNING(record) = (struct Running){work->start_ns, work->start_ns + work->ns, work->end_ns};
     return record;
 }
 
@@ -73,24 +105,26 @@ static void on_work(const struct Work *work) {
     int kernel_kind = enabled[CONCURRENT_KERNEL] ? CONCURRENT_KERNEL : SERIAL_KERNEL;
     int kernels = work->kind == GRAPH ? (enabled[GRAPH_TRACE] ? 0 : NODES) : work->kind == KERNEL;
     while (enabled[kernel_kind] && kernels--) {
-        record = add(kernel_kind, 16, work->is_held_up);
+        record = add(kernel_kind, 16, work);
         memcpy(record + 52, work->config ?: &node, 24);
         FIELD(record, uint32_t, 48) = stream, FIELD(record, uint32_t, 92) = correlation;
         FIELD(record, char *, 104) = strdup(work->name ?: "node");
         FIELD(record, uint64_t, 144) = work->kind == GRAPH;
     }
     if (work->kind == GRAPH && enabled[GRAPH_TRACE]) {
-        record = add(GRAPH_TRACE, 8, work->is_held_up);
+        record = add(GRAPH_TRACE, 8, work);
         FIELD(record, uint32_t, 4) = correlation, FIELD(record, uint32_t, 36) = stream;
     }
     if ((work->kind == COPY && enabled[MEMCPY]) || (work->kind == SET && enabled[MEMSET])) {
-        record = add(work->kind == COPY ? MEMCPY : MEMSET, 16, work->is_held_up);
-        memcpy(record + 4, "\2\3\1", 3);
+        record = add(work->kind == COPY ? MEMCPY : MEMSET, 16, work);
+        /* The direction, and the kinds of memory at either end. */
+        uint8_t host = 1 + work->is_pinned;
+        memcpy(record + 4, work->is_upload ? (uint8_t[]){1, host, 3} : (uint8_t[]){2, 3, host}, 3);
         FIELD(record, uint64_t, 8) = work->bytes;
         FIELD(record, uint32_t, 40) = stream, FIELD(record, uint32_t, 44) = correlation;
     }
     if (enabled[DRIVER]) {
-        record = add(DRIVER, 8, 0);
+        record = add(DRIVER, 8, &(struct Work){});
         FIELD(record, uint32_t, 28) = gettid(), FIELD(record, uint32_t, 32) = correlation;
     }
     uint32_t id = correlation;
@@ -100,6 +134,7 @@ static void on_work(const struct Work *work) {
 
 static int is_finished(struct Buffer *buffer) {
     for (uint8_t *record = buffer->bytes; record < buffer->bytes + buffer->used; record += RECORD) {
+        if (UNFINISHED(record) && RUNNING(record).start_ns && !stamp_if_ended(record)) return 0;
         if (UNFINISHED(record) && standin_is_hanging()) return 0;
         if (UNFINISHED(record)) stamp(record, UNFINISHED(record)), UNFINISHED(record) = 0;
     }

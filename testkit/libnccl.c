@@ -4,6 +4,7 @@
  * it with the same operation, count, type and root, so a mismatch hangs. Every wait ends once ./release exists.
  * STANDIN_NCCL_PLUGIN_VERSION, by default 5, is the newest profiler plugin that it knows.
  * With STANDIN_NCCL_CONNECTS, a communicator's first collective blocks in the call until all have called, as in NCCL.
+ * With STANDIN_NCCL_TIMED, the stand-in CUPTI sees each kernel run until its collective has finished.
  * With STANDIN_NCCL_INSTANT, nothing is launched or awaited. */
 #define _GNU_SOURCE
 #include "inside.h"
@@ -35,6 +36,7 @@ struct Plan {
     int count;
     struct Operands operands[GROUPED];
     unsigned long orders[GROUPED];
+    _Atomic uint64_t end_ns;
 };
 
 static __thread struct { int depth, count; struct Plan *plans[SLOTS]; } group;
@@ -96,6 +98,7 @@ static int step(void *data, int is_new) {
         for (struct Seat *peer = seats; peer < seats + plan->comm->subject.size; peer++)
             is_done &= peer->reached >= plan->orders[i] && peer->signatures[plan->orders[i] % WINDOW] == signature;
     }
+    if (is_done) plan->end_ns = standin_now();
     return is_done || is_released();
 }
 
@@ -103,7 +106,9 @@ static void launch(struct Plan *plan) {
     static Handle kernel;
     if (!kernel) cuModuleGetFunction(&kernel, NULL, "_Z21ncclDevKernel_Generic24ncclDevKernelArgsStorageILm4096EE");
     if (getenv("STANDIN_NCCL_CONNECTS") && plan->operands[0].operation < SEND) meet(plan->comm, CONNECTED);
-    cuLaunchKernel(kernel, 2, 1, 1, 640, 1, 1, FINISHES, plan->comm->stream = plan->stream, NULL, NULL);
+    standin_open_end = getenv("STANDIN_NCCL_TIMED") ? &plan->end_ns : NULL;
+    cuLaunchKernel(kernel, 2, 1, 1, 640, 1, 1, standin_open_end ? LASTS + 1 : FINISHES, plan->comm->stream = plan->stream, NULL, NULL);
+    standin_open_end = NULL;
     for (int i = 0; i < plan->count; i++) tell_of_task(&plan->comm->subject, plan->operands[i]);
     standin_run(plan->stream, step, plan);
 }

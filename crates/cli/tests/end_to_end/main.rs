@@ -7,6 +7,7 @@ mod collector;
 mod commands;
 mod conditions;
 mod cores;
+mod findings;
 mod formats;
 mod guard;
 mod harmless;

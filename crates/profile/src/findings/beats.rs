@@ -31,6 +31,8 @@ pub struct Beat {
     pub blocked: f64,
     /// The rest of the call's time.
     pub own: f64,
+    /// The part of that in which a wait waited for something unseen, such as a profiler. It is the GPU's too.
+    pub unseen: f64,
     pub work: Option<Work>,
     /// When both the call and all work so far had ended.
     pub reached: f64,
@@ -122,14 +124,9 @@ impl Iterator for Beats<'_> {
             let start = called + f64::from(event.delay);
             self.enqueue(start, start + f64::from(event.work), shape.is_collective)
         });
-        Some(Beat {
-            gap,
-            waits,
-            pending,
-            blocked,
-            own: end - start - blocked,
-            work,
-            reached: end.max(self.gpu),
-        })
+        let own = end - start - blocked;
+        let unseen =
+            if shape.class == Class::Wait && pending == 0 { (own - LATENCY_NS).max(0.0) } else { 0.0 };
+        Some(Beat { gap, waits, pending, blocked, own, unseen, work, reached: end.max(self.gpu) })
     }
 }

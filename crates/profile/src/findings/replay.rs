@@ -60,6 +60,9 @@ fn play(events: &Events, causes: &Causes, edges: &[usize], sets: &[Fixes]) -> Ve
             let awaited = end_before(beat.pending);
             host = from_fn(|lane| later(host[lane], awaited[lane] - no_call[lane] * EVER));
         }
+        if beat.unseen > 0.0 {
+            gpu = from_fn(|lane| later(gpu[lane], host[lane]) + beat.unseen);
+        }
         let saved = later(beat.own - causes.remedies[call].call_ns, 0.0);
         host = from_fn(|lane| host[lane] + beat.own - no_call[lane] * saved);
 

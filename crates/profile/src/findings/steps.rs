@@ -15,6 +15,7 @@ use crate::survey::Phase;
 
 const FEWEST_STEPS: usize = 5;
 const LONGEST_WARM_UP: usize = 3;
+const QUICKEST_STEP_NS: u64 = 500_000;
 const PARTS: usize = 20;
 /// Without steps, fewer calls than this show no steady state.
 const FEWEST_CALLS: usize = 2000;
@@ -84,7 +85,8 @@ impl Steady {
             let sets_up = |at| matches!(events.shape(at).class, Class::Load | Class::Alloc);
             lengths[*step] > 1.5 * early || (starts[*step]..starts[step + 1]).any(sets_up)
         };
-        let warm = (0..(LONGEST_WARM_UP - 1).min(lengths.len() / 4)).take_while(is_warming).count();
+        let warm =
+            (0..(LONGEST_WARM_UP - 1).min(lengths.len() / 3)).rfind(is_warming).map_or(0, |last| last + 1);
         let (starts, lengths) = (&starts[warm..], &lengths[warm..]);
 
         let parts = (lengths.len() / 4).clamp(1, PARTS);
@@ -176,22 +178,30 @@ struct Rhythm {
     first: usize,
     last: usize,
     period: usize,
+    /// The starts of its first launch and its last.
+    times: [u64; 2],
     /// The launches in periods that were about as long as the one before, and in those that were not.
     even: usize,
     uneven: usize,
 }
 
 impl Rhythm {
-    fn beat(&mut self, launch: usize) {
+    fn beat(&mut self, launch: usize, ns: u64) {
         let period = launch - self.last;
         match self.count {
-            0 => self.first = launch,
+            0 => (self.first, self.times[0]) = (launch, ns),
             // The first step does more than the others.
             1 | 2 => {}
             _ if 4 * period.abs_diff(self.period) <= period => self.even += period,
             _ => self.uneven += period,
         }
-        (self.count, self.last, self.period) = (self.count + 1, launch, period);
+        (self.count, self.last, self.period, self.times[1]) = (self.count + 1, launch, period, ns);
+    }
+
+    /// As an inner loop is.
+    fn is_quick(&self) -> bool {
+        self.period < 8
+            && self.times[1].saturating_sub(self.times[0]) / (self.count as u64) < QUICKEST_STEP_NS
     }
 
     fn evenness(&self) -> f64 {
@@ -214,7 +224,9 @@ fn from_launches(events: &Events) -> Option<Vec<usize>> {
     let marked =
         || events.list.iter().enumerate().filter_map(|(at, event)| Some((at, marks[event.shape as usize]?)));
     let mut rhythms = vec![Rhythm::default(); numbers.len()];
-    marked().enumerate().for_each(|(launch, (_, mark))| rhythms[mark].beat(launch));
+    marked()
+        .enumerate()
+        .for_each(|(launch, (at, mark))| rhythms[mark].beat(launch, events.list[at].start_ns));
 
     let launches: usize = rhythms.iter().map(|rhythm| rhythm.count).sum();
     let mut fit: Vec<(usize, &Rhythm)> = rhythms.iter().enumerate().collect();
@@ -224,6 +236,7 @@ fn from_launches(events: &Events) -> Option<Vec<usize>> {
     fit.retain(|(_, rhythm)| 4 * (rhythm.last - rhythm.first) >= 3 * widest);
     let best = fit.iter().map(|(_, rhythm)| rhythm.evenness()).fold(0.0, f64::max);
     fit.retain(|(_, rhythm)| rhythm.evenness() >= best - 0.02);
-    let (anchor, _) = fit.into_iter().min_by_key(|(_, rhythm)| (Reverse(rhythm.count), rhythm.first))?;
+    let (anchor, _) =
+        fit.into_iter().min_by_key(|(_, rhythm)| (rhythm.is_quick(), Reverse(rhythm.count), rhythm.first))?;
     Some(marked().filter(|(_, mark)| *mark == anchor).map(|(at, _)| at).collect())
 }

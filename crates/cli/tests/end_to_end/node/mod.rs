@@ -4,5 +4,5 @@ mod life;
 mod peers;
 mod plugins;
 mod sources;
-mod support;
+pub mod support;
 mod verdicts;

@@ -12,7 +12,7 @@ use crate::report::units::time;
 /// A graph of fewer launches saves little.
 const SHORTEST: usize = 12;
 /// A longer silence is no part of launching.
-const LONGEST_GAP_NS: f64 = 10e6;
+pub const LONGEST_GAP_NS: f64 = 30e6;
 /// Work that starts this soon after its launch found the GPU idle.
 const AT_ONCE_NS: f32 = 20e3;
 
@@ -65,7 +65,8 @@ pub fn find(Subject { events, steady, .. }: &Subject, causes: &mut Causes) -> Ve
     let share = |(site, tally): &(SiteId, Tally)| {
         format!("{:.0}%{}", 100.0 * tally.ns / ns, events.place("at", *site))
     };
-    let shares: Vec<String> = lines.iter().filter(|(site, _)| *site != 0).take(3).map(share).collect();
+    let shares: Vec<String> =
+        lines.iter().filter(|(site, tally)| *site != 0 && tally.ns >= 0.05 * ns).take(3).map(share).collect();
     let spread = (shares.len() > 1).then(|| format!("The host's time: {}.", shares.join(", ")));
     let story = Story {
         title: format!("Many small launches{}", events.place("at", site)),

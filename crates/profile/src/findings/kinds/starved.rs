@@ -4,8 +4,9 @@
 use foldhash::HashMap;
 use gpuwhy_diagnose::words::count;
 
+use super::launch_bound::LONGEST_GAP_NS;
 use crate::findings::causes::{Causes, Part, Remedy, Story, Suspect, Tally, claim, ranked};
-use crate::findings::events::{Class, SiteId};
+use crate::findings::events::{Class, Events, SiteId};
 use crate::findings::process::Subject;
 use crate::report::units::time;
 
@@ -32,9 +33,11 @@ pub fn find(subject: &Subject, causes: &mut Causes) -> Vec<Suspect> {
     let silences: Vec<usize> = steady.events().filter(is_silence).collect();
     let mut places = HashMap::<(SiteId, u32), Tally>::default();
     silences.iter().for_each(|at| places.entry(place(*at)).or_default().add(*at, events.gap(*at)));
-    let stands_out = |(_, tally): &(_, Tally)| {
+    let stands_out = |(key, tally): &(_, Tally)| {
         let share = if tally.mean_ns() >= LONG_NS { 0.03 } else { 0.1 };
-        tally.count >= FEWEST_SILENCES && tally.ns - tally.longest.0 >= share * steady.ns
+        tally.count >= FEWEST_SILENCES
+            && tally.ns - tally.longest.0 >= share * steady.ns
+            && !is_noise(events, silences.iter().copied().filter(|at| place(*at) == *key).collect())
     };
     let suspect = |(key, tally): ((SiteId, u32), Tally)| {
         let cause = causes.add(Remedy { gap_ns: 50e3, ..Remedy::default() });
@@ -45,6 +48,20 @@ pub fn find(subject: &Subject, causes: &mut Causes) -> Vec<Suspect> {
         vec![Part { cause, story: story(subject, own().find(is_usual).unwrap_or(tally.longest.1), &tally) }]
     };
     ranked(places).into_iter().filter(stands_out).take(MOST_PLACES).map(suspect).collect()
+}
+
+/// A host that loses the processor among its launches is silent at random calls. Code is at the same call in each step.
+fn is_noise(events: &Events, mut silences: Vec<usize>) -> bool {
+    let sum = |of: fn(f64) -> f64| silences.iter().map(|at| of(events.gap(*at))).sum::<f64>();
+    // The length of the silence that a moment of silence is in, on average.
+    let usual = sum(|ns| ns * ns) / sum(|ns| ns);
+    silences.retain(|at| events.gap(*at) >= 0.5 * usual);
+    let is_among_launches =
+        |at: &&usize| [**at - 1, **at].iter().all(|at| events.shape(*at).class == Class::Kernel);
+    let even = silences.windows(3).filter(|three| three[1] - three[0] == three[2] - three[1]).count();
+    usual < LONGEST_GAP_NS
+        && 2 * silences.iter().filter(is_among_launches).count() > silences.len()
+        && 3 * even < silences.len()
 }
 
 fn story(Subject { events, setting, .. }: &Subject, example: usize, tally: &Tally) -> Story {

@@ -153,13 +153,11 @@ impl Job {
             "compile" if names(COMPILED) => job.compile = 0.0,
             _ => {}
         }
-        // A finding can name another kind's line that must be fixed with it.
-        if matches!(finding.kind, "hidden-wait" | "allocation" | "compile") {
-            job.is_pageable &= !names(UPLOAD);
-            job.has_mask &= !names(MASK);
-            job.has_item &= !names(ITEM);
-            job.churn = if names(EMPTY_CACHE) { 0.0 } else { job.churn };
-        }
+        // A finding can name another kind's lines that must be fixed with it.
+        job.is_pageable &= !names(UPLOAD) || matches!(finding.kind, "starved" | "straggler");
+        job.has_mask &= !names(MASK);
+        job.has_item &= !names(ITEM);
+        job.churn = if names(EMPTY_CACHE) { 0.0 } else { job.churn };
         job
     }
 

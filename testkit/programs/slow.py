@@ -1,0 +1,123 @@
+"""The zoo's slow cases on the stand-in driver: `slow.py CASE STEPS [--twin]`.
+
+The problems are planted in tens of milliseconds, so that a busy machine does not hide them.
+"""
+
+import json
+import os
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+sys.dont_write_bytecode = True
+sys.path.insert(0, os.path.join(os.path.dirname(os.path.abspath(__file__)), "site-packages"))
+gpu: Any = __import__("timed")
+STEPS, TWIN = int(sys.argv[2]), "--twin" in sys.argv
+Step = Callable[[int], None]
+
+
+def model(milliseconds: float) -> None:
+    gpu.run("embed", 100)
+    for _ in range(4):
+        gpu.run("layer", 250 * milliseconds)  # mark: layer
+
+
+def item() -> Step:
+    def step(_: int) -> None:
+        time.sleep(0.03)
+        model(80)
+        if not TWIN:
+            gpu.item()  # mark: item
+
+    return step
+
+
+def pageable() -> Step:
+    size = 400 << 20
+    memory = gpu.pinned(size) if TWIN else None
+
+    def step(_: int) -> None:
+        gpu.upload(size, memory)  # mark: pageable
+        model(30)
+
+    return step
+
+
+def launches() -> Step:
+    def small() -> None:
+        for _ in range(1500):
+            sum(range(1000))
+            gpu.run("small", 1)  # mark: launches
+
+    run = gpu.capture(small) if TWIN else small
+
+    def step(_: int) -> None:
+        gpu.run("embed", 100)
+        run()
+        gpu.item()
+
+    return step
+
+
+def loader() -> Step:
+    def step(_: int) -> None:
+        time.sleep(0 if TWIN else 0.06)
+        gpu.upload(4096)  # mark: loader
+        model(10)
+        gpu.item()
+
+    return step
+
+
+def allocation() -> Step:
+    def step(_: int) -> None:
+        model(20)
+        gpu.item()
+        for _ in range(0 if TWIN else 10):
+            gpu.free(gpu.allocate(1 << 30))  # mark: allocation
+
+    return step
+
+
+def compiles() -> Step:
+    def step(number: int) -> None:
+        if number == 0 or (not TWIN and number % 4 == 1):
+            time.sleep(0.3)
+            gpu.load_module()  # mark: compiles
+        model(20)
+        gpu.item()
+
+    return step
+
+
+def straggler() -> Step:
+    def step(_: int) -> None:
+        time.sleep(0.12 if os.environ["RANK"] == "1" and not TWIN else 0)
+        gpu.upload(4096)  # mark: straggler
+        model(2)
+        gpu.all_reduce()
+        gpu.item()
+
+    return step
+
+
+def throttled() -> Step:
+    """The stand-in NVML must be told to show half the clock."""
+    return lambda _: model(40 if TWIN else 80)
+
+
+def slowdown() -> Step:
+    return lambda number: model(10 if TWIN or number < STEPS // 3 else 50)
+
+
+CASES = [item, pageable, launches, loader, allocation, compiles, straggler, throttled, slowdown]
+step = {case.__name__: case for case in CASES}[sys.argv[1]]()
+step(0)
+gpu.synchronize()
+start = time.perf_counter()
+for number in range(1, STEPS + 1):
+    step(number)
+gpu.synchronize()
+if os.environ.get("RANK", "0") == "0":
+    print("zoo:", json.dumps({"steps": STEPS, "seconds": time.perf_counter() - start}))
