@@ -1,9 +1,10 @@
 """Checks the manifest and the scoring, on synthetic verdicts. Needs no GPU."""
 
+import re
 import unittest
 from dataclasses import replace
 
-from runner import manifest
+from runner import gains, manifest
 from runner.observation import Event, Observation, Verdict
 from runner.score import has_seen_enough, judge
 
@@ -77,6 +78,36 @@ class Scoring(unittest.TestCase):
         self.assertFalse(has_seen_enough(case, refused))
         self.assertTrue(judge(case, replace(refused, debugger_attached=True)).misses)
         self.assertTrue(judge(case, seen({"kind": "gpu-wait"})).misses)
+
+
+class Gains(unittest.TestCase):
+    def misses(self, fixed: gains.Run, traced: bool = True, **changes: object) -> list[str]:
+        """The finding costs 4 of 10 seconds, and 6 at most."""
+        costs = {"share": 0.4, "cost_ns": 2e9, "least_ns": 2e9, "most_ns": 3e9}
+        slow = gains.Run(10, [{"kind": "starved", "at": "a.py:1", **costs, **changes}])
+        return gains.judge("case", "starved", "a.py:1", traced, slow, fixed).misses
+
+    def test_each_flaw_is_one_miss(self) -> None:
+        self.assertEqual(self.misses(gains.Run(5.5, [])), [])
+        for misses in (
+            self.misses(gains.Run(4, [])),
+            self.misses(gains.Run(7, [])),
+            self.misses(gains.Run(11, [])),
+            self.misses(gains.Run(6, []), at="a.py:2"),
+            self.misses(gains.Run(6, []), kind="compile"),
+            self.misses(gains.Run(6, [{"title": "Hidden waits"}])),
+        ):
+            self.assertEqual(len(misses), 1)
+
+    def test_without_a_trace_the_bounds_count(self) -> None:
+        self.assertFalse(self.misses(gains.Run(4, []), traced=False))
+        self.assertTrue(self.misses(gains.Run(2, []), traced=False))
+
+    def test_each_kind_of_finding_has_a_case(self) -> None:
+        table = (manifest.ZOO.parent / "crates/profile/src/findings/kinds/mod.rs").read_text()
+        kinds = set(re.findall(r'name: "([a-z-]+)"', table))
+        for stand_in in (False, True):
+            self.assertEqual({case.kind for case in gains.load(stand_in) if case.kind}, kinds)
 
 
 if __name__ == "__main__":

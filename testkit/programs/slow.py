@@ -120,4 +120,4 @@ for number in range(1, STEPS + 1):
     step(number)
 gpu.synchronize()
 if os.environ.get("RANK", "0") == "0":
-    print("zoo:", json.dumps({"steps": STEPS, "seconds": time.perf_counter() - start}))
+    print("zoo:", json.dumps({"steps": STEPS, "seconds": time.perf_counter() - start}), flush=True)

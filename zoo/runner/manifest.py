@@ -85,10 +85,10 @@ def _parse(entry: dict[str, Any]) -> Case:
         raise ZooError(f"cases.toml: {case.name}: unknown suite, action or launcher")
     if not case.source.is_file():
         raise ZooError(f"cases.toml: {case.name}: {case.source} does not exist")
-    return replace(case, contains=[_resolve(text, case.source) for text in case.contains])
+    return replace(case, contains=[resolve(text, case.source) for text in case.contains])
 
 
-def _resolve(text: str, source: Path) -> str:
+def resolve(text: str, source: Path) -> str:
     """Turn `@name` or `file@name` into the `file:line` that ends in `mark: name`."""
     file, at, marker = text.partition("@")
     if not at:

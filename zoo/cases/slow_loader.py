@@ -1,0 +1,29 @@
+"""The DataLoader reads slow storage in the training process. The twin has workers."""
+
+import time
+
+import timing
+import torch
+
+
+class Samples:
+    def __len__(self) -> int:
+        return 1 << 16
+
+    def __getitem__(self, index: int) -> torch.Tensor:
+        time.sleep(0.010)
+        return torch.zeros(timing.WIDTH, dtype=torch.bfloat16)
+
+
+workers = 4 if timing.TWIN else 0
+loader = torch.utils.data.DataLoader(Samples(), 4, num_workers=workers, pin_memory=timing.ON_GPU)
+batches = iter(loader)
+trainer = timing.Trainer()
+
+
+def step(_: int) -> None:
+    trainer.inputs[:4] = next(batches).to(timing.DEVICE, non_blocking=True)  # mark: loader
+    trainer.step().item()
+
+
+timing.measure(step)

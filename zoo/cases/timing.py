@@ -1,0 +1,76 @@
+"""What the slow cases share: a step that keeps the GPU busy, and the loop that times them."""
+
+import contextlib
+import json
+import os
+import sys
+import time
+from collections.abc import Callable
+
+import torch
+
+TWIN = "--twin" in sys.argv
+# `cpu` runs a case at a small size, to try it without a GPU.
+DEVICE = os.environ.get("ZOO_DEVICE", "cuda")
+ON_GPU = DEVICE == "cuda"
+WIDTH = 4096 if ON_GPU else 32
+UNTIMED = 3
+# The runner makes this file when the job may go on, and deletes it when the job may end.
+TURN = os.environ.get("ZOO_TURN")
+
+
+class Trainer:
+    """A step takes an H100 about 20 ms. Its data are zeros, which keep the GPU under its power
+    limit, so that the twin's kernels run as fast as the case's."""
+
+    def __init__(self) -> None:
+        layers = [torch.nn.Linear(WIDTH, WIDTH, bias=False, device=DEVICE) for _ in range(5)]
+        self.model = torch.nn.Sequential(*layers).to(torch.bfloat16)
+        self.optimizer = torch.optim.SGD(self.model.parameters(), lr=0.01)
+        self.inputs = torch.zeros(8 * WIDTH, WIDTH, dtype=torch.bfloat16, device=DEVICE)
+
+    def step(self) -> torch.Tensor:
+        for half in self.inputs.chunk(2):
+            loss = self.model(half).mean()
+            loss.backward()
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        return loss.detach()
+
+
+def work_on_the_host(seconds: float) -> None:
+    end = time.perf_counter() + seconds
+    while time.perf_counter() < end:
+        pass
+
+
+def synchronize() -> None:
+    if ON_GPU:
+        torch.cuda.synchronize()
+
+
+def await_turn() -> None:
+    """Jobs start side by side, which is most of their time, and are then timed one by one."""
+    print("zoo: ready", flush=True)
+    while TURN and not os.path.exists(TURN):
+        time.sleep(0.05)
+
+
+def measure(step: Callable[[int], object], steps: int = 30, phases: bool = False) -> None:
+    start = 0.0
+    for number in range(UNTIMED + steps):
+        if number == 1:
+            synchronize()
+            await_turn()
+        if number == UNTIMED:
+            synchronize()
+            start = time.perf_counter()
+        with torch.cuda.nvtx.range("step") if phases and ON_GPU else contextlib.nullcontext():
+            step(number)
+    synchronize()
+    if os.environ.get("RANK", "0") == "0":
+        result = {"steps": steps, "seconds": time.perf_counter() - start}
+        print("zoo:", json.dumps(result), flush=True)
+    # Its exit would disturb the next job.
+    while TURN and os.path.exists(TURN):
+        time.sleep(0.2)
