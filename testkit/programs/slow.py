@@ -95,7 +95,7 @@ def straggler() -> Step:
     def step(_: int) -> None:
         time.sleep(0.12 if os.environ["RANK"] == "1" and not TWIN else 0)
         gpu.upload(4096)  # mark: straggler
-        model(2)
+        model(40)
         gpu.all_reduce()
         gpu.item()
 

@@ -22,8 +22,8 @@ const SMALL_KERNEL_NS: f64 = 4e3;
 const PAUSE_NS: u64 = 100_000_000;
 /// A launch or copy that takes longer was held up.
 pub const HELD_UP_NS: f32 = 100e3;
-/// In bytes for each nanosecond.
-const PAGEABLE_RATE: f64 = 10.0;
+/// Under each guess, in bytes for each nanosecond. The rest of a blocking copy was waiting.
+const PAGEABLE_RATES: [f64; 3] = [14.0, 10.0, 5.0];
 /// The GPU has kept up with the host if it was behind by less than this share of the time that it had.
 const BEHIND: f64 = 0.03;
 
@@ -38,9 +38,10 @@ pub fn fill(events: &mut Events, guess: Guess) {
         if is_drain(&event, shape) {
             let (duration, enqueues) = (f64::from(event.duration), shape.class.enqueues());
             let own = match shape.class {
+                _ if !(from..at).any(|before| events.shape(before).class.enqueues()) => duration,
                 // It is slow by itself, and nothing tells how much of that was waiting.
                 Class::Free if guess == Guess::Idle => duration,
-                _ => (WAIT_NS + shape.bytes as f64 / PAGEABLE_RATE).min(duration),
+                _ => (WAIT_NS + shape.bytes as f64 / PAGEABLE_RATES[guess as usize]).min(duration),
             };
             fill_until(events, from..at, Some((event.start_ns, duration - own)), guess);
             if enqueues {

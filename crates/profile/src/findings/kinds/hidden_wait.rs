@@ -89,7 +89,12 @@ pub fn find(subject: &Subject, causes: &mut Causes) -> Vec<Suspect> {
     for Wait { way, site, first, last } in waits(subject) {
         let Some(&cause) = cause_of.get(&(site, way)) else { continue };
         claim(&mut causes.claims[first].call, cause);
-        if way == Way::Scalar || events.shape(first).is_pageable || !events.is_traced {
+        // Without a trace, the time of a copy that did not block is only its share in a guess.
+        let is_slow = match events.is_traced {
+            true => way == Way::Scalar || events.shape(first).is_pageable,
+            false => events.list[first].duration > HELD_UP_NS && events.shape(first).is_behind_all,
+        };
+        if is_slow {
             claim(&mut causes.claims[first].work, cause);
         }
         if last > first {

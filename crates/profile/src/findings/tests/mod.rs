@@ -48,6 +48,7 @@ fn a_job_that_keeps_its_gpu_busy_has_no_findings_however_long_it_waits() {
         Job { loader: 5000.0, ..HEALTHY },
         Job { ranks: 4, late: 4000.0, ..HEALTHY },
         Job { has_item: true, has_mask: true, is_pageable: true, ranks: 2, ..heavy },
+        Job { has_item: true, kernels: 2, kernel: 8000.0, ..HEALTHY },
         Job { has_graphs: true, has_phases: true, ..HEALTHY },
     ] {
         assert_healthy(&job.run().0);

@@ -13,7 +13,7 @@ fn sometimes(range: std::ops::Range<f64>) -> impl Strategy<Value = f64> {
 
 prop_compose! {
     fn jobs()(
-        (kernels, kernel, python) in (12..80u32, 1.0..6.0f64, 5.0..60.0),
+        (kernels, kernel, python) in (prop_oneof![2..6u32, 12..80u32], 1.0..8.0f64, 5.0..60.0),
         (batch, has_phases) in (12..26, any::<bool>()),
         [is_pageable, has_mask, has_item] in any::<[bool; 3]>(),
         (loader, churn, compile) in (sometimes(1e3..40e3), sometimes(100.0..4e3), sometimes(20e3..500e3)),
