@@ -1,24 +1,21 @@
 //! `gpuwhy export`.
 
 use std::ffi::OsString;
-use std::fs::{self, DirBuilder, File};
-use std::io::{self, BufWriter, Write};
-use std::os::fd::AsRawFd;
+use std::fs::DirBuilder;
+use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use flate2::Compression;
-use flate2::write::GzEncoder;
 use gpuwhy_diagnose::words::{count, number};
 use gpuwhy_profile::export::{Export, Written};
-use gpuwhy_profile::gap_sentences;
-use gpuwhy_recording::telemetry::{self, Telemetry};
-use gpuwhy_recording::{Recording, STATUS_FILE};
+use gpuwhy_profile::{Report, gap_sentences};
+use gpuwhy_recording::Recording;
+use gpuwhy_recording::telemetry::Telemetry;
 use gpuwhy_watcher::shell_word;
-use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 
-use crate::explain::latest;
+use crate::explain::{latest, verdicts};
+use crate::output::{check_file, folder_of, is_folder, is_in_recording, is_stream, resolved, write};
 use crate::{progress, say, selection};
 
 #[derive(clap::Args)]
@@ -42,9 +39,9 @@ enum Format {
     Perfetto,
     /// torch.profiler's JSON, one file for each rank, for HolisticTraceAnalysis
     Kineto,
-    /// PC samples by kernel, source line and stall reason, for `go tool pprof`
+    /// Stacks from the call site through the kernel to its source line, for `go tool pprof`
     Pprof,
-    /// A database of the nodes' telemetry
+    /// A database of the whole recording
     Sqlite,
 }
 
@@ -103,20 +100,17 @@ pub fn export(options: &Options) -> Result<()> {
     Ok(())
 }
 
-/// A recording without telemetry gives empty tables, so that one query serves every recording.
+/// What a recording lacks gives empty tables, so that one query serves every recording.
 fn sqlite(job: &Path, recording: &Recording, output: &Path) -> Result<()> {
-    if is_folder(output) {
-        bail!("{} is a folder: -o names the file to write", output.display());
-    } else if is_in_recording(output, job, recording) {
-        bail!("{} would be a part of the recording: choose another place with -o", output.display());
-    }
-    let telemetry = Telemetry::of(recording);
+    check_file(output, job, recording)?;
     // SQLite must seek, so it cannot write to a pipe or through a packer.
     let build = || {
         let folder =
             if is_stream(output) { std::env::temp_dir() } else { folder_of(&resolved(output)).into() };
         let draft = tempfile::Builder::new().prefix(".gpuwhy-").tempfile_in(folder.canonicalize()?)?;
-        let written = gpuwhy_profile::export::sqlite(&telemetry, draft.path())?;
+        let verdicts = verdicts(job, usize::MAX).map_err(io::Error::other)?;
+        let written =
+            gpuwhy_profile::export::sqlite(recording, &Report::of(recording), &verdicts, draft.path())?;
         if is_stream(output) || output.extension().is_some_and(|extension| extension == "gz") {
             write(output, |out| io::copy(&mut draft.as_file(), out).map(drop))?;
         } else {
@@ -125,18 +119,17 @@ fn sqlite(job: &Path, recording: &Recording, output: &Path) -> Result<()> {
         }
         io::Result::Ok(written)
     };
-    let written = build().with_context(|| format!("cannot write {}", output.display()))?;
+    let written = progress::showing("Exporting", recording, Report::PASSES + 2, build)
+        .with_context(|| format!("cannot write {}", output.display()))?;
     gap_sentences(&written.gaps).iter().for_each(|gap| say(gap));
-    if telemetry.is_empty() {
+    if Telemetry::of(recording).is_empty() {
         say("the recording has no telemetry: it was made with --no-telemetry, or by an older gpuwhy");
     }
-    say(&format!("wrote {}: {}", output.display(), count(written.samples, "sample")));
-    say(&format!("query it with: sqlite3 {} 'select * from telemetry limit 9'", shell_word(output)));
+    say(&format!("wrote {}: {}", output.display(), contents(&written)));
+    let counts = [(written.totals.kernels, "kernels"), (written.totals.calls, "calls")];
+    let view = counts.into_iter().find(|(rows, _)| *rows > 0).map_or("telemetry", |(_, view)| view);
+    say(&format!("query it with: sqlite3 -box {} 'select * from {view} limit 9'", shell_word(output)));
     Ok(())
-}
-
-fn is_folder(path: &Path) -> bool {
-    path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/")
 }
 
 /// `trace.json.gz` becomes `trace.rank-2.json.gz`.
@@ -153,77 +146,24 @@ fn of_rank(path: &Path, rank: u32) -> PathBuf {
     name.into()
 }
 
-fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
-}
-
-/// Without links, as far as it exists.
-fn resolved(path: &Path) -> PathBuf {
-    path.canonicalize().unwrap_or_else(|_| match path.file_name() {
-        Some(name) => resolved(folder_of(path)).join(name),
-        None => path.to_owned(),
-    })
-}
-
-pub fn is_in_recording(path: &Path, job: &Path, recording: &Recording) -> bool {
-    let watchers = recording.watchers.iter().map(|watcher| &watcher.path).chain(&recording.earlier);
-    // `job` is itself a watcher's folder when the user has named one.
-    let jobs = [job.to_owned(), job.join("..")].into_iter().filter(|job| job.join(STATUS_FILE).exists());
-    let own = jobs
-        .flat_map(|job| [job.join(STATUS_FILE), job.join("cores"), job.join(telemetry::FOLDER)])
-        .chain(watchers.cloned());
-    let path = resolved(path);
-    own.into_iter().any(|own| path.starts_with(resolved(&own)))
-}
-
-/// A pipe or a device, such as `/dev/stdout`, which must not be replaced.
-fn is_stream(path: &Path) -> bool {
-    fs::metadata(path).is_ok_and(|file| !file.is_file() && !file.is_dir())
-}
-
-/// The file gets its name only when it is whole.
-pub fn write(path: &Path, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
-    let is_packed = path.extension().is_some_and(|extension| extension == "gz");
-    let fill_buffered = |out: &mut dyn Write| {
-        let mut out = BufWriter::with_capacity(1 << 18, out);
-        fill(&mut out).and_then(|()| out.flush())
-    };
-    let fill = |mut file: &File| {
-        if !is_packed {
-            return fill_buffered(&mut file);
-        }
-        let mut packer = GzEncoder::new(file, Compression::fast());
-        fill_buffered(&mut packer).and_then(|()| packer.try_finish())
-    };
-    if is_stream(path) {
-        return fill(&File::options().write(true).open(path)?);
+/// "8 kernels, 2 copies, 12 driver calls"
+pub fn contents(written: &Written) -> String {
+    let totals = &written.totals;
+    let copies = format!("{} {}", number(totals.copies), if totals.copies == 1 { "copy" } else { "copies" });
+    let counts = [
+        (totals.kernels, "kernel"),
+        (totals.graphs, "graph"),
+        (totals.calls, "driver call"),
+        (written.phases, "phase"),
+        (written.pc_samples, "PC sample"),
+        (written.samples, "sample"),
+    ];
+    let mut counts: Vec<String> =
+        counts.into_iter().filter(|(n, _)| *n > 0).map(|(n, noun)| count(n, noun)).collect();
+    if totals.copies > 0 {
+        counts.insert(usize::from(totals.kernels > 0), copies);
     }
-    let path = resolved(path);
-    let (folder, mut drafts) = (folder_of(&path), tempfile::Builder::new());
-    drafts.prefix(".gpuwhy-");
-    // A file without a name leaves nothing behind even if the export is killed. Not every file system has them.
-    let draft = match rustix::fs::open(
-        folder,
-        OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC,
-        Mode::RUSR | Mode::WUSR,
-    ) {
-        Ok(file) if Path::new("/proc/self/fd").exists() => {
-            let file = File::from(file);
-            fill(&file)?;
-            let open = format!("/proc/self/fd/{}", file.as_raw_fd());
-            let link = |name: &Path| Ok(rustix::fs::linkat(CWD, &open, CWD, name, AtFlags::SYMLINK_FOLLOW)?);
-            drafts.make_in(folder, link)?.into_temp_path()
-        }
-        Err(error @ (rustix::io::Errno::NOENT | rustix::io::Errno::ACCESS)) => return Err(error.into()),
-        _ => {
-            let draft = drafts.tempfile_in(folder)?;
-            fill(draft.as_file())?;
-            // A network file system may report a full disk only now.
-            draft.as_file().sync_all()?;
-            draft.into_temp_path()
-        }
-    };
-    Ok(draft.persist(&path)?)
+    if counts.is_empty() { "no record".into() } else { counts.join(", ") }
 }
 
 /// On stderr, because the export itself may have gone to stdout.
@@ -235,23 +175,9 @@ fn conclude(written: &Written, files: &[(u32, PathBuf)], format: Format) {
             "the recording has no GPU times, so only threads are exported. `gpuwhy run --trace` records them.",
         );
     }
-    let copies = format!("{} {}", number(totals.copies), if totals.copies == 1 { "copy" } else { "copies" });
-    let counts = [
-        (totals.kernels, "kernel"),
-        (totals.graphs, "graph"),
-        (totals.calls, "driver call"),
-        (written.phases, "phase"),
-        (written.samples, "sample"),
-    ];
-    let mut counts: Vec<String> =
-        counts.into_iter().filter(|(n, _)| *n > 0).map(|(n, noun)| count(n, noun)).collect();
-    if totals.copies > 0 {
-        counts.insert(usize::from(totals.kernels > 0), copies);
-    }
     let (rank, first) = &files[0];
     let others = (files.len() > 1).then(|| format!(" and {}", count(files.len() as u64 - 1, "more file")));
-    let counts = if counts.is_empty() { "no record".into() } else { counts.join(", ") };
-    say(&format!("wrote {}{}: {counts}", first.display(), others.unwrap_or_default()));
+    say(&format!("wrote {}{}: {}", first.display(), others.unwrap_or_default(), contents(written)));
 
     let python = |path: &Path| serde_json::Value::from(path.to_string_lossy()).to_string();
     let folder = python(folder_of(first));

@@ -68,6 +68,7 @@ pub const PAGES: &[Page] = &[
         examples: &[
             ("The latest recording, on one screen", "gpuwhy report gpuwhy-out"),
             ("One rank, after its first minute", "gpuwhy report gpuwhy-out --rank 3 --from 1m"),
+            ("A page to explore, and to send to a colleague", "gpuwhy report gpuwhy-out --html page.html"),
             ("Everything, for a script", "gpuwhy report gpuwhy-out --json"),
         ],
         notes: &[],
@@ -80,6 +81,7 @@ pub const PAGES: &[Page] = &[
                 "A file for each rank, as torch.profiler writes",
                 "gpuwhy export gpuwhy-out --format kineto -o traces/",
             ),
+            ("Stacks for `go tool pprof`", "gpuwhy export gpuwhy-out --format pprof -o gpu.pprof"),
             ("A database", "gpuwhy export gpuwhy-out --format sqlite -o job.db"),
         ],
         notes: &[],

@@ -15,6 +15,8 @@ mod export;
 mod help;
 mod hints;
 mod library;
+mod output;
+mod page;
 mod pprof;
 mod progress;
 mod report;

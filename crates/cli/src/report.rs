@@ -8,7 +8,7 @@ use gpuwhy_diagnose::render::Detail;
 use gpuwhy_profile::report::{Report, render};
 
 use crate::explain::latest;
-use crate::{print_lines, progress, selection};
+use crate::{page, print_lines, progress, selection};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -21,6 +21,12 @@ pub struct Options {
     /// Print everything as JSON
     #[arg(long, group = "form")]
     json: bool,
+    /// Write one page for a browser, with a timeline and a flame graph, that needs no other file
+    #[arg(long, group = "form", value_name = "FILE")]
+    html: Option<PathBuf>,
+    /// How large the page may be; beyond it, parts of the timeline keep only their outline
+    #[arg(long, requires = "html", value_name = "SIZE", default_value = "20MB", value_parser = page::limit)]
+    html_limit: u64,
     #[command(flatten)]
     selection: selection::Options,
 }
@@ -28,7 +34,10 @@ pub struct Options {
 pub fn report(options: &Options) -> Result<()> {
     let (folder, mut recording) = latest(&options.folder)?;
     options.selection.apply(&folder, &mut recording)?;
-    let report = progress::showing("Reading", &recording, 2, || Report::of(&recording));
+    if let Some(output) = &options.html {
+        return page::page(&folder, &recording, output, options.html_limit);
+    }
+    let report = progress::showing("Reading", &recording, Report::PASSES, || Report::of(&recording));
     if options.json {
         let mut out = BufWriter::new(io::stdout().lock());
         serde_json::to_writer_pretty(&mut out, &report).map_err(io::Error::from)?;
@@ -39,7 +48,9 @@ pub fn report(options: &Options) -> Result<()> {
     if !report.processes.is_empty() || report.telemetry.is_some() {
         let folder = options.selection.arguments(&folder, &recording);
         lines.push(String::new());
-        lines.extend((!options.all).then(|| format!("More: gpuwhy report {folder} --all, --json")));
+        lines.extend(
+            (!options.all).then(|| format!("More: gpuwhy report {folder} --all, --json, --html page.html")),
+        );
         lines.push(format!("Timeline: gpuwhy export {folder} --format perfetto -o trace.pftrace"));
     }
     Ok(print_lines(lines)?)

@@ -46,6 +46,17 @@ pub fn is_wait(op: Op) -> bool {
     matches!(op, Op::WaitContext | Op::WaitStream | Op::WaitEvent | Op::CopyToHost)
 }
 
+/// As JSON and the database have it.
+pub fn kind_of(op: Op) -> &'static str {
+    match op {
+        _ if is_wait(op) => "wait",
+        _ if op.is_poll() => "poll",
+        Op::Launch | Op::CooperativeLaunch | Op::GraphLaunch => "launch",
+        Op::Copy | Op::Set => "copy",
+        _ => "other",
+    }
+}
+
 /// Whether the call may put work on the GPU.
 pub fn enqueues(op: Op) -> bool {
     op.is_kernel_launch() || matches!(op, Op::GraphLaunch | Op::Copy | Op::CopyToHost | Op::Set)

@@ -22,6 +22,7 @@ use crate::args::{Explain, Showing};
 use crate::{hints, print_json};
 pub use attached::snapshot_name;
 pub use recording::latest;
+pub use recording::verdicts::verdicts;
 
 const FOUND_TROUBLE: u8 = 3;
 

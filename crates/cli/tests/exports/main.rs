@@ -2,10 +2,13 @@
 
 mod files;
 mod kineto;
+mod page;
 mod perfetto;
+mod pprof;
 mod recorded;
 mod report;
 mod selection;
+mod sqlite;
 mod support;
 mod synthetic;
 mod telemetry;

@@ -30,6 +30,24 @@ pub fn export(folder: &Path, job: &str, format: &str, output: &str) -> String {
     text(&succeeded(gpuwhy(folder, &["export", job, "--format", format, "-o", output])).stderr)
 }
 
+/// Python's own SQLite reads the file.
+#[track_caller]
+pub fn query(database: &Path, sql: &str) -> Value {
+    let script = "import json, sqlite3, sys; print(json.dumps(sqlite3.connect(sys.argv[1]).execute(sys.argv[2]).fetchall()))";
+    let output = Command::new("python3").args(["-c", script]).arg(database).arg(sql).output().unwrap();
+    serde_json::from_slice(&succeeded(output).stdout).unwrap()
+}
+
+pub fn fixture(name: &str) -> String {
+    format!("{}/tests/fixtures/{name}", env!("CARGO_MANIFEST_DIR"))
+}
+
+/// Says that the calling test is skipped. The test harness would swallow `eprintln!`.
+pub fn skip(why: &str) {
+    let line = format!("SKIPPED {}: {why}\n", std::thread::current().name().unwrap_or_default());
+    std::io::stderr().write_all(line.as_bytes()).unwrap();
+}
+
 pub struct Checkers(PathBuf);
 
 impl Checkers {
@@ -37,16 +55,12 @@ impl Checkers {
     pub fn find() -> Option<Self> {
         let folder = std::env::var_os("GPUWHY_TEST_EXPORTS").filter(|folder| !folder.is_empty());
         if folder.is_none() {
-            let thread = std::thread::current();
-            let how = "run scripts/setup-export-checkers, and set GPUWHY_TEST_EXPORTS to $PWD/.tools/exports";
-            // The test harness would swallow `eprintln!`.
-            let line = format!("SKIPPED {}: {how}\n", thread.name().unwrap_or_default());
-            std::io::stderr().write_all(line.as_bytes()).unwrap();
+            skip("run scripts/setup-export-checkers, and set GPUWHY_TEST_EXPORTS to $PWD/.tools/exports");
         }
         folder.map(|folder| Self(folder.into()))
     }
 
-    fn script(name: &str) -> PathBuf {
+    pub fn script(name: &str) -> PathBuf {
         Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/exports").join(name)
     }
 

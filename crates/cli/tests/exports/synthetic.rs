@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use gpuwhy_recording::snapshot::{
-    Activity, Ending, HostProcess, Process, RunState, Totals, Trace, TraceKind,
+    Activity, Ending, Frame, HostProcess, Process, RunState, Site, Totals, Trace, TraceKind,
 };
 use gpuwhy_recording::{Call, Manifest, Origin, Span, SpanKind, Store};
 use gpuwhy_ring::{Op, pack_dimensions};
@@ -90,6 +90,21 @@ impl Script {
         script
     }
 
+    /// Gives each call a Python stack, whose innermost frame is PyTorch's. The n-th call of a step is on line 10 + n.
+    pub fn with_sites(mut self, file: &str) -> Self {
+        let frame = |function: &str, file: &str, line| Frame {
+            function: Some(function.into()),
+            file: Some(file.into()),
+            line: Some(line),
+            ..Frame::default()
+        };
+        for (call, line) in self.calls.iter_mut().zip((10..16).cycle()) {
+            let torch = frame("_call_impl", "/v/lib/python3.12/site-packages/torch/nn/module.py", 1700);
+            call.site = Some(Site::new([torch, frame("step", file, line), frame("main", file, 99)]));
+        }
+        self
+    }
+
     /// The state at its end.
     pub fn process(&self, rank: u32) -> Process {
         let records = |kind| self.spans.iter().filter(|span| span.kind == kind).count() as u64;
@@ -149,6 +164,21 @@ pub fn record_with(keep: u64, ranks: &[Script], change: impl Fn(&mut Activity)) 
     };
     store.save_manifest(&manifest).unwrap();
     store.save_status(b"{}").unwrap();
+    folder
+}
+
+/// Real PC samples of Triton's kernel `increment`, beneath made-up launches. Three quarters of its time are
+/// launched at train.py:10, and the rest at train.py:11.
+pub fn record_with_samples() -> TempDir {
+    let mut script = Script::default();
+    script.kernel(MAIN, 0, "increment", [10, 310]);
+    script.kernel(MAIN, 20, "increment", [310, 410]);
+    let folder = record(&[script.with_sites("/src/train.py")]);
+    let (real, job) = (PathBuf::from(crate::support::fixture("sampled-triton")), folder.path().join("job"));
+    let samples = "samples-00000001.json.zst";
+    std::fs::copy(real.join("20261225T120721Z-vm-8820").join(samples), job.join("watcher").join(samples))
+        .unwrap();
+    std::os::unix::fs::symlink(real.join("cubins"), job.join("cubins")).unwrap();
     folder
 }
 

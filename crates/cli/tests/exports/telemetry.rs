@@ -1,7 +1,5 @@
 //! Synthetic telemetry in the report and in the exports.
 
-use std::path::Path;
-use std::process::Command;
 use std::sync::Arc;
 
 use gpuwhy_recording::SpanKind;
@@ -11,14 +9,14 @@ use gpuwhy_ring::Op;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::support::{Checkers, export, gpuwhy, report, succeeded, text};
+use crate::support::{Checkers, export, gpuwhy, query, report, succeeded, text};
 use crate::synthetic::*;
 
 const SECOND: u64 = 1_000_000;
 
 /// The job's GPU draws 100 W for a second and then 500 W for two, by its counter a tenth more. Its ranks
 /// warm up in the first second, and train in the next two. Another job's GPU draws 700 W.
-fn job(ranks: usize, pids: &[u32]) -> TempDir {
+pub fn job(ranks: usize, pids: &[u32]) -> TempDir {
     let script = || {
         let mut script = Script::default();
         script.call(MAIN, Op::WaitStream, "cuStreamSynchronize", [0, 3 * SECOND]);
@@ -77,13 +75,6 @@ fn job(ranks: usize, pids: &[u32]) -> TempDir {
     };
     shelf.save_manifest(&Manifest { node, gaps: Vec::new() }).unwrap();
     folder
-}
-
-/// Python's own SQLite reads the file.
-fn query(database: &Path, sql: &str) -> Value {
-    let script = "import json, sqlite3, sys; print(json.dumps(sqlite3.connect(sys.argv[1]).execute(sys.argv[2]).fetchall()))";
-    let output = Command::new("python3").args(["-c", script]).arg(database).arg(sql).output().unwrap();
-    serde_json::from_slice(&succeeded(output).stdout).unwrap()
 }
 
 #[test]

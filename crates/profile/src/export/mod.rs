@@ -3,11 +3,11 @@
 mod kineto;
 mod lanes;
 mod perfetto;
+mod pprof;
 mod sqlite;
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
-use std::path::Path;
 
 use gpuwhy_recording::snapshot::Gap;
 use gpuwhy_recording::telemetry::Telemetry;
@@ -16,6 +16,8 @@ use gpuwhy_recording::{Recording, SpanKind, Track};
 use crate::names::Names;
 use crate::survey::{Row, Survey};
 use crate::{Totals, gaps};
+pub use pprof::Pprof;
+pub use sqlite::sqlite;
 
 /// A format takes one process after another.
 trait Format {
@@ -37,6 +39,7 @@ pub struct Export<'a> {
 pub struct Written {
     pub totals: Totals,
     pub phases: u64,
+    pub pc_samples: u64,
     /// Of telemetry.
     pub samples: u64,
     pub gaps: Vec<Gap>,
@@ -109,13 +112,6 @@ impl<'a> Export<'a> {
     pub fn finish(self) -> Written {
         Written { gaps: gaps::of_job(self.recording, self.counted_calls, self.written.gaps), ..self.written }
     }
-}
-
-/// The nodes' telemetry, as a SQLite database in a new or empty file.
-pub fn sqlite(telemetry: &Telemetry, path: &Path) -> io::Result<Written> {
-    let mut gaps = telemetry.gaps();
-    let samples = sqlite::write(telemetry, path, &mut gaps).map_err(io::Error::other)?;
-    Ok(Written { samples, gaps, ..Written::default() })
 }
 
 /// The category of a span that is neither work nor a phase.

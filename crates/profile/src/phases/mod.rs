@@ -1,6 +1,7 @@
 //! Phases, summed by their nested paths.
 
 mod attribution;
+mod innermost;
 mod timeline;
 
 use foldhash::HashMap;
@@ -9,6 +10,7 @@ use serde::{Serialize, Serializer};
 
 use crate::names::{NameId, Names};
 pub use attribution::Attribution;
+pub use innermost::Innermost;
 
 /// Deeper phases are listed at this depth. A job that never pops its ranges would have paths without end.
 const DEEPEST: u8 = 31;

@@ -24,7 +24,7 @@ pub use crate::phases::{Phase, Phases, Tally};
 use crate::survey::{Row, Survey};
 use crate::{Totals, gaps};
 pub use findings::overview;
-pub(crate) use outline::without_numbers;
+pub(crate) use outline::{outline, without_numbers};
 use sums::Sums;
 pub use text::render;
 
@@ -132,6 +132,9 @@ pub struct Tracer {
 }
 
 impl Report {
+    /// How often it reads each segment, at most.
+    pub const PASSES: u64 = 2;
+
     /// What cannot be read becomes a gap.
     pub fn of(recording: &Recording) -> Self {
         let (mut names, mut sums, mut tree) = (Names::default(), Sums::default(), Tree::default());

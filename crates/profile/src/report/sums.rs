@@ -10,7 +10,7 @@ use super::units::ratio;
 use super::{Calls, Copies, Kernel, Times};
 use crate::names::{NameId, Names, unnamed};
 use crate::survey::Row;
-use crate::totals::{add, is_wait};
+use crate::totals::{add, kind_of};
 use crate::{Totals, symbols};
 
 #[derive(Default)]
@@ -103,13 +103,7 @@ impl Sums {
     pub fn calls(&self, names: &Names) -> Vec<Calls> {
         let rows = self.calls.iter().map(|(&(name, op), &(times, bytes))| Calls {
             function: names.get(name).clone(),
-            kind: match op {
-                _ if is_wait(op) => "wait",
-                _ if op.is_poll() => "poll",
-                Op::Launch | Op::CooperativeLaunch | Op::GraphLaunch => "launch",
-                Op::Copy | Op::Set => "copy",
-                _ => "other",
-            },
+            kind: kind_of(op),
             times: times.with_mean(),
             bytes,
         });

@@ -1,6 +1,7 @@
 //! Chooses what to explain in a recording: an incident, else the job's present state, else its end.
 
 mod others;
+pub mod verdicts;
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -117,7 +118,7 @@ pub fn open(folders: &[PathBuf], options: &Explain) -> Result<Case> {
     } else {
         let look = recording.last_look(&mut gaps).map(|file| file.read().map(|look| (look, file.watcher)));
         let look = look.transpose()?.map(|(look, watcher)| complete(look, watcher, &mut gaps));
-        without_incident(look, recording.last_state(), &hints, options)
+        without_incident(look, recording.last_state(), &hints, options.showing.snapshot)
     };
     add_gaps(&mut snapshot, gaps);
     Ok(Case {
@@ -128,9 +129,14 @@ pub fn open(folders: &[PathBuf], options: &Explain) -> Result<Case> {
     })
 }
 
-fn without_incident(look: Option<Snapshot>, mut end: Snapshot, hints: &Hints, options: &Explain) -> Snapshot {
+fn without_incident(
+    look: Option<Snapshot>,
+    mut end: Snapshot,
+    hints: &Hints,
+    wants_stacks: bool,
+) -> Snapshot {
     match look {
-        Some(look) if options.showing.snapshot || end.ending.is_none() && still_holds(&look, &end) => look,
+        Some(look) if wants_stacks || end.ending.is_none() && still_holds(&look, &end) => look,
         // Workers that waited for an idle server until the end were not stalled.
         Some(look) if still_holds(&look, &end) && diagnose(&look, hints).kind == Kind::Idle => {
             let activities = end.processes.iter_mut().filter_map(|process| process.activity.as_mut());

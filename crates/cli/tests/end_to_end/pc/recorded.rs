@@ -64,9 +64,6 @@ fn go_tool_pprof_reads_the_export() {
         export.args(["export", &fixture(name), "--format", "pprof", "-o"]).arg(folder.path().join(file));
         export.output().unwrap()
     };
-    let refused = export("format-1", "none.pprof");
-    assert_eq!(refused.status.code(), Some(1));
-    assert_has(text(&refused.stderr), &["holds no PC samples"]);
     assert!(export("sampled-continuous", "gpu.pb.gz").status.success());
 
     let pprof = |options: &[&str]| {

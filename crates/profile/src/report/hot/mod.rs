@@ -1,8 +1,7 @@
 //! Which lines of which kernels take the time, and why. The fields are keys of `gpuwhy report --json`.
 
-mod pprof;
 mod reasons;
-mod spots;
+pub(crate) mod spots;
 mod text;
 
 use std::cmp::Reverse;
@@ -12,7 +11,6 @@ use gpuwhy_diagnose::coalesce::coalesce;
 use gpuwhy_diagnose::hints::{Hints, Side};
 use gpuwhy_recording::Recording;
 use gpuwhy_recording::snapshot::{Frame, Gap};
-pub use pprof::Pprof;
 use serde::Serialize;
 
 use super::units::ratio;
@@ -157,7 +155,7 @@ impl Hot {
 }
 
 impl Spot {
-    fn counts(&self) -> impl Iterator<Item = (usize, u64)> {
+    pub(crate) fn counts(&self) -> impl Iterator<Item = (usize, u64)> {
         self.stalls.iter().map(|(reason, count)| (*reason, *count))
     }
 
@@ -183,7 +181,7 @@ fn stalls(counts: impl Iterator<Item = (usize, u64)>, all: &Spots) -> Vec<Stall>
 }
 
 /// Nobody can change a line inside `atomicAdd` or `tl.sum`.
-fn own<'a>(frames: &'a [Frame], hints: &Hints) -> &'a Frame {
+pub(crate) fn own<'a>(frames: &'a [Frame], hints: &Hints) -> &'a Frame {
     let is_own = |frame: &&Frame| {
         let is_tritons = frame
             .file

@@ -41,6 +41,11 @@ impl Site {
         self.owners().filter(|(_, owner)| *owner == Owner::User).map(|(frame, _)| &**frame)
     }
 
+    /// Each frame, the innermost first, and whether it is the framework's, the system's or generated.
+    pub fn frames_and_plumbing(&self) -> impl Iterator<Item = (&Frame, bool)> {
+        self.owners().map(|(frame, owner)| (&**frame, owner == Owner::Framework))
+    }
+
     /// The one frame to show: the innermost of the user's own, or else of an installed program, or else of all.
     pub fn frame(&self) -> Option<&Frame> {
         self.owners().min_by_key(|(_, owner)| *owner).map(|(frame, _)| &**frame)

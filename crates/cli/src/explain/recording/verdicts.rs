@@ -1,0 +1,47 @@
+//! The verdicts that the page and the database show: what `explain` says of each incident, or else of the end.
+
+use std::path::Path;
+
+use gpuwhy_diagnose::diagnose;
+use gpuwhy_diagnose::hints::Hints;
+use gpuwhy_profile::Judged;
+use gpuwhy_recording::snapshot::{Gap, Snapshot};
+use gpuwhy_recording::{Error, Incident, Recording};
+
+use super::{add_gaps, others, without_incident};
+
+/// The latest `most`, the oldest first. What is damaged is a gap in each.
+///
+/// It opens the recording anew, because a verdict is on the whole job, whatever has been selected of it.
+pub fn verdicts(job: &Path, most: usize) -> Result<Vec<Judged>, Error> {
+    let (recording, hints) = (&Recording::open(job)?, &Hints::built_in());
+    let mut damage = recording.gaps.clone();
+    let files = recording.incident_files(&mut damage);
+    let complete = |snapshot: Snapshot, watcher, gaps: &mut Vec<Gap>| match snapshot.watchers.is_empty() {
+        true => snapshot,
+        false => others::complete(snapshot, watcher, recording, hints, gaps),
+    };
+    let judged = |incident, mut snapshot: Snapshot, resumed_after_ms, gaps| {
+        add_gaps(&mut snapshot, gaps);
+        Judged {
+            incident,
+            unix_ms: snapshot.taken_unix_ms,
+            resumed_after_ms,
+            verdict: diagnose(&snapshot, hints),
+        }
+    };
+    let latest = (1..).zip(&files).skip(files.len().saturating_sub(most));
+    // A running job may have deleted an incident since it was listed.
+    let mut all: Vec<Judged> = latest
+        .filter_map(|(number, file)| {
+            let (Incident { snapshot, resumed_after_ms }, mut gaps) = (file.read().ok()?, damage.clone());
+            Some(judged(Some(number), complete(snapshot, file.watcher, &mut gaps), resumed_after_ms, gaps))
+        })
+        .collect();
+    if all.is_empty() {
+        let look = recording.last_look(&mut damage);
+        let look = look.and_then(|file| Some(complete(file.read().ok()?, file.watcher, &mut damage)));
+        all.push(judged(None, without_incident(look, recording.last_state(), hints, false), None, damage));
+    }
+    Ok(all)
+}

@@ -1,0 +1,132 @@
+//! `gpuwhy report --html`. The scenarios of `page.cjs` use the pages in Chromium.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use gpuwhy_recording::SpanKind;
+use gpuwhy_ring::Op;
+use serde_json::{Value, json};
+
+use crate::support::{Checkers, fixture, gpuwhy, skip, succeeded, text};
+use crate::synthetic::*;
+
+/// Returns what it said.
+fn page(folder: &Path, job: &str, name: &str, options: &[&str]) -> String {
+    let file = format!("{name}.html");
+    text(&succeeded(gpuwhy(folder, &[&["report", job, "--html", &file], options].concat())).stderr)
+}
+
+/// Runs a scenario on the pages in a folder. Every page must stay free of errors and requests.
+fn browse(folder: &Path, scenario: &str, facts: Value) {
+    if std::env::var_os("GPUWHY_TEST_TOOLS").is_none() {
+        return skip("run scripts/setup-browser, and set GPUWHY_TEST_TOOLS to $PWD/.tools");
+    }
+    fs::write(folder.join("facts.json"), facts.to_string()).unwrap();
+    succeeded(
+        Command::new("node").arg(Checkers::script("page.cjs")).arg(scenario).arg(folder).output().unwrap(),
+    );
+}
+
+/// Kernels whose times have so much noise that they hardly compress.
+fn noisy(kernels: u64) -> Script {
+    let (mut script, mut seed, mut at) = (Script::default(), 1u64, 0);
+    let mut noise = |most: u64| {
+        seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        (seed >> 33) % most
+    };
+    for n in 0..kernels {
+        // One pause is too long for 32 bits.
+        at += 40 + noise(4000) + if n == kernels / 2 { 9_000_000 } else { 0 };
+        let work = script.kernel(MAIN, at, ["gemm", ADD, FILL][noise(3) as usize], [at + 9, at + 10]);
+        work.start_ns += noise(1000);
+        work.duration_ns += noise(30_000);
+    }
+    script
+}
+
+/// The start, the length and the launch of each piece of work, since the job's start.
+fn times(script: &Script) -> Value {
+    let work = script.spans.iter().filter(|span| span.kind.is_work());
+    work.map(|span| json!([span.start_ns - ns(0), span.duration_ns, span.origin.unwrap().ns - ns(0)]))
+        .collect()
+}
+
+#[test]
+fn a_user_zooms_clicks_and_sorts_in_real_recordings() {
+    let folder = tempfile::tempdir().unwrap();
+    for name in ["sampled-triton", "format-1-hang", "format-2"] {
+        page(folder.path(), &fixture(name), name, &[]);
+    }
+    page(folder.path(), record_with_samples().path().join("job").to_str().unwrap(), "joined", &[]);
+    browse(folder.path(), "real", crate::support::report(folder.path(), &fixture("sampled-triton")));
+}
+
+#[test]
+fn every_slice_has_its_time_and_a_page_that_is_too_small_says_what_it_lacks() {
+    let (small, large) = (noisy(20_000), noisy(150_000));
+    let (folder, other) = (record(std::slice::from_ref(&small)), record(std::slice::from_ref(&large)));
+    assert_eq!(page(folder.path(), "job", "exact", &[]).lines().count(), 1);
+    let said =
+        page(folder.path(), other.path().join("job").to_str().unwrap(), "thinned", &["--html-limit", "1MB"]);
+    assert!(said.contains("rounded to 256 ns") && said.contains("only the outline of"), "{said}");
+    let size = fs::metadata(folder.path().join("thinned.html")).unwrap().len();
+    assert!((950_000..=1_000_000).contains(&size), "{size}");
+    browse(folder.path(), "times", json!({"exact": times(&small), "thinned": times(&large)}));
+}
+
+#[test]
+fn names_stay_text() {
+    let name = |what| format!("</script><!--<img src=x onerror=alert(1)>\"'`${{7*7}}&amp;\\\u{2028}{what}");
+    let mut script = Script::default();
+    for t in (0..50).map(|step| step * 1000) {
+        script.kernel(MAIN, t + 10, &name("kernel"), [t + 20, t + 700]);
+        script.kernel(MAIN, t + 20, "__proto__", [t + 700, t + 800]);
+        script.call(MAIN, Op::Copy, &name("call"), [t + 30, t + 40]);
+        script.work(SpanKind::Copy, "constructor", [t + 800, t + 900]);
+        script.phase(&name("phase"), [t, t + 1000]);
+    }
+    let folder = record(&[script.with_sites(&name("file").replace('/', ""))]);
+    page(folder.path(), "job", "hostile", &[]);
+    let html = fs::read_to_string(folder.path().join("hostile.html")).unwrap();
+    assert!(!html.contains("onerror=alert") && html.contains("default-src 'none'"));
+    browse(
+        folder.path(),
+        "hostile",
+        json!({"kernel": name("kernel"), "phase": name("phase"), "call": name("call")}),
+    );
+}
+
+#[test]
+fn hundreds_of_ranks_and_recordings_with_next_to_nothing_have_pages() {
+    let mut ranks = vec![Script::steps(3); 300];
+    ranks[217].spans.iter_mut().filter(|span| span.kind.is_work()).for_each(|span| span.duration_ns *= 2);
+    let folder = record(&ranks);
+    let untraced = record(&[Script { spans: Vec::new(), ..Script::steps(3) }.with_sites("train.py")]);
+    let others =
+        [("untraced", untraced), ("telemetry", crate::telemetry::job(0, &[])), ("empty", record(&[]))];
+    page(folder.path(), "job", "ranks", &[]);
+    page(folder.path(), "job", "part", &["--rank", "217", "--from", "1s"]);
+    for (name, other) in others {
+        page(folder.path(), other.path().join("job").to_str().unwrap(), name, &[]);
+    }
+    let whole = fs::read(folder.path().join("ranks.html")).unwrap();
+    fs::write(folder.path().join("cut.html"), &whole[..whole.len() - 1000]).unwrap();
+    browse(folder.path(), "shapes", Value::Null);
+}
+
+#[test]
+fn a_wrong_place_or_size_is_refused() {
+    let folder = record(&[Script::steps(1)]);
+    for (options, status, cause) in [
+        (&["--html", "job/watcher/run.json"][..], 1, "a part of the recording"),
+        (&["--html", "."], 1, "is a folder"),
+        (&["--html", "no/page.html"], 1, "cannot write no/page.html"),
+        (&["--html", "page.html", "--html-limit", "9kB"], 2, "between 1MB and 500MB"),
+        (&["--html-limit", "5MB"], 2, "--html"),
+    ] {
+        let output = gpuwhy(folder.path(), &[&["report", "job"], options].concat());
+        assert_eq!(output.status.code(), Some(status));
+        assert!(text(&output.stderr).contains(cause), "{}", text(&output.stderr));
+    }
+}

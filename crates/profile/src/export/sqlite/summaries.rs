@@ -1,0 +1,55 @@
+//! The job, its verdicts and findings, and what could not be seen.
+
+use gpuwhy_diagnose::render::{Detail, render};
+use gpuwhy_diagnose::words;
+use gpuwhy_recording::snapshot::Gap;
+use rusqlite::{Connection, Result, params};
+
+use super::{integer, word};
+use crate::{Judged, Report};
+
+fn ns(ms: u64) -> i64 {
+    integer(ms.saturating_mul(1_000_000))
+}
+
+pub fn write(database: &Connection, report: &Report, verdicts: &[Judged], gaps: &[Gap]) -> Result<()> {
+    let window = report.selection.window;
+    database.prepare("INSERT INTO job_rows VALUES (?, ?, ?, ?, ?, ?, ?, ?)")?.execute(params![
+        report.program,
+        ns(report.started_unix_ms),
+        ns(report.duration_ms),
+        report.ending.map(words::ending),
+        report.traced,
+        window.from_ns.map(integer),
+        window.to_ns.map(integer),
+        env!("CARGO_PKG_VERSION"),
+    ])?;
+    let mut insert = database.prepare("INSERT INTO verdict_rows VALUES (?, ?, ?, ?, ?, ?, ?, ?)")?;
+    for Judged { incident, unix_ms, resumed_after_ms, verdict } in verdicts {
+        insert.execute(params![
+            incident,
+            ns(*unix_ms),
+            resumed_after_ms.map(ns),
+            word(verdict.kind),
+            word(verdict.confidence),
+            verdict.summary,
+            render(verdict, Detail::OneScreen).join("\n"),
+            serde_json::to_string(verdict).ok(),
+        ])?;
+    }
+    let mut insert = database.prepare("INSERT INTO finding_rows VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)")?;
+    for finding in &report.findings {
+        insert.execute(params![
+            finding.kind,
+            finding.title,
+            integer(finding.cost_ns),
+            finding.share,
+            finding.at,
+            finding.evidence.join(" "),
+            finding.advice,
+            serde_json::to_string(finding).ok(),
+        ])?;
+    }
+    let mut insert = database.prepare("INSERT INTO gap_rows VALUES (?, ?, ?)")?;
+    gaps.iter().try_for_each(|gap| insert.execute((&gap.what, &gap.why, &gap.fix)).map(drop))
+}

@@ -1,0 +1,157 @@
+//! The report as one HTML file that needs nothing else. `docs/page.md` describes it.
+//!
+//! The file has a *head*, which is JSON and is read at once, and the timeline's [tiles](tile), which are read as
+//! they come into view. Both are deflated and in base64, so no name from the job is ever a part of the markup.
+//! `web/` has the scripts that draw them, and `vendor/` their libraries.
+
+mod catalog;
+mod html;
+mod shelf;
+mod tables;
+mod telemetry;
+mod tile;
+mod timeline;
+
+use std::io::{self, Write};
+
+use gpuwhy_diagnose::words::{bytes, number};
+use gpuwhy_recording::Recording;
+use serde::Serialize;
+
+use crate::{Judged, Report};
+use catalog::Catalog;
+use shelf::Shelf;
+use timeline::Timeline;
+
+/// What the caller knows.
+#[derive(Serialize)]
+pub struct Setting {
+    /// The recording's folder as a word of the shell, for the commands that the page suggests.
+    pub folder: String,
+    /// A sentence on what `--from`, `--to` and `--rank` have chosen.
+    pub selection: Option<String>,
+    pub most_bytes: u64,
+}
+
+/// How the room is spent. It is settled before the records are read, from their number.
+#[derive(Clone, Copy, Serialize)]
+struct Plan {
+    /// Unix time. The page's times count from here, as those of `--from` do.
+    #[serde(skip)]
+    origin_ns: u64,
+    /// The unit of the timeline's times.
+    tick_ns: u64,
+    /// Whether work carries the time of its launch.
+    has_launches: bool,
+    #[serde(skip)]
+    tile_rows: usize,
+    #[serde(skip)]
+    tile_groups: u64,
+}
+
+impl Plan {
+    fn new(recording: &Recording, report: &Report, most_bytes: u64) -> Self {
+        let phases: u64 = report.phases.0.iter().map(|phase| phase.count).sum();
+        let rows = report.totals.work() + report.totals.calls + phases;
+        // A row takes about five bytes to the nanosecond, three at 32 ns, and a little over one at 256 ns.
+        let tick_ns = match most_bytes / rows.max(1) {
+            8.. => 1,
+            4.. => 32,
+            _ => 256,
+        };
+        let tile_rows = (rows / (most_bytes / 1000).max(1)).clamp(8192, 1 << 18);
+        let tiles = rows / tile_rows + 8 * report.processes.len() as u64;
+        Self {
+            origin_ns: *recording.lifetime_ns().start(),
+            tick_ns,
+            has_launches: tick_ns == 1,
+            tile_rows: tile_rows as usize,
+            tile_groups: (most_bytes / 300 / tiles.max(1)).clamp(1, 48),
+        }
+    }
+
+    fn since_origin(&self, unix_ns: u64) -> i64 {
+        // A double holds every whole number up to here.
+        const MOST: i128 = 1 << 52;
+        (i128::from(unix_ns) - i128::from(self.origin_ns)).clamp(-MOST, MOST) as i64
+    }
+
+    fn ticks(&self, unix_ns: u64) -> i64 {
+        (self.since_origin(unix_ns) + self.tick_ns as i64 / 2) >> self.tick_ns.ilog2()
+    }
+}
+
+#[derive(Serialize)]
+struct Head<'a> {
+    #[serde(flatten)]
+    setting: &'a Setting,
+    #[serde(flatten)]
+    plan: Plan,
+    #[serde(flatten)]
+    tables: serde_json::Value,
+    #[serde(flatten)]
+    catalog: &'a Catalog<'a>,
+    processes: &'a [timeline::Process],
+    nodes: Vec<telemetry::Node>,
+    left_out: &'a [String],
+}
+
+pub struct Page {
+    head: Vec<u8>,
+    tiles: Vec<(u32, Vec<u8>)>,
+    /// Sentences. The page shows them too.
+    pub left_out: Vec<String>,
+}
+
+impl Page {
+    /// The report is that of the same recording.
+    pub fn of(recording: &Recording, report: &Report, verdicts: &[Judged], setting: &Setting) -> Self {
+        let (room, mut left_out) = (setting.most_bytes, Vec::new());
+        let plan = Plan::new(recording, report, room);
+        let mut timeline = Timeline::new(plan, Catalog::new(report, room), Shelf::new(html::unencoded(room)));
+        let examples = report.findings.iter().filter_map(|finding| finding.example);
+        timeline.dearest =
+            examples.map(|stretch| (plan.ticks(stretch.start_ns), plan.ticks(stretch.end_ns))).collect();
+        recording.tracks().for_each(|track| timeline.add(&track));
+        timeline.finish(&mut left_out);
+        let Timeline { catalog, processes, mut shelf, spreads, .. } = timeline;
+        let tables = tables::of(report, verdicts, &spreads, &plan, room, &mut left_out);
+        let nodes = telemetry::nodes(recording, report, &plan, room, &mut left_out);
+        if plan.tick_ns > 1 {
+            left_out.push(format!(
+                "The timeline's times are rounded to {} ns. The tables are exact.",
+                plan.tick_ns
+            ));
+        }
+
+        let head = Head {
+            setting,
+            plan,
+            tables,
+            catalog: &catalog,
+            processes: &processes,
+            nodes,
+            left_out: &left_out,
+        };
+        let head = tile::deflate(&[&serde_json::to_vec(&head).expect("every key is text")], true);
+        shelf.shrink_to(html::unencoded(room.saturating_sub(html::bytes_without_tiles(&head))));
+        // The page finds this out by itself, since the head is already closed.
+        if let [work, calls] = shelf.dropped_rows
+            && work + calls > 0
+        {
+            let all = [(work, "kernels, copies and phases"), (calls, "driver calls")].into_iter();
+            let some: Vec<_> =
+                all.filter(|(n, _)| *n > 0).map(|(n, what)| format!("{} {what}", number(n))).collect();
+            left_out.push(format!(
+                "To stay within {}, the timeline has only the outline of {}. With --from and --to a stretch is whole.",
+                bytes(room),
+                some.join(" and "),
+            ));
+        }
+        Self { head, tiles: shelf.into_tiles(), left_out }
+    }
+
+    pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
+        html::write(out, &self.head, &self.tiles)
+    }
+}

@@ -1,0 +1,251 @@
+//! Sorts each process's rows into tracks, and cuts those into tiles.
+
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+use gpuwhy_diagnose::words::count;
+use gpuwhy_recording::{Call, Name, Span, SpanKind};
+use gpuwhy_ring::Op;
+use serde::Serialize;
+
+use super::Plan;
+use super::catalog::{Catalog, Detail, Kind, Shape};
+use super::shelf::{Rating, Shelf};
+use super::tile::{self, Slice};
+use crate::names::NameId;
+use crate::sites::{NO_SITE, SiteId};
+use crate::stacks::{Stacks, Tip};
+use crate::survey::{Row, Survey};
+use crate::symbols::is_collective;
+use crate::totals::{add, is_wait};
+
+/// A process's later threads and streams share the tracks of `OTHERS`.
+const MOST_TRACKS: usize = 64;
+const OTHERS: u32 = u32::MAX;
+const DEEPEST_PHASE: usize = 8;
+
+/// In the order in which they are shown.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[serde(tag = "holds", rename_all = "kebab-case")]
+enum Place {
+    Phases { tid: u32, depth: u8 },
+    Calls { tid: u32 },
+    Polls { tid: u32 },
+    Work { device: u32, stream: u32 },
+}
+
+#[derive(Serialize)]
+struct Track {
+    #[serde(flatten)]
+    place: Place,
+    /// Each has its id, and then its outline.
+    tiles: Vec<(u32, Vec<i64>)>,
+    #[serde(skip)]
+    waiting: Vec<Slice>,
+}
+
+#[derive(Serialize)]
+pub struct Process {
+    rank: Option<u32>,
+    host: String,
+    pid: u32,
+    tracks: Vec<Track>,
+    /// The GPU time of kernels whose names are those of NCCL's.
+    collective_ns: u64,
+}
+
+/// How one kernel's GPU time differs among the processes.
+#[derive(Clone, Copy, Default)]
+pub struct Spread {
+    pub processes: u64,
+    pub most_ns: u64,
+    pub rank: Option<u32>,
+}
+
+pub struct Timeline<'a> {
+    plan: Plan,
+    stacks: Stacks,
+    pub catalog: Catalog<'a>,
+    pub shelf: Shelf,
+    pub processes: Vec<Process>,
+    /// By symbol.
+    pub spreads: HashMap<Name, Spread>,
+    /// Stretches in ticks whose tiles are kept before any other.
+    pub dearest: Vec<(i64, i64)>,
+    tiles: u32,
+    deep_phases: u64,
+}
+
+/// The tracks of the process at hand.
+struct Cutter<'t> {
+    plan: Plan,
+    shelf: &'t mut Shelf,
+    tiles: &'t mut u32,
+    dearest: &'t [(i64, i64)],
+    tracks: BTreeMap<Place, Track>,
+    /// Time is cut into 32 to 64 slots of 2 to this power ticks.
+    slot_bits: u32,
+}
+
+impl<'a> Timeline<'a> {
+    pub fn new(plan: Plan, catalog: Catalog<'a>, shelf: Shelf) -> Self {
+        let (stacks, processes, spreads, dearest) = Default::default();
+        Self { plan, stacks, catalog, shelf, processes, spreads, dearest, tiles: 0, deep_phases: 0 }
+    }
+
+    pub fn add(&mut self, track: &gpuwhy_recording::Track) {
+        // The report has the gaps.
+        let Some(surveyed) = self.stacks.survey(track, &mut Vec::new()) else { return };
+        let (Survey { process, phases, first_call_ns, last_ns, .. }, plan) = (&surveyed.survey, self.plan);
+        let (rank, pid) = (process.rank, process.host.pid);
+        let slot_bits = (last_ns.saturating_sub(*first_call_ns) / plan.tick_ns / 32).max(1).ilog2();
+        let (shelf, tiles, dearest) = (&mut self.shelf, &mut self.tiles, &self.dearest);
+        let mut cutter = Cutter { plan, shelf, tiles, dearest, tracks: BTreeMap::new(), slot_bits };
+
+        // For each thread, when each of its lanes is free again.
+        let mut lanes = HashMap::<u32, Vec<u64>>::default();
+        for phase in phases {
+            let ends = lanes.entry(phase.tid).or_default();
+            while ends.pop_if(|end| *end <= phase.start_ns).is_some() {}
+            if ends.len() == DEEPEST_PHASE {
+                self.deep_phases += 1;
+                continue;
+            }
+            let shape = Shape { kind: Kind::Phase, name: phase.name, site: NO_SITE, detail: Detail::None };
+            let place = Place::Phases { tid: phase.tid, depth: ends.len() as u8 };
+            cutter.add(place, [phase.start_ns, phase.end_ns], self.catalog.shape(shape, &self.stacks), 0);
+            ends.push(phase.end_ns);
+        }
+
+        let mut kernels = HashMap::<NameId, u64>::default();
+        self.stacks.count(surveyed, track, |row, site, tip, stacks| match row {
+            Row::Call(call) => {
+                let place = if call.op.is_poll() {
+                    Place::Polls { tid: call.tid }
+                } else {
+                    Place::Calls { tid: call.tid }
+                };
+                let shape = self.catalog.shape(shape_of_call(call, site, tip), stacks);
+                cutter.add(place, [call.start_ns, call.end_ns()], shape, 0);
+            }
+            Row::Span(work) => {
+                if let Tip::Kernel(name) = tip {
+                    add(kernels.entry(name).or_default(), work.duration_ns);
+                }
+                let lead =
+                    work.origin.and_then(|origin| work.start_ns.checked_sub(origin.ns)?.checked_add(1));
+                let shape = self.catalog.shape(shape_of_work(work, site, tip), stacks);
+                let place = Place::Work { device: work.device, stream: work.stream };
+                cutter.add(
+                    place,
+                    [work.start_ns, work.end_ns()],
+                    shape,
+                    lead.and_then(|ns| ns.try_into().ok()).unwrap_or(0),
+                );
+            }
+        });
+
+        let (tracks, mut collective_ns) = (cutter.finish(), 0);
+        for (name, ns) in kernels {
+            let symbol = self.stacks.names.get(name);
+            add(&mut collective_ns, if is_collective(symbol) { ns } else { 0 });
+            let spread = self.spreads.entry(symbol.clone()).or_default();
+            spread.processes += 1;
+            if ns > spread.most_ns {
+                (spread.most_ns, spread.rank) = (ns, rank);
+            }
+        }
+        self.processes.push(Process { rank, host: track.manifest.host.clone(), pid, tracks, collective_ns });
+    }
+
+    pub fn finish(&mut self, left_out: &mut Vec<String>) {
+        // As the report has them.
+        self.processes.sort_by_key(|process| (process.rank.is_none(), process.rank));
+        self.catalog.finish(&self.stacks, left_out);
+        if self.deep_phases > 0 {
+            left_out.push(format!(
+                "The timeline lacks {} nested more than {DEEPEST_PHASE} deep.",
+                count(self.deep_phases, "phase")
+            ));
+        }
+    }
+}
+
+fn shape_of_call(call: &Call, site: SiteId, tip: Tip) -> Shape {
+    let kind = match tip {
+        Tip::Kernel(_) => Kind::Launch,
+        _ if is_wait(call.op) || call.op.is_poll() => Kind::Wait,
+        _ => Kind::Call,
+    };
+    let has_bytes = matches!(call.op, Op::Copy | Op::CopyToHost | Op::Set | Op::Alloc);
+    Shape {
+        kind,
+        name: tip.name(),
+        site,
+        detail: if has_bytes { Detail::Bytes(call.a) } else { Detail::None },
+    }
+}
+
+fn shape_of_work(work: &Span, site: SiteId, tip: Tip) -> Shape {
+    let (kind, detail) = match work.kind {
+        SpanKind::Kernel => (Kind::Kernel, Detail::Dimensions(work.a, work.b)),
+        SpanKind::Graph => (Kind::Graph, Detail::None),
+        _ => (Kind::Copy, Detail::Bytes(work.a)),
+    };
+    Shape { kind, name: tip.name(), site, detail }
+}
+
+impl Cutter<'_> {
+    fn add(&mut self, mut place: Place, times_ns: [u64; 2], shape: u32, lead: u32) {
+        if self.tracks.len() >= MOST_TRACKS && !self.tracks.contains_key(&place) {
+            let (Place::Phases { tid: own, .. }
+            | Place::Calls { tid: own }
+            | Place::Polls { tid: own }
+            | Place::Work { stream: own, .. }) = &mut place;
+            *own = OTHERS;
+        }
+        let track = self.tracks.entry(place).or_insert_with(|| Track {
+            place,
+            tiles: Vec::new(),
+            waiting: Vec::new(),
+        });
+        let [start, end] = times_ns.map(|ns| self.plan.ticks(ns));
+        track.waiting.push(Slice { start, end, shape, lead });
+        if track.waiting.len() >= self.plan.tile_rows {
+            self.cut(place);
+        }
+    }
+
+    /// If not all tiles fit, whole slots of time go, evenly spread and the same in every track. Calls go before the
+    /// GPU's work does, but for those of a few slots.
+    fn rating(&self, [start, end]: [i64; 2], is_calls: bool) -> Rating {
+        if self.dearest.iter().any(|(from, to)| start <= *to && *from <= end) {
+            return 0;
+        }
+        let slots = (start >> self.slot_bits..=end >> self.slot_bits).take(64);
+        let turn = slots.map(|slot| (slot as u8).reverse_bits() >> 2).min().unwrap_or(0);
+        1 + turn + if is_calls && turn >= 2 { 64 } else { 0 }
+    }
+
+    fn cut(&mut self, place: Place) {
+        let Some(mut slices) = self.tracks.get_mut(&place).map(|track| std::mem::take(&mut track.waiting))
+        else {
+            return;
+        };
+        slices.sort_by_key(|slice| slice.start);
+        let [first, last] = [slices.first(), slices.last()];
+        let Some(times) = first.zip(last).map(|(first, last)| [first.start, last.end]) else { return };
+        let is_calls = matches!(place, Place::Calls { .. } | Place::Polls { .. });
+        let with_leads = self.plan.has_launches && matches!(place, Place::Work { .. });
+        let (id, rating) = (*self.tiles, self.rating(times, is_calls));
+        self.shelf.offer(id, rating, slices.len() as u64, is_calls, || tile::pack(&slices, with_leads));
+        *self.tiles += 1;
+        let outline = tile::outline(&slices, self.plan.tile_groups);
+        self.tracks.entry(place).and_modify(|track| track.tiles.push((id, outline)));
+    }
+
+    fn finish(mut self) -> Vec<Track> {
+        self.tracks.keys().copied().collect::<Vec<_>>().into_iter().for_each(|place| self.cut(place));
+        self.tracks.into_values().collect()
+    }
+}

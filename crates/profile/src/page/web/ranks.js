@@ -1,0 +1,39 @@
+// The processes side by side. A value that is far from the median of all stands out.
+
+const STRIP = { width: 360, height: 16 };
+const FAR = 0.15;
+
+function showRanks() {
+  const { processes } = job;
+  const view = makeView(...timeline.begin, STRIP.width);
+  const strip = (process) => {
+    const canvas = el("canvas.strip");
+    paintTracks(cleared(canvas, STRIP.width, STRIP.height), mainTracks(process), view, 0, STRIP.height);
+    return canvas;
+  };
+  const compared = (title, value, write) => {
+    const usual = d3.median(processes, value);
+    const cell = (process) => {
+      const amount = value(process);
+      const isFar = processes.length > 2 && Math.abs(amount - usual) > FAR * usual;
+      return amount != null && el(isFar ? "mark" : "span", { title: `The median is ${write(usual)}` }, write(amount));
+    };
+    return { title, value, cell, isNumeric: true };
+  };
+  const gpuTime = ({ totals, collective_ns }) => totals.kernel_ns + totals.graph_ns - collective_ns;
+  const link = (process) => button(process.name, () => timeline.reveal(process), "Show on the timeline");
+  const columns = [
+    { title: "Rank", value: (process) => process.rank ?? 2 ** 32, cell: link },
+    { title: "Host", value: (process) => process.host },
+    { title: "Over time", cell: strip },
+    compared("GPU busy", (process) => process.busy, percent),
+    compared("Step", (process) => process.step_ns, time),
+    compared("Computing", gpuTime, time),
+    compared("In collectives", (process) => process.collective_ns, time),
+    compared("Waiting", (process) => process.totals.wait_ns, time),
+    compared("Launches", ({ totals }) => totals.launches + totals.graph_launches, number),
+  ];
+  const hint = processes.length > 2 && note(`Marked values are more than ${FAR * 100}% from the median.`);
+  const search = (process) => `${process.name} ${process.host}`;
+  section("ranks", "Ranks", table(columns, processes, { search, firstRows: 16 }), hint);
+}
