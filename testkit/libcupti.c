@@ -13,6 +13,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -125,7 +126,7 @@ static void on_work(const struct Work *work) {
     }
     if (enabled[DRIVER]) {
         record = add(DRIVER, 8, &(struct Work){});
-        FIELD(record, uint32_t, 28) = gettid(), FIELD(record, uint32_t, 32) = correlation;
+        FIELD(record, uint32_t, 28) = syscall(SYS_gettid), FIELD(record, uint32_t, 32) = correlation;
     }
     uint32_t id = correlation;
     pthread_mutex_unlock(&lock);
