@@ -15,6 +15,7 @@ mod install;
 mod job;
 mod ladder;
 mod launchers;
+mod manual;
 mod nccl;
 mod node;
 mod pc;

@@ -13,7 +13,7 @@ use crate::job::{GPUWHY, Job, command, run};
 use crate::testkit::{cupti, fixture, program};
 
 /// The stand-in CUPTI, with a stand-in for the library that belongs beside it.
-fn whole_cupti() -> std::path::PathBuf {
+pub fn whole_cupti() -> std::path::PathBuf {
     nvperf("cupti");
     cupti()
 }
