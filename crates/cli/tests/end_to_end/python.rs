@@ -29,7 +29,7 @@ fn a_stuck_kernel_shows_the_python_line() {
         job.read("stderr"),
         &["Kernel exchange has not finished", "python3 job.py", "driver.cuCtxSynchronize()"],
     );
-    assert_has(text(&job.explain("--all").stdout), &["ffi_call", "kernel  job.py:"]);
+    assert_has(text(&job.explain("--all").stdout), &["libffi", "kernel  job.py:"]);
 }
 
 #[test]

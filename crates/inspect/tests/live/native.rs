@@ -11,8 +11,16 @@ fn own(thread: &Thread) -> Vec<Frame> {
 
 #[test]
 fn stacks_are_whole_however_the_program_was_built() {
-    let builds: [&[&str]; 5] =
-        [&["-O0"], &["-O2"], &["-O2", "-fno-omit-frame-pointer"], &["-O0", "-no-pie"], &["-O1", "-static"]];
+    let protected =
+        if cfg!(target_arch = "aarch64") { "-mbranch-protection=standard" } else { "-fcf-protection" };
+    let builds: [&[&str]; 6] = [
+        &["-O0"],
+        &["-O2"],
+        &["-O2", protected],
+        &["-O2", "-fno-omit-frame-pointer"],
+        &["-O0", "-no-pie"],
+        &["-O1", "-static"],
+    ];
     for flags in builds {
         let (job, _folder) = Job::c("stacks.c", flags, &[]);
         let process = settled(job.pid());
@@ -20,6 +28,7 @@ fn stacks_are_whole_however_the_program_was_built() {
             ("main", &["with_buffer", "main"][..]),
             ("buffer", &["with_buffer", "buffer_thread"]),
             ("alloca", &["with_alloca", "alloca_thread"]),
+            ("leaf", &["into_leaf", "leaf_thread"]),
             ("signal", &["inlined", "handler", "signal_thread"]),
         ] {
             assert_eq!(functions(&own(thread(&process, name))), expected, "{flags:?}");

@@ -28,7 +28,7 @@ fn a_process_outlives_its_main_thread() {
     let (job, _folder) = Job::c("stacks.c", &[], &["exit"]);
     until(|| proc::thread_exists(job.pid(), job.pid()), |exists| !exists);
     let process = settled(job.pid());
-    assert_eq!((process.state, process.threads.len()), (RunState::Sleeping, 3));
+    assert_eq!((process.state, process.threads.len()), (RunState::Sleeping, 4));
     assert!(functions(&thread(&process, "buffer").native).contains(&"with_buffer"));
     assert!(proc::descendants(std::process::id()).contains(&job.pid()));
 }

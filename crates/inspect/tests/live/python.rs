@@ -63,7 +63,7 @@ fn an_unknown_python_is_a_gap() {
     let look = look_at(job.pid());
     assert_eq!(look.gaps.len(), 1);
     assert!(look.gaps[0].what == "Python stacks" && look.gaps[0].why.contains("libpython3.99.so"));
-    assert_eq!(look.processes[0].threads.len(), 4);
+    assert_eq!(look.processes[0].threads.len(), 5);
 }
 
 #[test]

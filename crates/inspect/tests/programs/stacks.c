@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #define KEEP __attribute__((noinline))
@@ -50,6 +51,16 @@ KEEP void *alloca_thread(void *unused) {
   return unused;
 }
 
+// On Arm, `syscall` leaves its return address in a register.
+KEEP void into_leaf(void) { work += syscall(SYS_ppoll, 0, 0, 0, 0, 0); }
+
+KEEP void *leaf_thread(void *unused) {
+  begin("leaf");
+  litter(100);
+  into_leaf();
+  return unused;
+}
+
 KEEP void *signal_thread(void *unused) {
   begin("signal");
   signal(SIGUSR1, handler);
@@ -58,10 +69,10 @@ KEEP void *signal_thread(void *unused) {
 }
 
 int main(int argc, char **argv) {
-  void *(*bodies[])(void *) = {buffer_thread, alloca_thread, signal_thread};
+  void *(*bodies[])(void *) = {buffer_thread, alloca_thread, leaf_thread, signal_thread};
   pthread_t thread;
-  pthread_barrier_init(&started, NULL, 4);
-  for (int i = 0; i < 3; i++) pthread_create(&thread, NULL, bodies[i], NULL);
+  pthread_barrier_init(&started, NULL, 5);
+  for (int i = 0; i < 4; i++) pthread_create(&thread, NULL, bodies[i], NULL);
   begin("main");
   if (argc > 1 && argv[1][0] == 'u') prctl(PR_SET_DUMPABLE, 0);
   dprintf(1, "ready\n");
