@@ -1,4 +1,4 @@
-/* After the first launch of a kernel, any system call, allocation or lock in a launch ends this program. */
+/* After the first launch of a kernel from one place, any system call, allocation or lock in a launch ends this program. */
 #include "job.h"
 
 #include <linux/filter.h>
@@ -21,10 +21,12 @@ int main(void) {
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
     };
     Handle function = kernel("hot");
-    launch(function, FINISHES, STREAM);
-    CHECK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
-    CHECK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){4, only_exit}) == 0);
-    forbidden = 1;
-    for (int i = 0; i < 100000; i++) launch(function, FINISHES, STREAM);
+    for (int i = 0; i <= 100000; i++) {
+        launch(function, FINISHES, STREAM);
+        if (forbidden) continue;
+        CHECK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
+        CHECK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){4, only_exit}) == 0);
+        forbidden = 1;
+    }
     _exit(0);
 }

@@ -1,6 +1,6 @@
 //! The black box: preloaded into every process of the job, it records driver calls to shared memory.
 //!
-//! This is someone else's process. The code here never locks, prints, sets `errno`, starts a thread, keeps a
+//! This is someone else's process. Beyond `loader_lock`, the code here never locks, prints, sets `errno`, starts a thread, keeps a
 //! descriptor or waits for the watcher, and allocates only when NVTX registers a string. It may call only what
 //! `sys` declares, and once a thread has its ring, a kernel its name and a site its frames, a call makes no system call either.
 //! When anything fails, it steps aside.
@@ -18,6 +18,7 @@ mod call;
 mod dlsym;
 mod exports;
 mod loaded;
+mod loader_lock;
 mod names;
 mod nccl;
 mod nvtx;
@@ -38,13 +39,15 @@ static AT_LOAD: extern "C" fn() = at_load;
 extern "C" fn at_load() {
     watcher::let_in();
     if let Some(register) = sys::register_atfork() {
-        // SAFETY: the handler lives as long as the process, because a preloaded library is never unloaded.
-        unsafe { register(None, None, Some(in_forked_child), core::ptr::null_mut()) };
+        let (before, after) = (loader_lock::before_fork as _, loader_lock::after_fork as _);
+        // SAFETY: the handlers live as long as the process, because a preloaded library is never unloaded.
+        unsafe { register(Some(before), Some(after), Some(in_forked_child), core::ptr::null_mut()) };
     }
 }
 
 extern "C" fn in_forked_child() {
     watcher::let_in();
+    loader_lock::forget_parent();
     process::forget_parent();
 }
 

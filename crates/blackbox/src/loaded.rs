@@ -5,6 +5,7 @@
 
 use core::ffi::{c_char, c_int, c_void};
 
+use crate::loader_lock::Walk;
 use crate::sys::{self, PhdrInfo, ProgramHeader};
 
 /// An address in this library. An exported function's would not do: another library can define that name.
@@ -83,6 +84,7 @@ fn find<T>(mut search: impl FnMut(&PhdrInfo) -> Option<T>) -> Option<T> {
         found = search(object);
         found.is_some()
     };
+    let _walk = Walk::begin();
     // SAFETY: the closure outlives the call.
     unsafe { sys::dl_iterate_phdr(visit, (&raw mut each).cast()) };
     found

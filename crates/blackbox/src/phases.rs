@@ -105,7 +105,7 @@ pub fn catch_up(ring: &Ring) {
         own_early().filter(|early| early.key.load(Relaxed) != 0).min_by_key(|early| early.start.load(Relaxed))
     {
         let (key, start) = (early.key.load(Relaxed), early.start.load(Relaxed));
-        let name = early.name.each_ref().map(|cell| cell.load(Relaxed));
+        let name: [u8; MAX_PHASE_BYTES] = core::array::from_fn(|at| early.name[at].load(Relaxed));
         if release(early, key) {
             phase::begin(ring, key, start, name.split(|byte| *byte == 0).next().unwrap_or_default());
         }

@@ -133,7 +133,9 @@ fn start() {
 
 fn map() -> Result<(Region, Descriptor), u8> {
     const EFBIG: u8 = 27;
-    let layout = Layout::within(file_limit()?).ok_or(EFBIG)?;
+    const RLIMIT_AS: usize = 9;
+    // Under `ulimit -v`, what the rings take is missing to the job.
+    let layout = Layout::within(file_limit()?.min(limit(RLIMIT_AS)? / 64)).ok_or(EFBIG)?;
     let (base, memory) = map_sealed(layout.bytes())?;
     // Rings stay inaccessible until they are claimed, so that `mlockall` does not fill them in.
     // SAFETY: the mapping was just made.
@@ -144,9 +146,13 @@ fn map() -> Result<(Region, Descriptor), u8> {
 /// Growing a file past `ulimit -f` would kill the job with SIGXFSZ.
 pub fn file_limit() -> Result<usize, u8> {
     const RLIMIT_FSIZE: usize = 1;
+    limit(RLIMIT_FSIZE)
+}
+
+fn limit(resource: usize) -> Result<usize, u8> {
     let mut limit = [usize::MAX; 2];
     // SAFETY: `limit` is an `rlimit`.
-    unsafe { syscall(sys::SYS_GETRLIMIT, [RLIMIT_FSIZE, limit.as_mut_ptr() as usize]) }.map(|_| limit[0])
+    unsafe { syscall(sys::SYS_GETRLIMIT, [resource, limit.as_mut_ptr() as usize]) }.map(|_| limit[0])
 }
 
 /// A sealed memfd takes no room in `/dev/shm` or on a disk that can fill, and no one can truncate it. It is

@@ -21,7 +21,7 @@ fn name() -> ([u8; MAX_NAME], usize) {
         LENGTH.store(value.len().min(MAX_NAME), Release);
     }
     let length = LENGTH.load(Acquire);
-    (NAME.each_ref().map(|cell| cell.load(Relaxed)), length)
+    (core::array::from_fn(|at| NAME[at].load(Relaxed)), length)
 }
 
 /// Yama admits only ancestors unless a process names another, and a fork forgets the name.
@@ -49,7 +49,20 @@ pub fn connect() -> Option<Connection> {
     unsafe {
         let socket = Descriptor(syscall(sys::SYS_SOCKET, [AF_UNIX.into(), STREAM_NONBLOCK_CLOEXEC]).ok()?);
         syscall(sys::SYS_CONNECT, [socket.0, address.as_ptr() as usize, size]).ok()?;
-        Some(Connection(socket))
+        is_trusted(&socket).then_some(Connection(socket))
+    }
+}
+
+/// Once the watcher has gone, any user can take its address.
+fn is_trusted(socket: &Descriptor) -> bool {
+    const SOL_SOCKET: usize = 1;
+    const SO_PEERCRED: usize = 17;
+    let (mut peer, mut size) = ([0u32; 3], 12u32);
+    // SAFETY: `peer` is a `ucred`. Where the kernel does not tell, it stays root's.
+    unsafe {
+        let arguments = [socket.0, SOL_SOCKET, SO_PEERCRED, &raw mut peer as usize, &raw mut size as usize];
+        let _ = syscall(sys::SYS_GETSOCKOPT, arguments);
+        peer[1] == 0 || syscall(sys::SYS_GETEUID, []) == Ok(peer[1] as usize)
     }
 }
 

@@ -16,11 +16,15 @@ pub mod numbers {
     pub const SYS_FCNTL: usize = 25;
     pub const SYS_FTRUNCATE: usize = 46;
     pub const SYS_CLOSE: usize = 57;
+    pub const SYS_NANOSLEEP: usize = 101;
+    pub const SYS_RT_SIGPROCMASK: usize = 135;
     pub const SYS_GETRLIMIT: usize = 163;
     pub const SYS_PRCTL: usize = 167;
+    pub const SYS_GETEUID: usize = 175;
     pub const SYS_GETTID: usize = 178;
     pub const SYS_SOCKET: usize = 198;
     pub const SYS_CONNECT: usize = 203;
+    pub const SYS_GETSOCKOPT: usize = 209;
     pub const SYS_SENDMSG: usize = 211;
     pub const SYS_MUNMAP: usize = 215;
     pub const SYS_MMAP: usize = 222;

@@ -16,13 +16,17 @@ pub mod numbers {
     pub const SYS_MMAP: usize = 9;
     pub const SYS_MPROTECT: usize = 10;
     pub const SYS_MUNMAP: usize = 11;
+    pub const SYS_RT_SIGPROCMASK: usize = 14;
     pub const SYS_MADVISE: usize = 28;
+    pub const SYS_NANOSLEEP: usize = 35;
     pub const SYS_SOCKET: usize = 41;
     pub const SYS_CONNECT: usize = 42;
     pub const SYS_SENDMSG: usize = 46;
+    pub const SYS_GETSOCKOPT: usize = 55;
     pub const SYS_FCNTL: usize = 72;
     pub const SYS_FTRUNCATE: usize = 77;
     pub const SYS_GETRLIMIT: usize = 97;
+    pub const SYS_GETEUID: usize = 107;
     pub const SYS_PRCTL: usize = 157;
     pub const SYS_GETTID: usize = 186;
     pub const SYS_MEMFD_CREATE: usize = 319;
