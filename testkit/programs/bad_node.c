@@ -16,7 +16,12 @@ int clock_gettime(clockid_t clock, struct timespec *time) {
 }
 
 static void reach(const char *path) {
-    if (!strstr(path, "/meeting")) return;
+    /* A folder is reached through its descriptor. */
+    char link[32], folder[4096] = "";
+    int descriptor;
+    if (sscanf(path, "/proc/self/fd/%d", &descriptor) != 1) return;
+    sprintf(link, "/proc/self/fd/%d", descriptor);
+    if (readlink(link, folder, sizeof folder - 1) < 0 || !strstr(folder, "/meeting")) return;
     usleep(1000 * setting("BAD_NODE_DELAY"));
     while (access("outage", F_OK) == 0) usleep(50000);
 }

@@ -91,6 +91,13 @@ fn unpack_into(library: &Carried, folder: &Path) -> io::Result<PathBuf> {
     if !is_ours(folder.symlink_metadata()?) || !is_ours(folder.metadata()?) {
         return refuse("another user can change it");
     }
+    // Whoever may rename an outer folder can put their own library in its place.
+    let is_open = |outer: &Path| outer.metadata().is_ok_and(|found| found.mode() & 0o1002 == 0o002);
+    if let Some(outer) =
+        folder.ancestors().chain(folder.canonicalize()?.ancestors()).find(|outer| is_open(outer))
+    {
+        return Err(io::Error::other(format!("anyone can change {}", outer.display())));
+    }
     if statvfs(folder)?.f_flag.contains(StatVfsMountFlags::NOEXEC) {
         return refuse("it is mounted noexec");
     }

@@ -7,6 +7,8 @@ mod cupti;
 pub mod dump;
 mod find;
 mod freeze;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod launch;
 mod look;
 mod mi;

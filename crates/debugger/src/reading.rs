@@ -10,9 +10,9 @@ use crate::stacks::Stacks;
 use crate::tables::{self, Kernel};
 
 pub struct Reading {
-    devices: Vec<GpuDevice>,
-    kernels: Vec<Kernel>,
-    stacks: Stacks,
+    pub devices: Vec<GpuDevice>,
+    pub kernels: Vec<Kernel>,
+    pub stacks: Stacks,
 }
 
 impl Reading {

@@ -14,10 +14,16 @@ use crate::tables::{Kernel, number, triple};
 const MOST_STACKS: usize = 256;
 
 #[derive(Clone, Default)]
-struct Stack {
+pub struct Stack {
     /// The program counter, then the return addresses.
     addresses: Vec<u64>,
     frames: Vec<Frame>,
+}
+
+impl Stack {
+    pub fn give_to(&self, lanes: &mut RawLanes) {
+        (lanes.returns, lanes.fallback) = (self.addresses[1..].to_vec(), self.frames.clone());
+    }
 }
 
 #[derive(Default)]
@@ -57,9 +63,7 @@ impl Stacks {
         for lanes in kernel.blocks.values_mut().flatten() {
             let own = by_warp.get(&(lanes.pc, lanes.warp)).and_then(Option::as_ref);
             match own.or_else(|| by_address.get(&lanes.pc)?.as_ref()) {
-                Some(stack) => {
-                    (lanes.returns, lanes.fallback) = (stack.addresses[1..].to_vec(), stack.frames.clone())
-                }
+                Some(stack) => stack.give_to(lanes),
                 None => self.incomplete |= any_called || by_address.contains_key(&lanes.pc),
             }
         }
@@ -109,7 +113,7 @@ fn file_of(symbol: &str) -> Option<&str> {
     symbol.lines().find_map(|line| Some(line.split_once(" in section ")?.1.split_once(" of ")?.1))
 }
 
-fn parse(results: &Value) -> Option<Stack> {
+pub fn parse(results: &Value) -> Option<Stack> {
     let mut stack = Stack::default();
     for frame in results.get("stack")?.items() {
         let Some(address) = frame.text("addr").and_then(number).filter(|&address| address != 0) else {

@@ -5,6 +5,8 @@
 #![deny(unsafe_code)]
 
 mod access;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod look;
 mod memory;
 mod native;

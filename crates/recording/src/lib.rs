@@ -6,6 +6,7 @@
 mod call;
 mod documents;
 mod error;
+mod folder;
 pub mod meeting;
 mod reader;
 pub mod samples;
@@ -18,6 +19,7 @@ pub mod telemetry;
 pub use call::*;
 pub use documents::{Incident, Manifest, STATUS_FILE};
 pub use error::Error;
+pub use folder::Folder;
 pub use reader::{Recording, Saved, Selection, Track, WatcherFolder, Window};
 pub use span::{Origin, Span, SpanKind};
 pub use store::{MIN_KEEP, Store};

@@ -1,9 +1,8 @@
 //! Writes one watcher's folder, and keeps it within `--keep` by deleting the oldest detail.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
-use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
@@ -11,18 +10,20 @@ use serde::Serialize;
 use crate::documents::*;
 use crate::segment::{Encoder, Packer, ROWS_PER_RECORD};
 use crate::snapshot::{Process, Snapshot};
-use crate::{Call, FORMAT, Span};
+use crate::{Call, FORMAT, Folder, Span};
 
 /// Less would not hold a segment, an incident and the manifest.
 pub const MIN_KEEP: u64 = 256 << 10;
+const DRAFT: &str = "draft";
 const MAX_SEGMENT_BYTES: u64 = 4 << 20;
 /// The share of `--keep` that is set aside for incidents and the other JSON files.
 const DOCUMENTS_SHARE: u64 = 4;
 pub(crate) const SAMPLES_SHARE: u64 = 4;
 
 pub struct Store {
-    job: PathBuf,
-    folder: PathBuf,
+    job: Folder,
+    folder: Folder,
+    path: PathBuf,
     keep: u64,
     packer: Packer,
     ranks: HashMap<u32, Shelf>,
@@ -41,7 +42,7 @@ struct Shelf {
 
 struct Segment {
     process: u64,
-    path: PathBuf,
+    name: String,
     bytes: u64,
     open: Option<(File, Encoder)>,
 }
@@ -51,26 +52,23 @@ pub(crate) fn on_disk(bytes: u64) -> u64 {
     bytes.next_multiple_of(4096)
 }
 
-fn create_private(path: &Path) -> io::Result<File> {
-    OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)
-}
-
 impl Store {
     /// Makes the watcher's folder, `name`, inside the job's.
     pub fn create(job: &Path, name: &str, keep: u64) -> io::Result<Self> {
-        DirBuilder::new().recursive(true).mode(0o700).create(job)?;
+        let outer = Folder::make(job, &[])?;
         // Two containers can agree in host name, pid and time.
-        let (mut folder, mut twin) = (job.join(name), 1);
-        while let Err(error) = DirBuilder::new().mode(0o700).create(&folder) {
-            if error.kind() != io::ErrorKind::AlreadyExists {
-                return Err(error);
+        let (mut own, mut twin) = (name.to_owned(), 1);
+        let folder = loop {
+            match outer.make_new(&own) {
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => twin += 1,
+                made => break made?,
             }
-            twin += 1;
-            folder = job.join(format!("{name}-{twin}"));
-        }
+            own = format!("{name}-{twin}");
+        };
         Ok(Self {
-            job: job.to_owned(),
+            job: outer,
             folder,
+            path: job.join(own),
             keep,
             packer: Packer::new()?,
             ranks: HashMap::new(),
@@ -82,7 +80,7 @@ impl Store {
     }
 
     pub fn folder(&self) -> &Path {
-        &self.folder
+        &self.path
     }
 
     /// Appends calls and spans, then the state after them. `process` tells apart the images that share a pid.
@@ -136,32 +134,29 @@ impl Store {
             None => {
                 self.segments_made += 1;
                 bytes = [Encoder::header(), Encoder::state(&mut self.packer, state)?].concat();
-                Segment {
-                    process,
-                    path: self.folder.join(segment_file(process, self.segments_made)),
-                    bytes: 0,
-                    open: None,
-                }
+                Segment { process, name: segment_file(process, self.segments_made), bytes: 0, open: None }
             }
         };
         // A failed write leaves the segment closed, because its end may be torn.
         let written = (|| {
             let (mut file, mut encoder) = match segment.open.take() {
                 Some(open) => open,
-                None => (create_private(&segment.path)?, Encoder::default()),
+                None => (self.folder.create(&segment.name)?, Encoder::default()),
             };
             bytes.extend(encode(&mut encoder, &mut self.packer)?);
             shelf.on_disk += on_disk(segment.bytes + bytes.len() as u64) - on_disk(segment.bytes);
             segment.bytes += bytes.len() as u64;
-            shelf.trim(room);
+            shelf.trim(&self.folder, room);
             file.write_all(&bytes)?;
             let has_room = segment.bytes < MAX_SEGMENT_BYTES.min(self.keep / 16) && !encoder.is_full();
             segment.open = has_room.then_some((file, encoder));
             Ok(())
         })();
-        if written.is_err() && fs::metadata(&segment.path).map_or(true, |file| file.len() == 0) {
+        if written.is_err()
+            && fs::metadata(self.folder.at(&segment.name)).map_or(true, |file| file.len() == 0)
+        {
             shelf.on_disk -= on_disk(segment.bytes);
-            let _ = fs::remove_file(&segment.path);
+            self.folder.remove(&segment.name);
         } else {
             shelf.segments.push_back(segment);
         }
@@ -185,11 +180,11 @@ impl Store {
 
     pub fn save_manifest(&self, manifest: &Manifest) -> io::Result<()> {
         let json = serde_json::to_vec_pretty(&Manifest { format: FORMAT, ..manifest.clone() })?;
-        self.replace(&self.folder.join(MANIFEST_FILE), &json)
+        self.folder.replace(DRAFT, self.folder.at(MANIFEST_FILE), &json)
     }
 
     pub fn save_status(&self, json: &[u8]) -> io::Result<()> {
-        self.replace(&self.job.join(STATUS_FILE), json)
+        self.folder.replace(DRAFT, self.job.at(STATUS_FILE), json)
     }
 
     fn trim_incidents(&mut self) {
@@ -199,37 +194,25 @@ impl Store {
             && self.incidents.values().sum::<u64>() + self.last_look_bytes + SMALL_FILES > room
         {
             if let Some((number, _)) = self.incidents.pop_first() {
-                let _ = fs::remove_file(self.folder.join(incident_file(number)));
+                self.folder.remove(&incident_file(number));
             }
         }
     }
 
     fn save_packed(&self, name: &str, document: &impl Serialize) -> io::Result<u64> {
         let packed = zstd::bulk::compress(&serde_json::to_vec(document)?, 3)?;
-        self.replace(&self.folder.join(name), &packed)?;
+        self.folder.replace(DRAFT, self.folder.at(name), &packed)?;
         Ok(on_disk(packed.len() as u64))
     }
-
-    fn replace(&self, path: &Path, bytes: &[u8]) -> io::Result<()> {
-        replace(&self.folder.join("draft"), path, bytes)
-    }
-}
-
-/// A reader sees the old file or the new, never a part.
-pub(crate) fn replace(draft: &Path, path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let result = create_private(draft)
-        .and_then(|mut file| file.write_all(bytes))
-        .and_then(|()| fs::rename(draft, path));
-    result.inspect_err(|_| drop(fs::remove_file(draft)))
 }
 
 impl Shelf {
-    fn trim(&mut self, room: u64) {
+    fn trim(&mut self, folder: &Folder, room: u64) {
         while self.on_disk > room
             && let Some(oldest) = self.segments.pop_front()
         {
             self.on_disk -= on_disk(oldest.bytes);
-            let _ = fs::remove_file(oldest.path);
+            folder.remove(&oldest.name);
         }
     }
 }

@@ -69,6 +69,7 @@ impl Header {
 }
 
 /// A record that only the first writer sets.
+#[derive(Default)]
 #[repr(C)]
 pub struct First {
     state: AtomicU64,

@@ -12,7 +12,6 @@ use gpuwhy_recording::samples::SampleStore;
 use gpuwhy_recording::snapshot::{Process, RunState, Snapshot};
 use gpuwhy_recording::{Call, Incident, Manifest, Span, Store};
 
-use crate::Settings;
 use crate::voice::Voice;
 use crate::worker::Worker;
 use samples::{Batch, Keeper};
@@ -56,10 +55,10 @@ pub struct Archive {
 }
 
 impl Archive {
-    pub fn start(settings: &Settings, voice: Voice) -> Self {
-        let output = PathBuf::from(&settings.output);
+    pub fn start(output: &Path, keep: u64, voice: Voice) -> Self {
+        let output = output.to_owned();
         let counters = Arc::<Counters>::default();
-        let (folder, keep, shared) = (output.clone(), settings.keep, counters.clone());
+        let (folder, shared) = (output.clone(), counters.clone());
         let name = gpuwhy_sampler::folder_name();
         let (mut store, own_voice) = (None, voice.clone());
         let worker = Worker::start(4096, move |entry: Entry| {

@@ -3,12 +3,14 @@
 use std::io::{self, BufReader, BufWriter, Write};
 use std::os::fd::AsFd;
 use std::os::linux::net::SocketAddrExt;
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::time::Duration;
 
 use gpuwhy_recording::snapshot::{Gap, Snapshot};
 use gpuwhy_ring::{SOCKET_PREFIX, WATCHER_VARIABLE};
 use rustix::net::{SocketAddrUnix, getsockname, sockopt};
+use rustix::process::Uid;
 
 /// It follows the name of the socket that the job's processes connect to.
 const SUFFIX: &str = "-snapshot";
@@ -31,10 +33,8 @@ impl Callers {
     /// Stacks are private, so only the job's owner and root get them.
     pub fn serve(&self, snapshot: impl FnOnce() -> Snapshot) {
         let Some(socket) = &self.0 else { return };
-        let is_allowed = |stream: &UnixStream| {
-            sockopt::socket_peercred(stream)
-                .is_ok_and(|peer| peer.uid.is_root() || peer.uid == rustix::process::geteuid())
-        };
+        let is_allowed =
+            |stream: &UnixStream| sockopt::socket_peercred(stream).is_ok_and(|peer| is_trusted(peer.uid));
         let waiting = socket.incoming().take(MOST_AT_ONCE).map_while(Result::ok);
         let callers: Vec<UnixStream> = waiting.filter(is_allowed).collect();
         if !callers.is_empty() {
@@ -42,6 +42,10 @@ impl Callers {
             std::thread::spawn(move || callers.iter().for_each(|caller| drop(send(caller, &snapshot))));
         }
     }
+}
+
+fn is_trusted(user: Uid) -> bool {
+    user.is_root() || user == rustix::process::geteuid()
 }
 
 fn send(caller: &UnixStream, snapshot: &Snapshot) -> io::Result<()> {
@@ -58,6 +62,11 @@ pub fn ask_watcher(pid: u32, patience: Duration) -> Option<Result<Snapshot, Gap>
     let ask = || -> io::Result<Snapshot> {
         let name = format!("{SOCKET_PREFIX}{nonce}{SUFFIX}");
         let stream = UnixStream::connect_addr(&SocketAddr::from_abstract_name(name)?)?;
+        // Once the watcher has gone, anyone can take its address.
+        let peer = sockopt::socket_peercred(&stream)?.uid;
+        if !is_trusted(peer) && peer.as_raw() != std::fs::metadata(format!("/proc/{pid}"))?.uid() {
+            return Err(io::Error::other("another user holds its address"));
+        }
         stream.set_read_timeout(Some(patience))?;
         Ok(serde_json::from_reader(BufReader::new(stream))?)
     };

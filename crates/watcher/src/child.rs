@@ -7,6 +7,7 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::process::{Resource, getrlimit};
 
 /// A hidden command of this very executable, even if its file has been replaced or deleted.
 pub fn ourselves(hidden: &str) -> Command {
@@ -17,6 +18,10 @@ pub fn ourselves(hidden: &str) -> Command {
 
 /// Unlike a pipe, a file never makes us wait for a child.
 pub fn in_memory(bytes: &[u8]) -> io::Result<File> {
+    // Writing past the limit would end the launcher with SIGXFSZ.
+    if getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < bytes.len() as u64) {
+        return Err(io::Error::other("`ulimit -f` is too low"));
+    }
     let mut file = File::from(memfd_create("gpuwhy-message", MemfdFlags::CLOEXEC)?);
     file.write_all(bytes)?;
     file.rewind()?;

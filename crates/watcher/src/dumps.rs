@@ -2,12 +2,12 @@
 
 use std::collections::VecDeque;
 use std::ffi::OsString;
-use std::fs::{self, DirBuilder};
-use std::os::unix::fs::DirBuilderExt;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use gpuwhy_debugger::dump;
+use gpuwhy_recording::Folder;
 use gpuwhy_recording::snapshot::{CoreDump, Cupti, DumpCause, Gap, Process, Snapshot};
 
 use crate::warps::{self, worth_reading};
@@ -29,7 +29,7 @@ pub fn arm_dumps(settings: &mut Settings) -> Result<Vec<(OsString, OsString)>, G
         move |error| Gap::new("a GPU core dump", format!("{folder} cannot be made: {error}"))
     };
     let cores = Path::new(&settings.output).join(CORES_FOLDER);
-    DirBuilder::new().recursive(true).mode(0o700).create(&cores).map_err(cannot_make(&cores))?;
+    Folder::make(settings.output.as_ref(), &[CORES_FOLDER]).map_err(cannot_make(&cores))?;
     if on_request {
         // CUDA fails to start where the FIFO's folder is missing, and the variables may be passed on to another
         // node, container or user. So the folder is one that all of those have. The driver makes FIFOs private.

@@ -42,6 +42,8 @@ pub use dumps::arm_dumps;
 pub use look::{Pace, look as passive_look, serve_look};
 pub use ranks::{Launched, from_environment as rank_of};
 pub use recorder::Listener;
+#[cfg(feature = "fuzzing")]
+pub use recorder::fuzzing;
 pub use voice::shell_word;
 pub use warps::serve_warps;
 pub use watch::watch;

@@ -1,10 +1,12 @@
-//! Takes the passive looks in a short-lived process, which can hang on a stuck job, or crash, without harm.
+//! Reads the job's stacks and libraries in a short-lived process, which can hang on a stuck job, or crash, without harm.
 
 use std::io::{self, BufReader, BufWriter, Seek};
 use std::time::Duration;
 
 use gpuwhy_inspect::{Look, Target};
-use gpuwhy_recording::snapshot::Gap;
+use gpuwhy_recording::snapshot::{Frame, Gap};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use crate::child::{in_memory, ourselves, wait_or_kill};
 
@@ -22,29 +24,52 @@ impl Pace {
         Self { interval: Duration::from_millis(50), patience: Duration::from_millis(600) };
 }
 
+#[derive(Serialize, Deserialize)]
+enum Question {
+    Look(Vec<Target>, Duration),
+    Frames(Vec<Addresses>),
+}
+
+/// A file's path, and sorted addresses in it.
+pub type Addresses = (String, Vec<u64>);
+
+/// The frames of each address of each file. The job may cut a file short while it is read, which is SIGBUS.
+pub fn frames(files: Vec<Addresses>) -> Vec<Option<Vec<Vec<Frame>>>> {
+    ask(&Question::Frames(files), Pace::USUAL.patience).unwrap_or_default()
+}
+
 pub fn look(targets: &[Target], pace: Pace) -> Look {
-    ask(targets, pace).unwrap_or_else(|why| Look {
+    ask(&Question::Look(targets.into(), pace.interval), pace.patience).unwrap_or_else(|why| Look {
         processes: Vec::new(),
         gaps: vec![Gap::new("threads and stacks", why.to_string())],
     })
 }
 
-fn ask(targets: &[Target], pace: Pace) -> io::Result<Look> {
+fn ask<T: DeserializeOwned>(question: &Question, patience: Duration) -> io::Result<T> {
     let mut answer = in_memory(&[])?;
-    let question = in_memory(&serde_json::to_vec(&(targets, pace.interval))?)?;
+    let question = in_memory(&serde_json::to_vec(question)?)?;
     let helper = ourselves("look").stdin(question).stdout(answer.try_clone()?).spawn()?;
-    match wait_or_kill(helper, pace.patience)? {
+    match wait_or_kill(helper, patience)? {
         Some(status) if status.success() => {
             answer.rewind()?;
             Ok(serde_json::from_reader(BufReader::new(answer))?)
         }
         Some(status) => Err(io::Error::other(format!("the process that reads them failed ({status})"))),
-        None => Err(io::Error::other(format!("reading them took more than {:?}", pace.patience))),
+        None => Err(io::Error::other(format!("reading them took more than {patience:?}"))),
     }
 }
 
 /// The other end: the hidden command `gpuwhy look`.
 pub fn serve_look() -> io::Result<()> {
-    let (targets, interval): (Vec<Target>, Duration) = serde_json::from_reader(io::stdin().lock())?;
-    Ok(serde_json::to_writer(BufWriter::new(io::stdout().lock()), &gpuwhy_inspect::look(&targets, interval))?)
+    let output = BufWriter::new(io::stdout().lock());
+    Ok(match serde_json::from_reader(io::stdin().lock())? {
+        Question::Look(targets, interval) => {
+            serde_json::to_writer(output, &gpuwhy_inspect::look(&targets, interval))
+        }
+        Question::Frames(files) => {
+            let frames =
+                files.iter().map(|(path, addresses)| gpuwhy_inspect::frames_in_file(path, addresses));
+            serde_json::to_writer(output, &frames.collect::<Vec<_>>())
+        }
+    }?)
 }

@@ -33,7 +33,7 @@ pub struct Reporter {
 impl Reporter {
     pub fn start(settings: &Settings, member: Membership, fault_claim: FaultClaim) -> Self {
         let voice = Voice::start();
-        let archive = Archive::start(settings, voice.clone());
+        let archive = Archive::start(settings.output.as_ref(), settings.keep, voice.clone());
         let now = unix_ms();
         let manifest = Manifest {
             gpuwhy: env!("CARGO_PKG_VERSION").into(),

@@ -46,6 +46,16 @@ impl Voice {
     }
 }
 
+/// In the job's log, Rust's own message would look like the job's. No thread may be left to queue it.
+pub fn tell_of_panics() {
+    std::panic::set_hook(Box::new(|panic| {
+        let place = panic.location().map(|at| format!(" ({}:{})", at.file(), at.line())).unwrap_or_default();
+        let why = as_text(panic.payload_as_str().unwrap_or_default());
+        let _ =
+            std::io::stderr().write_all(format!("gpuwhy: the watcher has failed: {why}{place}\n").as_bytes());
+    }));
+}
+
 /// A path as it must be pasted into a shell.
 pub fn shell_word(path: &Path) -> String {
     let text = path.to_string_lossy();

@@ -1,13 +1,13 @@
 //! Native stacks: unwound as addresses during a look, and given names afterwards.
 
 mod arm;
-mod cfi;
+pub(crate) mod cfi;
 mod code;
 mod files;
-mod module;
-mod space;
+pub(crate) mod module;
+pub(crate) mod space;
 mod spinner;
-mod symbols;
+pub(crate) mod symbols;
 mod unwind;
 mod x86;
 

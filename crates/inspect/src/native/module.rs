@@ -20,11 +20,14 @@ pub struct Module {
     code: Vec<(Range<u64>, u64)>,
 }
 
+/// Opening a device can have effects, and opening a pipe can block.
+pub fn open_plain(path: &str) -> Option<File> {
+    std::fs::metadata(path).ok().filter(|file| file.is_file()).and_then(|_| File::open(path).ok())
+}
+
 impl Module {
-    pub(super) fn open(path: &str) -> Option<Self> {
-        // Opening a device can have effects.
-        std::fs::metadata(path).ok().filter(|file| file.is_file())?;
-        let file = MappedFile::new(&File::open(path).ok()?).ok()?;
+    pub fn open(path: &str) -> Option<Self> {
+        let file = MappedFile::new(&open_plain(path)?).ok()?;
         let parsed = ElfFile64::<NativeEndian>::parse(&*file).ok()?;
         let table = parsed.elf_section_table();
         let plain = table.iter().filter(|s| s.sh_flags(NativeEndian) & u64::from(elf::SHF_COMPRESSED) == 0);

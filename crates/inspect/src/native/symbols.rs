@@ -16,6 +16,8 @@ use crate::parallel;
 
 /// Larger debug information takes more time and memory than a look has.
 const MOST_DEBUG_INFO: usize = 8 << 20;
+/// Substitutions let a short symbol stand for an enormous name.
+const MOST_NAME_BYTES: usize = 64 << 10;
 
 type Lines<'a> = addr2line::Context<EndianSlice<'a, gimli::NativeEndian>>;
 
@@ -126,7 +128,7 @@ fn source_frames(lines: &Lines, address: u64) -> Option<Vec<Frame>> {
     Some(frames)
 }
 
-fn demangle(name: &str) -> String {
+pub fn demangle(name: &str) -> String {
     // Rust's older names are valid C++ names too, and differ by the hash at their end.
     let maybe_rust = name.starts_with("_R") || name.contains("17h");
     if let Some(rust) = rustc_demangle::try_demangle(name).ok().filter(|_| maybe_rust) {
@@ -136,8 +138,7 @@ fn demangle(name: &str) -> String {
     let suffixes = ["@", ".cold", ".part.", ".isra.", ".constprop.", ".lto_priv.", ".llvm.", ".localalias"];
     let name = &name[..suffixes.iter().filter_map(|suffix| name.find(suffix)).min().unwrap_or(name.len())];
     let options = cpp_demangle::DemangleOptions::new().no_params().no_return_type();
-    let symbol = name.starts_with("_Z").then(|| cpp_demangle::Symbol::new(name).ok()).flatten();
-    symbol.and_then(|symbol| symbol.demangle_with_options(&options).ok()).unwrap_or_else(|| name.to_owned())
+    gpuwhy_cubin::demangle(name, &options, MOST_NAME_BYTES).unwrap_or_else(|| name.to_owned())
 }
 
 #[cfg(test)]

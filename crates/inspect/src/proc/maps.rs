@@ -35,7 +35,7 @@ impl Mapping {
         Ok(maps.lines().filter_map(Self::parse).filter(|mapping| mapping.executable).collect())
     }
 
-    fn parse(line: &str) -> Option<Self> {
+    pub fn parse(line: &str) -> Option<Self> {
         let hex = |text| u64::from_str_radix(text, 16).ok();
         let mut fields = line.splitn(6, ' ');
         let ((start, end), permissions) = (fields.next()?.split_once('-')?, fields.next()?);

@@ -3,7 +3,7 @@
 mod counters;
 mod maps;
 mod named;
-mod program;
+pub(crate) mod program;
 mod stat;
 mod syscall;
 

@@ -8,7 +8,7 @@ pub fn program(pid: u32, kernel_name: &str) -> String {
     describe(&command_line, kernel_name, executable.as_deref().map_or(kernel_name, file_name))
 }
 
-pub(super) fn describe(command_line: &str, kernel_name: &str, executable: &str) -> String {
+pub(crate) fn describe(command_line: &str, kernel_name: &str, executable: &str) -> String {
     let mut arguments = command_line.split('\0');
     let first = arguments.next().unwrap_or_default();
     let name = file_name(first);

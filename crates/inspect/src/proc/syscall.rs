@@ -26,7 +26,7 @@ impl Blocked {
         Self::parse(&super::read(format!("/proc/{pid}/task/{tid}/syscall")).ok()?)
     }
 
-    fn parse(text: &str) -> Option<Self> {
+    pub fn parse(text: &str) -> Option<Self> {
         let mut fields = text.split_ascii_whitespace();
         let number = fields.next()?.parse().ok()?;
         let values = fields.map(|field| u64::from_str_radix(field.strip_prefix("0x")?, 16).ok());

@@ -94,7 +94,7 @@ impl Frames<'_> {
 }
 
 /// The stack depth of the entry in `co_exceptiontable` that covers an instruction.
-fn handler_depth(table: &[u8], instruction: u64) -> Option<u64> {
+pub fn handler_depth(table: &[u8], instruction: u64) -> Option<u64> {
     let mut bytes = table.iter();
     // Six bits to a byte, the highest first; bit 6 says that more follow.
     let mut number = || {

@@ -1,6 +1,6 @@
 //! CPython: stacks and thread names through py-spy; the GIL, the collector and locks from its memory.
 
-mod frames;
+pub mod frames;
 mod gc;
 mod layout;
 mod locks;

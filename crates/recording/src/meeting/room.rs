@@ -6,15 +6,21 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
 use super::Notice;
-use super::series::{Series, make_folder, names, private};
+use super::series::{self, found, names};
+use crate::Folder;
 use crate::reader::MAX_DOCUMENT_BYTES;
 use crate::snapshot::Snapshot;
 
 const MAX_NOTICE_BYTES: u64 = 1 << 20;
+const SEATS: &str = "seats";
+const FLOOR: &str = "floor";
+const FAULTS: &str = "faults";
+const LEFT: &str = "left";
 
 pub struct Room {
-    folder: PathBuf,
-    floor: Series,
+    job: PathBuf,
+    /// Of the meeting's folder.
+    name: String,
     seat: Seat,
     /// By the folder's clock, like every time here.
     pub joined_ms: u64,
@@ -51,122 +57,119 @@ fn modified_ms(file: &fs::Metadata) -> io::Result<u64> {
 impl Room {
     /// `id` and `launch` become parts of file names, and `id` has no dot.
     pub fn join(job: &Path, launch: Option<&str>, id: &str) -> io::Result<Self> {
-        let folder = job.join(launch.map_or_else(|| "meeting".into(), |launch| format!("meeting-{launch}")));
+        let name = launch.map_or_else(|| "meeting".into(), |launch| format!("meeting-{launch}"));
         let seat = Seat { id: id.into(), joined_ms: 0, round: 0, has_answered: false };
-        let mut room = Self { floor: Series(folder.join("floor")), folder, seat, joined_ms: 0 };
-        room.joined_ms = room.write_draft(&[])?;
-        room.seat.joined_ms = room.joined_ms;
-        fs::rename(room.draft(), room.path(&room.seat))?;
+        let mut room = Self { job: job.into(), name, seat, joined_ms: 0 };
+        let (seats, now) = room.write_draft(&[])?;
+        (room.joined_ms, room.seat.joined_ms) = (now, now);
+        room.take_seat(&seats, &room.seat.name())?;
         Ok(room)
     }
 
-    fn seats_folder(&self) -> PathBuf {
-        self.folder.join("seats")
+    fn open(&self, part: &str) -> io::Result<Folder> {
+        Folder::open(&self.job, &[&self.name, part])
     }
 
-    fn path(&self, seat: &Seat) -> PathBuf {
-        self.seats_folder().join(seat.name())
+    /// The last watcher to leave takes the folders away.
+    fn make(&self, part: &str) -> io::Result<Folder> {
+        self.open(part).or_else(|_| Folder::make(&self.job, &[&self.name, part]))
     }
 
-    fn draft(&self) -> PathBuf {
-        self.seats_folder().join(format!("{}.draft", self.seat.id))
+    fn draft(&self) -> String {
+        format!("{}.draft", self.seat.id)
     }
 
-    /// Gives the folder's time.
-    fn write_draft(&self, bytes: &[u8]) -> io::Result<u64> {
-        let create = || private().create(true).truncate(true).open(self.draft());
-        // The last watcher to leave takes the folders away.
-        let mut file = create().or_else(|_| make_folder(&self.seats_folder()).and_then(|()| create()))?;
+    /// Gives the folder of seats, in which it is, and the time there.
+    fn write_draft(&self, bytes: &[u8]) -> io::Result<(Folder, u64)> {
+        let create = || self.make(SEATS).and_then(|seats| Ok((seats.create(&self.draft())?, seats)));
+        let (mut file, seats) = create().or_else(|_| create())?;
         file.write_all(bytes)?;
-        modified_ms(&file.metadata()?)
+        Ok((seats, modified_ms(&file.metadata()?)?))
     }
 
     /// Shows that this watcher is alive, and gives the folder's time.
     pub fn touch(&mut self) -> io::Result<u64> {
         // A new file gets the server's time. It replaces the answer, which must have been read by now.
-        let now = self.write_draft(&[])?;
-        let old = self.path(&self.seat);
-        self.seat.has_answered = false;
-        self.take_seat(&old).map(|()| now)
+        self.seat_with(self.seat.round, None)
     }
 
-    fn take_seat(&self, old: &Path) -> io::Result<()> {
-        let new = self.path(&self.seat);
-        fs::rename(self.draft(), &new)?;
+    fn take_seat(&self, seats: &Folder, old: &str) -> io::Result<()> {
+        let new = self.seat.name();
+        fs::rename(seats.at(&self.draft()), seats.at(&new))?;
         if old != new {
-            let _ = fs::remove_file(old);
+            seats.remove(old);
         }
         Ok(())
     }
 
     /// The latest round and its notice. One that is still being written reads as a question.
     pub fn floor(&self) -> io::Result<Option<(u64, Notice)>> {
-        let Some(round) = self.floor.latest()? else { return Ok(None) };
+        let Some(floor) = found(self.open(FLOOR))? else { return Ok(None) };
+        let Some(round) = series::latest(&floor)? else { return Ok(None) };
         let mut text = Vec::new();
-        match File::open(self.floor.path(round)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-            file => drop(file?.take(MAX_NOTICE_BYTES).read_to_end(&mut text)?),
+        if let Some(file) = found(File::open(floor.at(&round.to_string())))? {
+            file.take(MAX_NOTICE_BYTES).read_to_end(&mut text)?;
         }
         Ok(Some((round, serde_json::from_slice(&text).unwrap_or_default())))
     }
 
     /// Of all that try for a round, exactly one gets it.
     pub fn claim(&self, round: u64, notice: &Notice) -> io::Result<bool> {
-        self.floor.claim(round, &serde_json::to_vec(notice)?)
+        series::claim(&self.make(FLOOR)?, round, &serde_json::to_vec(notice)?)
     }
 
     pub fn post(&self, round: u64, notice: &Notice) -> io::Result<()> {
-        self.write_draft(&serde_json::to_vec(notice)?)?;
-        fs::rename(self.draft(), self.floor.path(round))
+        let (seats, _) = self.write_draft(&serde_json::to_vec(notice)?)?;
+        fs::rename(seats.at(&self.draft()), self.open(FLOOR)?.at(&round.to_string()))
     }
 
     /// Whether this watcher is the first to tell of a fault since it joined, or within `aftermath`.
     pub fn claim_fault(&mut self, aftermath: Duration) -> io::Result<bool> {
-        let (faults, now) = (Series(self.folder.join("faults")), self.write_draft(&[])?);
-        fs::remove_file(self.draft())?;
-        let latest = faults.latest()?;
+        let (seats, now) = self.write_draft(&[])?;
+        seats.remove(&self.draft());
+        let faults = self.make(FAULTS)?;
+        let latest = series::latest(&faults)?;
         if let Some(number) = latest {
-            let told_ms = modified_ms(&fs::metadata(faults.path(number))?)?;
+            let told_ms = modified_ms(&fs::metadata(faults.at(&number.to_string()))?)?;
             if told_ms >= self.joined_ms && u128::from(now.saturating_sub(told_ms)) < aftermath.as_millis() {
                 return Ok(false);
             }
         }
-        faults.claim(latest.map_or(1, |number| number.saturating_add(1)), &[])
+        series::claim(&faults, latest.map_or(1, |number| number.saturating_add(1)), &[])
     }
 
     /// Says that an answer is on its way.
     pub fn acknowledge(&mut self, round: u64) -> io::Result<()> {
-        self.seat_with(round, None)
+        self.seat_with(round, None).map(drop)
     }
 
     pub fn answer(&mut self, round: u64, snapshot: &Snapshot) -> io::Result<()> {
-        self.seat_with(round, Some(&pack(snapshot)?))
+        self.seat_with(round, Some(&pack(snapshot)?)).map(drop)
     }
 
-    fn seat_with(&mut self, round: u64, answer: Option<&[u8]>) -> io::Result<()> {
-        self.write_draft(answer.unwrap_or_default())?;
-        let old = self.path(&self.seat);
+    fn seat_with(&mut self, round: u64, answer: Option<&[u8]>) -> io::Result<u64> {
+        let ((seats, now), old) = (self.write_draft(answer.unwrap_or_default())?, self.seat.name());
         (self.seat.round, self.seat.has_answered) = (round, answer.is_some());
-        self.take_seat(&old)
+        self.take_seat(&seats, &old).map(|()| now)
     }
 
     /// The other watchers that have not left, those that were killed included. It reads as it is iterated.
     pub fn others(&self) -> io::Result<impl Iterator<Item = Seat>> {
-        let seats = names(&self.seats_folder())?.filter_map(|name| Seat::parse(&name));
+        let seats = names(found(self.open(SEATS))?.as_ref())?.filter_map(|name| Seat::parse(&name));
         Ok(seats.filter(|seat| seat.id != self.seat.id))
     }
 
     pub fn touched_ms(&self, seat: &Seat) -> io::Result<u64> {
-        modified_ms(&fs::metadata(self.path(seat))?)
+        modified_ms(&fs::metadata(self.open(SEATS)?.at(&seat.name()))?)
     }
 
     /// Takes away the seat of a watcher that is long dead. A live one would make it anew.
     pub fn clear(&self, seat: &Seat) {
-        let _ = fs::remove_file(self.path(seat));
+        let _ = self.open(SEATS).map(|seats| seats.remove(&seat.name()));
     }
 
     pub fn read(&self, seat: &Seat) -> io::Result<Snapshot> {
-        unpack(&self.path(seat))
+        unpack(self.open(SEATS)?.at(&seat.name()).as_ref())
     }
 
     /// The last snapshots of the watchers that have left since then, with their ranks' ends timed from now.
@@ -175,11 +178,11 @@ impl Room {
         since_ms: u64,
         now_ms: u64,
     ) -> io::Result<impl Iterator<Item = Snapshot> + use<>> {
-        let folder = self.folder.join("left");
-        Ok(names(&folder)?.filter_map(move |name| {
-            let path = folder.join(name);
+        let folder = found(self.open(LEFT))?;
+        Ok(names(folder.as_ref())?.filter_map(move |name| {
+            let path = folder.as_ref()?.at(&name);
             let left_ms = modified_ms(&fs::metadata(&path).ok()?).ok().filter(|left| *left >= since_ms)?;
-            let mut snapshot = unpack(&path).ok()?;
+            let mut snapshot = unpack(path.as_ref()).ok()?;
             for exit in snapshot.processes.iter_mut().filter_map(|process| process.exit.as_mut()) {
                 exit.ago_ms = exit.ago_ms.saturating_add(now_ms.saturating_sub(left_ms));
             }
@@ -189,23 +192,22 @@ impl Room {
 
     /// Leaves its last snapshot for the others. Exactly one watcher is the last, and gets the folder's time.
     pub fn leave(&self, farewell: &Snapshot) -> io::Result<Option<u64>> {
-        let left = self.folder.join("left");
-        let written = self.write_draft(&pack(farewell)?).and_then(|now| {
-            make_folder(&left)?;
-            fs::rename(self.draft(), left.join(&self.seat.id)).map(|()| now)
+        let written = self.write_draft(&pack(farewell)?).and_then(|(seats, now)| {
+            fs::rename(seats.at(&self.draft()), self.make(LEFT)?.at(&self.seat.id)).map(|()| now)
         });
-        let _ = fs::remove_file(self.draft());
-        let _ = fs::remove_file(self.path(&self.seat));
-        let is_last = fs::remove_dir(self.seats_folder()).is_ok();
+        let _ =
+            self.open(SEATS).map(|seats| [self.draft(), self.seat.name()].map(|name| seats.remove(&name)));
+        let is_last =
+            Folder::open(&self.job, &[&self.name]).and_then(|all| fs::remove_dir(all.at(SEATS))).is_ok();
         written.map(|now| is_last.then_some(now))
     }
 
     /// For the last to leave, once no rank is still to come.
     pub fn remove(self) {
-        for part in ["left", "floor", "faults"] {
-            let _ = fs::remove_dir_all(self.folder.join(part));
+        if let Ok(all) = Folder::open(&self.job, &[&self.name]) {
+            let _ = [LEFT, FLOOR, FAULTS].map(|part| fs::remove_dir_all(all.at(part)));
         }
-        let _ = fs::remove_dir(&self.folder);
+        let _ = fs::remove_dir(self.job.join(&self.name));
     }
 }
 

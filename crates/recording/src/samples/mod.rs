@@ -74,22 +74,22 @@ pub type SourceLines = BTreeMap<String, BTreeMap<u32, String>>;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Cubins(PathBuf);
 
+fn cubin_file(hash: u64) -> String {
+    format!("{hash:016x}.cubin.zst")
+}
+
+fn lines_file(hash: u64) -> String {
+    format!("{hash:016x}.lines.json.zst")
+}
+
 impl Cubins {
-    fn cubin_file(&self, hash: u64) -> PathBuf {
-        self.0.join(format!("{hash:016x}.cubin.zst"))
-    }
-
-    fn lines_file(&self, hash: u64) -> PathBuf {
-        self.0.join(format!("{hash:016x}.lines.json.zst"))
-    }
-
     /// `None` if it was not kept.
     pub fn read(&self, hash: u64) -> Option<Result<Vec<u8>, Error>> {
-        Some(self.cubin_file(hash)).filter(|path| path.exists()).map(|path| unpack(&path))
+        Some(self.0.join(cubin_file(hash))).filter(|path| path.exists()).map(|path| unpack(&path))
     }
 
     pub fn source_lines(&self, hash: u64) -> SourceLines {
-        unpack(&self.lines_file(hash))
+        unpack(&self.0.join(lines_file(hash)))
             .ok()
             .and_then(|json| serde_json::from_slice(&json).ok())
             .unwrap_or_default()

@@ -1,20 +1,21 @@
 //! Writes samples and cubins within their share of `--keep`.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::fs::{self, DirBuilder};
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use super::{CUBINS_FOLDER, Cubins, PREFIX, Samples, SourceLines};
-use crate::store::{SAMPLES_SHARE, on_disk, replace};
+use super::{CUBINS_FOLDER, PREFIX, Samples, SourceLines, cubin_file, lines_file};
+use crate::Folder;
+use crate::store::{SAMPLES_SHARE, on_disk};
 
 /// Of their room, samples get one part in this many, and cubins the rest.
 const ROWS_SHARE: u64 = 4;
+const DRAFT: &str = "draft-of-samples";
 
 pub struct SampleStore {
-    folder: PathBuf,
-    cubins: Cubins,
+    job: PathBuf,
+    /// The watcher's folder in it.
+    name: String,
     /// For each rank.
     room: u64,
     ranks: HashSet<u32>,
@@ -28,8 +29,8 @@ impl SampleStore {
     /// `folder` is a watcher's. Cubins go into the job's, so that a thousand ranks keep one copy.
     pub fn new(folder: &Path, keep: u64) -> Self {
         Self {
-            folder: folder.to_owned(),
-            cubins: Cubins(folder.with_file_name(CUBINS_FOLDER)),
+            job: folder.parent().unwrap_or(folder).to_owned(),
+            name: folder.file_name().unwrap_or_default().to_string_lossy().into(),
             room: keep / SAMPLES_SHARE,
             ranks: HashSet::new(),
             processes: BTreeMap::new(),
@@ -37,18 +38,15 @@ impl SampleStore {
         }
     }
 
-    fn file(&self, process: u64) -> PathBuf {
-        self.folder.join(format!("{PREFIX}{process:08}.json.zst"))
-    }
-
-    fn replace(&self, path: &Path, bytes: &[u8]) -> io::Result<()> {
-        replace(&self.folder.join("draft-of-samples"), path, bytes)
+    fn folder(&self) -> io::Result<Folder> {
+        Folder::open(&self.job, &[&self.name])
     }
 
     /// Saves a process's samples anew, after thinning them if they would not fit. The files of older processes go
     /// if need be.
     pub fn save(&mut self, process: u64, samples: &mut Samples) -> io::Result<()> {
-        let room = self.room / ROWS_SHARE;
+        let (room, folder) = (self.room / ROWS_SHARE, self.folder()?);
+        let file = |process: u64| format!("{PREFIX}{process:08}.json.zst");
         let packed = loop {
             let packed = zstd::bulk::compress(&serde_json::to_vec(samples)?, 1)?;
             if on_disk(packed.len() as u64) <= room || !samples.thin() {
@@ -67,10 +65,10 @@ impl SampleStore {
             > room * self.ranks.len() as u64
             && let Some((oldest, _)) = self.processes.pop_first()
         {
-            let _ = fs::remove_file(self.file(oldest));
+            folder.remove(&file(oldest));
         }
         self.processes.insert(process, (size, weights));
-        self.replace(&self.file(process), &packed)
+        folder.replace(DRAFT, folder.at(&file(process)), &packed)
     }
 
     /// Keeps the cubins with the most samples. `fetch` is asked for those that are missing, and may not have them.
@@ -93,8 +91,9 @@ impl SampleStore {
             }
             if !known.is_some_and(|(_, is_kept)| is_kept) {
                 // Another watcher of the job may have paid for it.
-                let Some((cubin, lines)) =
-                    (!self.cubins.cubin_file(hash).exists()).then(|| fetch(hash)).flatten()
+                let Some((cubin, lines)) = (!self.job.join(CUBINS_FOLDER).join(cubin_file(hash)).exists())
+                    .then(|| fetch(hash))
+                    .flatten()
                 else {
                     continue;
                 };
@@ -115,14 +114,16 @@ impl SampleStore {
         self.sizes.retain(|hash, (_, is_kept)| {
             if *is_kept && !kept.contains(hash) {
                 *is_kept = false;
-                let _ = [self.cubins.cubin_file(*hash), self.cubins.lines_file(*hash)].map(fs::remove_file);
+                if let Ok(cubins) = Folder::open(&self.job, &[CUBINS_FOLDER]) {
+                    [cubin_file(*hash), lines_file(*hash)].iter().for_each(|file| cubins.remove(file));
+                }
             }
             weights.contains_key(hash)
         });
         new.into_iter().try_for_each(|(hash, (cubin, lines))| {
-            DirBuilder::new().recursive(true).mode(0o700).create(&self.cubins.0)?;
-            lines.map_or(Ok(()), |lines| self.replace(&self.cubins.lines_file(hash), &lines))?;
-            self.replace(&self.cubins.cubin_file(hash), &cubin)?;
+            let (folder, cubins) = (self.folder()?, Folder::make(&self.job, &[CUBINS_FOLDER])?);
+            lines.map_or(Ok(()), |lines| folder.replace(DRAFT, cubins.at(&lines_file(hash)), &lines))?;
+            folder.replace(DRAFT, cubins.at(&cubin_file(hash)), &cubin)?;
             self.sizes.entry(hash).and_modify(|(_, is_kept)| *is_kept = true);
             Ok(())
         })

@@ -4,10 +4,9 @@
 //! neighbours become one with half their points. Every degree of thinning keeps about as many files as the
 //! next, so the step between samples grows in proportion to their age.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -15,6 +14,7 @@ use foldhash::HashMap;
 use super::chunk::Chunk;
 use super::frames::{self, HEADER, Range};
 use super::{FOLDER, MANIFEST_FILE, Manifest, Point, Series};
+use crate::Folder;
 
 const BLOCK: u64 = 4096;
 /// A file is held in memory while it is written or merged.
@@ -23,7 +23,7 @@ const FULL_POINTS: usize = 32 << 10;
 const MOST_MERGED_POINTS: usize = 40 << 10;
 
 pub struct Shelf {
-    folder: PathBuf,
+    folder: Folder,
     room: u64,
     /// With their size on disk, the oldest first.
     closed: Vec<(Range, u64)>,
@@ -40,18 +40,13 @@ struct Open {
     places: HashMap<Arc<Series>, usize>,
 }
 
-fn create_private(path: &Path) -> io::Result<File> {
-    File::options().write(true).create(true).truncate(true).mode(0o600).open(path)
-}
-
 impl Shelf {
     /// Makes the sampler's folder, or takes over that of a sampler that died.
     pub fn open(job: &Path, name: &str, room: u64) -> io::Result<Self> {
-        let folder = job.join(FOLDER).join(name);
-        DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+        let folder = Folder::make(job, &[FOLDER, name])?;
         let (mut closed, mut next) = (Vec::new(), 0);
-        for range in Range::all_in(&folder)? {
-            let path = folder.join(range.file());
+        for range in Range::all_in(folder.at("").as_ref())? {
+            let path = folder.at(&range.file());
             if range.first < next {
                 fs::remove_file(path)?;
             } else {
@@ -95,7 +90,7 @@ impl Shelf {
             Some(open) => open,
             None => {
                 let range = Range { first: self.next, last: self.next };
-                let file = create_private(&self.folder.join(range.file()))?;
+                let file = self.folder.create(&range.file())?;
                 self.open.insert(Open {
                     range,
                     file,
@@ -120,7 +115,7 @@ impl Shelf {
         let result = if is_full { Ok(()) } else { open.file.write_all(&bytes) };
         if result.is_err() && open.bytes == 0 {
             // A full disk must not fill up with empty files as well.
-            let _ = fs::remove_file(self.folder.join(open.range.file()));
+            self.folder.remove(&open.range.file());
             self.open = None;
             return result;
         }
@@ -141,7 +136,7 @@ impl Shelf {
         let pair = [self.closed[at].0, self.closed[at + 1].0];
         let mut chunk = Chunk::default();
         for range in pair {
-            match frames::read(&self.folder.join(range.file())) {
+            match frames::read(self.folder.at(&range.file()).as_ref()) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                 read => chunk.append(read?.0),
             }
@@ -149,7 +144,7 @@ impl Shelf {
         let merged = Range { first: pair[0].first, last: pair[1].last };
         let bytes = self.save(merged, &mut chunk, MOST_MERGED_POINTS)?;
         self.closed.splice(at..at + 2, [(merged, bytes)]);
-        pair.iter().for_each(|range| drop(fs::remove_file(self.folder.join(range.file()))));
+        pair.iter().for_each(|range| self.folder.remove(&range.file()));
         Ok(())
     }
 
@@ -163,13 +158,8 @@ impl Shelf {
         }
     }
 
-    /// A reader sees the old file or the new, never a part.
     fn replace(&self, name: &str, bytes: &[u8]) -> io::Result<u64> {
-        let draft = self.folder.join("draft");
-        let result = create_private(&draft)
-            .and_then(|mut file| file.write_all(bytes))
-            .and_then(|()| fs::rename(&draft, self.folder.join(name)));
-        result.inspect_err(|_| drop(fs::remove_file(&draft)))?;
+        self.folder.replace("draft", self.folder.at(name), bytes)?;
         Ok((bytes.len() as u64).next_multiple_of(BLOCK))
     }
 }

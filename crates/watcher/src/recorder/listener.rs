@@ -1,5 +1,6 @@
 //! Receives each GPU process's shared memory, over a Unix socket that no network can reach.
 
+use std::collections::VecDeque;
 use std::ffi::{OsStr, OsString};
 use std::io::{self, IoSliceMut};
 use std::mem::MaybeUninit;
@@ -7,17 +8,18 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
-use std::time::{Duration, Instant};
 
 use gpuwhy_ring::{SOCKET_PREFIX, TRACE_MESSAGE, WATCHER_VARIABLE};
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg, sockopt};
 
-/// A process that connects and then sends nothing has been stopped or killed.
-const PATIENCE: Duration = Duration::from_secs(3600);
+/// A process that connects and then sends nothing has been stopped. Of more than these, the oldest is given up.
+const MOST_WAITING: usize = 128;
+/// Any user can connect, and must not keep the recorder from its rings. The kernel queues no more than this.
+const MOST_AT_ONCE: usize = 4096;
 
 pub struct Listener {
     socket: UnixListener,
-    waiting: Vec<(UnixStream, u32, Instant)>,
+    waiting: VecDeque<(UnixStream, u32)>,
 }
 
 pub struct Arrival {
@@ -37,7 +39,7 @@ impl Listener {
             "{SOCKET_PREFIX}{nonce:016x}"
         ))?)?;
         socket.set_nonblocking(true)?;
-        Ok((Self { socket, waiting: Vec::new() }, nonce))
+        Ok((Self { socket, waiting: VecDeque::new() }, nonce))
     }
 
     /// The variable that leads the job to its watcher.
@@ -45,24 +47,25 @@ impl Listener {
         (OsStr::from_bytes(WATCHER_VARIABLE.to_bytes()).into(), format!("{watcher}:{nonce:016x}").into())
     }
 
-    /// `is_ours` says whether another user's process belongs to the job.
-    pub(super) fn arrivals(&mut self, is_ours: impl Fn(u32) -> bool) -> Vec<Arrival> {
-        while let Ok((stream, _)) = self.socket.accept() {
-            let Ok(peer) = sockopt::socket_peercred(&stream) else { continue };
-            let pid = peer.pid.as_raw_nonzero().get() as u32;
-            if peer.uid == rustix::process::geteuid() || is_ours(pid) {
-                self.waiting.push((stream, pid, Instant::now()));
-            }
-        }
-        let mut arrivals = Vec::new();
-        self.waiting.retain(|(stream, pid, since)| match receive(stream, *pid) {
+    /// `is_ours` says whether another user's process belongs to the job. Each arrival holds a descriptor, so they
+    /// are passed on one by one.
+    pub(super) fn arrivals(&mut self, is_ours: impl Fn(u32) -> bool, mut each: impl FnMut(Arrival)) {
+        let mut is_silent = |(stream, pid): &(UnixStream, u32)| match receive(stream, *pid) {
             Ok(arrival) => {
-                arrivals.extend(arrival);
+                arrival.into_iter().for_each(&mut each);
                 false
             }
-            Err(error) => error.kind() == io::ErrorKind::WouldBlock && since.elapsed() < PATIENCE,
-        });
-        arrivals
+            Err(error) => error.kind() == io::ErrorKind::WouldBlock,
+        };
+        self.waiting.retain(&mut is_silent);
+        for stream in self.socket.incoming().take(MOST_AT_ONCE).map_while(Result::ok) {
+            let Ok(peer) = sockopt::socket_peercred(&stream) else { continue };
+            let caller = (stream, peer.pid.as_raw_nonzero().get() as u32);
+            if (peer.uid == rustix::process::geteuid() || is_ours(caller.1)) && is_silent(&caller) {
+                self.waiting.push_back(caller);
+                self.waiting.drain(..self.waiting.len().saturating_sub(MOST_WAITING));
+            }
+        }
     }
 }
 
@@ -92,6 +95,6 @@ impl AsFd for Listener {
 impl From<OwnedFd> for Listener {
     fn from(socket: OwnedFd) -> Self {
         let _ = rustix::io::fcntl_setfd(&socket, rustix::io::FdFlags::CLOEXEC);
-        Self { socket: socket.into(), waiting: Vec::new() }
+        Self { socket: socket.into(), waiting: VecDeque::new() }
     }
 }

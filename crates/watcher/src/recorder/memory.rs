@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Acquire;
 use gpuwhy_ring::site::Sites;
 use gpuwhy_ring::trace::{SamplingRegion, TraceRegion};
 use gpuwhy_ring::{Header, Layout, Names, Ring};
-use rustix::fs::{SealFlags, fcntl_get_seals, fstat};
+use rustix::fs::{SealFlags, fcntl_get_seals, fstat, fstatfs};
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 
 struct Mapping {
@@ -25,8 +25,11 @@ unsafe impl Sync for Mapping {}
 
 impl Mapping {
     fn new(file: &OwnedFd, bytes: usize, access: ProtFlags) -> io::Result<Self> {
-        // Reading a file that has shrunk would be SIGBUS.
-        if !fcntl_get_seals(file)?.contains(SealFlags::SHRINK) || (fstat(file)?.st_size as usize) < bytes {
+        const HUGETLBFS_MAGIC: u32 = 0x9584_58f6;
+        // Reading a file that has shrunk would be SIGBUS, and so would a huge page that cannot be had.
+        let is_steady = fcntl_get_seals(file)?.contains(SealFlags::SHRINK)
+            && fstatfs(file)?.f_type as u32 != HUGETLBFS_MAGIC;
+        if !is_steady || (fstat(file)?.st_size as usize) < bytes {
             return Err(io::ErrorKind::InvalidData.into());
         }
         // SAFETY: a new mapping, of a file that is at least this long for good.

@@ -2,6 +2,8 @@
 
 mod builds;
 mod clock;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod header;
 mod listener;
 #[allow(unsafe_code)]
@@ -64,7 +66,8 @@ pub struct GpuProcess {
 }
 
 pub struct Recorder {
-    listener: Listener,
+    /// It is taken out only while its arrivals are admitted.
+    listener: Option<Listener>,
     launcher: u32,
     stall: Duration,
     clock: Clock,
@@ -96,7 +99,7 @@ impl SharedRecorder {
     ) -> Self {
         let now = Instant::now();
         let shared = Self(Arc::new(Mutex::new(Recorder {
-            listener,
+            listener: Some(listener),
             launcher,
             stall: settings.stall,
             notices: settings.trace.then(|| Notices::new(voice.clone(), settings.verbose)),
@@ -145,10 +148,7 @@ impl Recorder {
     /// Gives the most records that it found in one process.
     fn advance(&mut self, thoroughly: bool) -> usize {
         let mut most = 0;
-        let launcher = self.launcher;
-        for arrival in self.listener.arrivals(|pid| proc::descendants(launcher).contains(&pid)) {
-            self.admit(arrival);
-        }
+        self.admit_all();
         self.clock.steer();
         let mut due = Vec::new();
         for (index, process) in
@@ -192,6 +192,15 @@ impl Recorder {
         for (index, process) in self.processes.iter_mut().enumerate() {
             process.launched = ranks::with_nccl(&told, index).or(process.launched);
         }
+    }
+
+    fn admit_all(&mut self) {
+        const DEEPEST: usize = 64;
+        let (launcher, mut listener) = (self.launcher, self.listener.take());
+        let lineage = |pid| std::iter::successors(Some(pid), |pid| Some(proc::pulse(*pid)?.parent));
+        let is_ours = |pid| lineage(pid).take(DEEPEST).any(|pid| pid == launcher);
+        listener.iter_mut().for_each(|listener| listener.arrivals(is_ours, |arrival| self.admit(arrival)));
+        self.listener = listener;
     }
 
     fn admit(&mut self, Arrival { pid, memory, is_trace }: Arrival) {

@@ -22,6 +22,9 @@ impl Phases {
     pub fn take(&mut self, record: &Record, ns: u64, spans: &mut Vec<Span>) {
         let (key, tid) = (record.a, record.tid);
         if record.function == phase::TEXT {
+            if self.names.len() > MOST_OPEN {
+                self.names.clear();
+            }
             let name = self.names.entry(tid).or_default();
             name.drain(..name.len().saturating_sub(MAX_PHASE_BYTES));
             return name.extend(phase::text(record));

@@ -8,6 +8,7 @@ use foldhash::HashMap;
 use gpuwhy_recording::Name;
 use gpuwhy_recording::snapshot::Frame;
 
+use crate::look;
 use crate::worker::Worker;
 
 const MOST_KNOWN: usize = 1 << 16;
@@ -47,16 +48,19 @@ pub fn start() -> Worker<Request> {
         for (path, address) in sites.iter().flat_map(|(.., addresses)| addresses) {
             wanted.entry(path).or_default().insert((*address).into());
         }
-        let mut ages = HashMap::default();
+        let (mut ages, mut unknown) = (HashMap::default(), Vec::new());
         for (path, addresses) in wanted {
-            let age =
-                *ages.entry(path).or_insert(std::fs::metadata(&**path).and_then(|file| file.modified()).ok());
+            let file = std::fs::metadata(&**path).ok().filter(|file| file.is_file());
+            let age = *ages.entry(path).or_insert(file.and_then(|file| file.modified().ok()));
             let new: Vec<u64> =
                 addresses.into_iter().filter(|at| !known.contains_key(&(path.clone(), age, *at))).collect();
-            let mut found = (!new.is_empty())
-                .then(|| gpuwhy_inspect::frames_in_file(path, &new))
-                .flatten()
-                .unwrap_or_default();
+            unknown.extend((!new.is_empty()).then_some((path, age, new)));
+        }
+        let question = unknown.iter().map(|(path, _, new)| (path.to_string(), new.clone())).collect();
+        let is_worth_asking = unknown.iter().any(|(_, age, _)| age.is_some());
+        let mut files = if is_worth_asking { look::frames(question) } else { Vec::new() }.into_iter();
+        for (path, age, new) in unknown {
+            let mut found = files.next().flatten().unwrap_or_default();
             found.resize(new.len(), vec![Frame::default()]);
             let in_module = |frame| Arc::new(Frame { module: Some(file_name(path).into()), ..frame });
             for (address, frames) in new.into_iter().zip(found) {

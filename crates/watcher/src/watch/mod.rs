@@ -26,7 +26,7 @@ use crate::reporter::Reporter;
 use crate::schedule::{Schedule, Symptom};
 use crate::tree::Tree;
 use crate::warps::LiveLook;
-use crate::{Settings, exits, launch};
+use crate::{Settings, exits, launch, voice};
 use together::Together;
 
 const TICK: Duration = Duration::from_millis(100);
@@ -58,6 +58,7 @@ struct Watcher {
 
 /// Returns when the job has ended and the recording is complete.
 pub fn watch(settings: Settings, hints: Hints, listener: Listener) {
+    voice::tell_of_panics();
     let control = Control::from_stdin();
     let launcher = std::os::unix::process::parent_id();
     let callers = Callers::beside(&listener);
