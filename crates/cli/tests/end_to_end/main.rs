@@ -25,5 +25,6 @@ mod ranks;
 mod recorded;
 mod sites;
 mod stalls;
+mod stress;
 mod testkit;
 mod tracer;
