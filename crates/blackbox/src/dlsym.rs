@@ -43,7 +43,7 @@ pub unsafe extern "C" fn answer(handle: usize, name: *const c_char, caller: usiz
     // Sanitizers and allocators come here before they can run their own `strlen`, so only bytes are compared.
     // SAFETY: `name` is a C string, and each byte is read only if the one before it was not the last.
     let value = unsafe {
-        let byte = |index| *name.add(index) as u8;
+        let byte = |index| *name.cast::<u8>().add(index);
         let is_cuda = !name.is_null() && byte(0) == b'c' && byte(1) == b'u';
         let is_driver_name =
             is_cuda && (byte(2).is_ascii_uppercase() || (cfg!(feature = "tracing") && byte(2) == b'p'));

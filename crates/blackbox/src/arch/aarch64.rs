@@ -250,7 +250,7 @@ impl Rule {
             && self.saved_pc != 0
             && (self.saved_fp == 0 || self.saved_fp == self.saved_pc + 8);
         let flags = u32::from(is_low) << 2 | u32::from(self.saved_fp != 0) << 1 | u32::from(self.from_fp);
-        fits.then(|| (self.frame / 16) << 9 | (place / 8) << 3 | flags)
+        fits.then_some((self.frame / 16) << 9 | (place / 8) << 3 | flags)
     }
 
     #[inline(always)]

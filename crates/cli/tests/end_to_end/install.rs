@@ -16,6 +16,7 @@ use crate::testkit::{cupti, driver, program};
 const CONFINE: &str = r#"
 set -e
 for kept in $KEEP; do mkdir -p "stash$kept"; mount --bind "$kept" "stash$kept"; done
+mount -t tmpfs none /var/tmp
 for folder in $NOEXEC; do mount -t tmpfs -o noexec none "$folder"; done
 for kept in $KEEP; do [ -d "$kept" ] || { mkdir -p "$kept"; mount -c --bind "stash$kept" "$kept"; }; done
 for folder in $FROZEN; do mount -o remount,bind,ro,noexec "$folder"; done
