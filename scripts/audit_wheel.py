@@ -40,7 +40,7 @@ def faults(file: Path, arch: str) -> Iterator[str]:
 
 
 def main(wheel: Path) -> None:
-    arch = wheel.stem.rsplit("manylinux2014_", 1)[1]
+    arch = next(arch for arch in LARGEST_PAGE if wheel.stem.endswith(arch))
     original = zipfile.ZipFile(wheel)
     executable = original.read(next(name for name in original.namelist() if "/scripts/" in name))
     files = {f"carried{n}.so": library for n, library in enumerate(carried(executable))}
