@@ -43,7 +43,8 @@ def main(wheel: Path) -> None:
     arch = next(arch for arch in LARGEST_PAGE if wheel.stem.endswith(arch))
     original = zipfile.ZipFile(wheel)
     executable = original.read(next(name for name in original.namelist() if "/scripts/" in name))
-    files = {f"carried{n}.so": library for n, library in enumerate(carried(executable))}
+    libraries = sorted(set(carried(executable)), key=len)
+    files = {f"carried{n}.so": library for n, library in enumerate(libraries)}
     found = [] if len(files) == CARRIED else [f"{len(files)} libraries are carried, not {CARRIED}"]
     with tempfile.TemporaryDirectory() as folder:
         for name, content in {"gpuwhy": executable, **files}.items():

@@ -32,7 +32,9 @@ fn every_kernel_is_timed_and_tied_to_its_own_launch() {
             (span.origin, &span.name, span.a),
             (Some(Origin { tid: call.tid, ns: call.start_ns }), &call.kernel, call.a)
         );
-        assert!((300..10_000).contains(&span.duration_ns), "3,000 ticks became {} ns", span.duration_ns);
+        // Arm's counter may tick as slowly as 24 MHz.
+        let longest = if cfg!(target_arch = "aarch64") { 130_000 } else { 10_000 };
+        assert!((300..longest).contains(&span.duration_ns), "3,000 ticks became {} ns", span.duration_ns);
     }
     assert!(spans[0].correlation > spans[100].correlation, "the ids have wrapped");
 }
