@@ -1,0 +1,106 @@
+//! The files of a job's folder, through to the verdict, the report and the exports.
+
+use std::io::sink;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use gpuwhy_diagnose::render::Detail;
+use gpuwhy_profile::Judged;
+use gpuwhy_profile::export::{Export, Pprof, sqlite};
+use gpuwhy_profile::page::{Page, Setting};
+use gpuwhy_profile::report::{Report, render};
+use gpuwhy_recording::meeting::Room;
+use gpuwhy_recording::snapshot::Snapshot;
+use gpuwhy_recording::telemetry::{self, Shelf};
+use gpuwhy_recording::{Recording, Window};
+
+use crate::borrowed::others;
+use crate::check::{self, HINTS};
+use crate::{SCRATCH, bundle};
+
+fn job(input: &[u8]) -> PathBuf {
+    let job = SCRATCH.join("job");
+    bundle::write(input, &job);
+    job
+}
+
+/// The slower forms, and a window of time, get a share of the inputs.
+pub fn report(input: &[u8]) {
+    let Ok(mut recording) = Recording::open(&job(input)) else { return };
+    if input.len() % 4 == 3 {
+        let (start, end) = recording.lifetime_ns().into_inner();
+        recording.select_window(Window { from_ns: Some(start.midpoint(end)), to_ns: Some(end) });
+    }
+    let (report, last) = (Report::of(&recording), recording.last_state());
+    serde_json::to_writer(sink(), &report).unwrap();
+    let _ = [Detail::OneScreen, Detail::Everything].map(|detail| render(&report, detail));
+    let verdict = check::verdict(&last, &HINTS);
+    let verdicts = [Judged { incident: None, unix_ms: last.taken_unix_ms, resumed_after_ms: None, verdict }];
+    match input.len() % 5 {
+        0 => drop(sqlite(&recording, &report, &verdicts, &SCRATCH.join("job/database")).unwrap()),
+        1 => drop(Pprof::of(&recording)),
+        2 => timelines(&recording),
+        _ => {
+            let setting = Setting { folder: "job".into(), selection: None, most_bytes: 1 << 20 };
+            Page::of(&recording, &report, &verdicts, &setting).write(&mut sink()).unwrap();
+        }
+    }
+}
+
+fn timelines(recording: &Recording) {
+    let mut export = Export::new(recording);
+    export.perfetto(sink()).unwrap();
+    for rank in export.ranks() {
+        let mut json = Vec::new();
+        export.kineto(rank, &mut json).unwrap();
+        serde_json::from_slice::<serde::de::IgnoredAny>(&json).unwrap();
+    }
+    export.finish();
+}
+
+pub fn telemetry(input: &[u8]) {
+    report(input);
+    // A sampler takes over the files of one that has died.
+    for folder in SCRATCH.join("job").join(telemetry::FOLDER).read_dir().into_iter().flatten().flatten() {
+        let series = telemetry::Series {
+            source: "s".into(),
+            device: "d".into(),
+            metric: "m".into(),
+            unit: "".into(),
+            kind: telemetry::Kind::Gauge,
+        };
+        let sample = (series.into(), telemetry::Point { unix_us: 1, value: 1.0 });
+        let _ = Shelf::open(&SCRATCH.join("job"), &folder.file_name().to_string_lossy(), 0)
+            .and_then(|mut shelf| shelf.append(&[sample]).and_then(|()| shelf.close()));
+    }
+}
+
+pub fn incidents(input: &[u8]) {
+    let Ok(recording) = Recording::open(&job(input)) else { return };
+    let gaps = &mut Vec::new();
+    let incidents = recording.incident_files(gaps).pop();
+    let incident = incidents.and_then(|file| Some((file.read().ok()?.snapshot, file.watcher)));
+    let look = recording.last_look(gaps).and_then(|file| Some((file.read().ok()?, file.watcher)));
+    for (snapshot, watcher) in incident.into_iter().chain(look) {
+        check::verdict(&others::complete(snapshot, watcher, &recording, &HINTS, gaps), &HINTS);
+    }
+}
+
+pub fn meeting(input: &[u8]) {
+    let _ = (|| {
+        let mut room = Room::join(&job(input), None, "own")?;
+        if let Some((round, notice)) = room.floor()? {
+            room.claim(round.saturating_add(1), &notice)?;
+        }
+        room.claim_fault(Duration::from_secs(1))?;
+        let answers: Vec<Snapshot> = room.others()?.filter_map(|seat| room.read(&seat).ok()).collect();
+        let mut whole = Snapshot::merge(answers.into_iter().chain(room.farewells(0, room.joined_ms)?));
+        whole.forget_replaced();
+        check::verdict(&whole, &HINTS);
+        room.leave(&Snapshot::default())
+    })();
+}
+
+pub fn snapshot(input: &[u8]) {
+    let _ = serde_json::from_slice(input).map(check::snapshot);
+}
