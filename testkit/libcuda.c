@@ -74,7 +74,7 @@ static int has_tasks(Handle stream) {
 static void *run_tasks(void *unused) {
     for (;; usleep(2000)) {
         pthread_mutex_lock(&task_lock);
-        for (int i = 0; i < task_count; i++) {
+        for (int i = 0; i < task_count && standin_now() >= timed.empty_at; i++) {
             if (is_among(tasks[i].stream, i) || !tasks[i].step(tasks[i].data, !tasks[i].has_begun++)) continue;
             memmove(&tasks[i], &tasks[i + 1], (task_count - i - 1) * sizeof *tasks);
             task_count--;

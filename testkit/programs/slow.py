@@ -62,9 +62,9 @@ def launches() -> Step:
 
 def loader() -> Step:
     def step(_: int) -> None:
-        time.sleep(0 if TWIN else 0.06)
+        time.sleep(0 if TWIN else 0.08)
         gpu.upload(4096)  # mark: loader
-        model(10)
+        model(40)
         gpu.item()
 
     return step

@@ -7,7 +7,7 @@ import triton.language as tl
 
 
 @triton.jit
-def scale(values: tl.tensor, factor: tl.tensor, constant: tl.constexpr) -> None:
+def scale(values: tl.tensor, factor: tl.float32, constant: tl.constexpr) -> None:
     slots = values + tl.arange(0, 1024)
     tl.store(slots, tl.load(slots) * factor * constant)
 

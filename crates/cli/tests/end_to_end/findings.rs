@@ -4,6 +4,9 @@
 use std::path::Path;
 use std::process::Command;
 
+use gpuwhy_recording::segment::Record;
+use gpuwhy_recording::{Call, Manifest, Origin, Recording, Span, Store};
+use gpuwhy_ring::Op;
 use serde_json::Value;
 
 use crate::job::{GPUWHY, Job, assert_has, command, run, text};
@@ -60,7 +63,7 @@ fn each_planted_problem_is_the_first_finding_with_and_without_a_trace() {
         ("item", "hidden-wait", 30.0),
         ("pageable", "hidden-wait", 20.0),
         ("launches", "launch-bound", 1.0),
-        ("loader", "starved", 60.0),
+        ("loader", "starved", 80.0),
         ("allocation", "allocation", 20.0),
         ("compiles", "compile", 50.0),
     ];
@@ -105,6 +108,7 @@ fn a_late_rank_is_named_with_its_line() {
         let job = completed(job(is_traced, &["sh", "-c", &ranks]).env("STANDIN_NCCL_TIMED", "1"));
         let first = assert_first(&job, "straggler", Some(place("straggler")), 60.0);
         assert_eq!(first["ranks"], serde_json::json!([1]));
+        assert_eq!(first["more"].is_null(), is_traced, "{first}");
     }
 }
 
@@ -133,5 +137,43 @@ fn recordings_of_a_real_gpu_have_the_findings_of_their_programs() {
     // Set-up and two steps; a wait after 2 ms of kernels; the same with the sampler's own time inside the wait.
     for healthy in ["format-1", "sampled-continuous", "sampled-serialized"] {
         assert_eq!(of(healthy)["findings"], serde_json::json!([]), "{healthy}");
+    }
+}
+
+/// The recording is synthetic: the one warm step of a real one, twenty times.
+#[test]
+fn a_real_step_of_a_small_transformer_is_launch_bound() {
+    let (mut calls, mut spans) = (Vec::new(), Vec::new());
+    let recording = Recording::open(Path::new(&fixture("format-1"))).unwrap();
+    recording.tracks().next().unwrap().read(&mut Vec::new(), |record| match record {
+        Record::Calls(more) => calls.extend(more),
+        Record::Spans(more) => spans.extend(more),
+        Record::State(_) => {}
+    });
+    let waits = calls.iter().filter(|call| call.op == Op::WaitContext).map(Call::end_ns);
+    let [from, until] = waits.collect::<Vec<_>>()[..] else { panic!("one wait after each step") };
+    calls.retain(|call| (from..until).contains(&call.start_ns));
+    spans.retain(|span| span.kind.is_work() && (from..until).contains(&span.start_ns));
+    let idle_ns = until - from - spans.iter().map(|span| span.duration_ns).sum::<u64>();
+
+    for spans in [spans, Vec::new()] {
+        let folder = tempfile::tempdir().unwrap();
+        let mut store = Store::create(folder.path(), "watcher", u64::MAX).unwrap();
+        for later in (0..20).map(|step| step * (until - from)) {
+            let call = |call: &Call| Call { start_ns: call.start_ns + later, ..call.clone() };
+            let span = |span: &Span| {
+                let origin = span.origin.map(|origin| Origin { ns: origin.ns + later, ..origin });
+                Span { start_ns: span.start_ns + later, origin, ..span.clone() }
+            };
+            let (calls, spans): (Vec<_>, Vec<_>) =
+                (calls.iter().map(call).collect(), spans.iter().map(span).collect());
+            store.append(0, &calls, &spans, &Default::default()).unwrap();
+        }
+        store.save_manifest(&Manifest::default()).unwrap();
+        let report = json(folder.path());
+        let steps = ["count", "warm_up"].map(|key| report["steps"][key].as_u64().unwrap());
+        assert_eq!((steps[0] + steps[1], &report["findings"][0]["kind"]), (20, &"launch-bound".into()));
+        let share = report["findings"][0]["per_step_ns"].as_f64().unwrap() / idle_ns as f64;
+        assert!((0.8..=1.0).contains(&share), "{share} of the GPU's idle time");
     }
 }

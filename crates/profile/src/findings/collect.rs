@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use gpuwhy_recording::snapshot::Site;
 use gpuwhy_recording::{Call, Name, Span, SpanKind};
 use gpuwhy_ring::Op;
 
 use super::events::{Class, Event, Events, Shape, SiteId};
+use super::order::Order;
+use crate::sites::Sites;
 use crate::survey::Row;
+use crate::symbols::is_collective;
 
 /// Beyond this many entries, a cache begins again.
 const MOST_CACHED: usize = 1 << 16;
@@ -31,8 +34,10 @@ pub struct Collector {
     shape_ids: HashMap<Shape, u32>,
     /// Each holds a call, so that its addresses are not reused.
     known: HashMap<Likeness, (u32, Box<Call>)>,
-    site_ids: HashMap<Site, SiteId>,
-    known_sites: HashMap<(usize, u8), (SiteId, Site)>,
+    whole_sites: Sites,
+    /// What is kept of them, and for each whole site its number among these.
+    sites: Sites,
+    site_of_whole: HashMap<SiteId, SiteId>,
     order: Order,
     capturing: Option<u32>,
     /// Where the launch of the next work probably is.
@@ -40,60 +45,6 @@ pub struct Collector {
     /// Work whose launch has not been found, with the start of that.
     strays: Vec<(Option<u64>, u64, u64)>,
     collectives: HashMap<SiteId, u64>,
-}
-
-/// Numbers the kernel launches, and knows the latest that each stream and event is behind.
-#[derive(Default)]
-struct Order {
-    latest: u64,
-    stream_of_latest: u64,
-    streams: HashMap<u64, u64>,
-    events: HashMap<u64, u64>,
-}
-
-impl Order {
-    fn of_stream(&self, stream: u64) -> u64 {
-        let earlier = || self.streams.get(&stream).copied().unwrap_or(0);
-        if stream == self.stream_of_latest { self.latest } else { earlier() }
-    }
-
-    fn of_event(&self, event: u64) -> u64 {
-        self.events.get(&event).copied().unwrap_or(0)
-    }
-
-    fn follow(&mut self, call: &Call) {
-        let note = |map: &mut HashMap<u64, u64>, key, value| {
-            if map.len() >= MOST_CACHED {
-                map.clear();
-            }
-            map.insert(key, value);
-        };
-        match call.op {
-            Op::Launch | Op::CooperativeLaunch | Op::GraphLaunch => {
-                if call.stream != self.stream_of_latest {
-                    note(&mut self.streams, self.stream_of_latest, self.latest);
-                }
-                (self.latest, self.stream_of_latest) = (self.latest + 1, call.stream);
-            }
-            Op::EventRecord => {
-                let behind = self.of_stream(call.stream);
-                note(&mut self.events, call.a, behind);
-            }
-            Op::StreamWaitEvent => {
-                let behind = self.of_stream(call.stream).max(self.of_event(call.a));
-                note(&mut self.streams, call.stream, behind);
-            }
-            _ => {}
-        }
-    }
-
-    fn is_behind_all(&self, call: &Call) -> bool {
-        match call.op {
-            Op::WaitContext | Op::Free => true,
-            Op::WaitEvent | Op::PollEvent => self.of_event(call.a) == self.latest,
-            _ => self.of_stream(call.stream) == self.latest,
-        }
-    }
 }
 
 fn class_of(call: &Call) -> Option<Class> {
@@ -170,7 +121,6 @@ impl Collector {
             return *shape;
         }
         let is_async = call.function.contains("Async");
-        let is_nccl = |kernel: &Name| kernel.contains("ncclDevKernel") || kernel.contains("ncclKernel");
         let shape = Shape {
             class,
             function: call.function.clone(),
@@ -186,7 +136,7 @@ impl Collector {
             },
             is_behind_all,
             is_pageable: false,
-            is_collective: call.kernel.as_ref().is_some_and(is_nccl),
+            is_collective: call.kernel.as_deref().is_some_and(is_collective),
         };
         let shape = self.intern(shape);
         if self.known.len() >= MOST_CACHED {
@@ -204,13 +154,8 @@ impl Collector {
     }
 
     fn site(&mut self, site: Option<&Site>) -> SiteId {
-        let Some(site) = site else { return 0 };
-        if self.known_sites.len() >= MOST_CACHED {
-            self.known_sites.clear();
-        }
-        let known = self.known_sites.entry((site.frames.as_ptr().addr(), site.tie as u8));
-        let next = self.site_ids.len() as SiteId + 1;
-        known.or_insert_with(|| (*self.site_ids.entry(site.brief()).or_insert(next), site.clone())).0
+        let brief = || self.sites.id(site.map(Site::brief).as_ref());
+        *self.site_of_whole.entry(self.whole_sites.id(site)).or_insert_with(brief)
     }
 
     fn work(&mut self, span: &Span) {
@@ -247,11 +192,11 @@ impl Collector {
 
     pub fn finish(mut self) -> Events {
         self.place_strays();
-        let Self { mut list, shapes, .. } = self;
+        let Self { mut list, shapes, sites, .. } = self;
         // A thread that launches nothing, such as NCCL's watchdog, holds up nothing that can be seen.
-        let tids: HashMap<u32, ()> =
-            shapes.iter().filter(|shape| shape.class.enqueues()).map(|shape| (shape.tid, ())).collect();
-        let counts = |shape: &Shape| shape.class == Class::Stray || tids.contains_key(&shape.tid);
+        let tids: HashSet<u32> =
+            shapes.iter().filter(|shape| shape.class.enqueues()).map(|shape| shape.tid).collect();
+        let counts = |shape: &Shape| shape.class == Class::Stray || tids.contains(&shape.tid);
         if !shapes.iter().all(counts) {
             let counts: Vec<bool> = shapes.iter().map(counts).collect();
             list.retain(|event| counts[event.shape as usize]);
@@ -259,12 +204,18 @@ impl Collector {
         if !list.is_sorted_by_key(Event::end_ns) {
             list.sort_unstable_by_key(Event::end_ns);
         }
+        let has_trace = list.iter().any(Event::has_work);
         let is_traced = keep_what_is_timed(&mut list, &shapes);
-        let mut sites = vec![None; self.site_ids.len() + 1];
-        self.site_ids.into_iter().for_each(|(site, id)| sites[id as usize] = Some(site));
         let collective = self.collectives.into_iter().max_by_key(|(site, count)| (*count, *site));
         let launched = shapes.iter().find(|shape| shape.is_collective).map(|shape| shape.site);
-        Events { list, shapes, sites, is_traced, collective: collective.map(|(site, _)| site).or(launched) }
+        Events {
+            list,
+            shapes,
+            sites,
+            is_traced,
+            has_trace,
+            collective: collective.map(|(site, _)| site).or(launched),
+        }
     }
 
     fn place_strays(&mut self) {

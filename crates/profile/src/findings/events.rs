@@ -3,8 +3,8 @@
 use gpuwhy_recording::Name;
 use gpuwhy_recording::snapshot::Site;
 
-/// An index into [`Events::sites`], where 0 stands for none.
-pub type SiteId = u32;
+pub use crate::sites::SiteId;
+use crate::sites::Sites;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Event {
@@ -88,9 +88,11 @@ pub struct Events {
     /// By their ends. All threads are one host here, as a main thread and its autograd threads are.
     pub list: Vec<Event>,
     pub shapes: Vec<Shape>,
-    pub sites: Vec<Option<Site>>,
+    pub sites: Sites,
     /// Whether the times of the work were measured. Otherwise they are [guessed](super::guess).
     pub is_traced: bool,
+    /// Whether any were, even if too few.
+    pub has_trace: bool,
     /// Where the process most often began a collective, if it began any.
     pub collective: Option<SiteId>,
 }
@@ -111,7 +113,7 @@ impl Events {
     }
 
     pub fn site(&self, site: SiteId) -> Option<&Site> {
-        self.sites[site as usize].as_ref()
+        self.sites.get(site)
     }
 
     /// " at train.py:52", or nothing where the site is not known.

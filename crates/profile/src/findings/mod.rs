@@ -10,6 +10,7 @@ mod collect;
 mod events;
 mod guess;
 mod kinds;
+mod order;
 mod process;
 mod replay;
 mod steps;
@@ -94,7 +95,7 @@ impl Finding {
     }
 }
 
-/// The job's findings, the costliest first, and the steps of its longest process.
+/// The job's findings, the costliest first, and the steps of the longest process that the first concerns.
 pub(crate) fn of_job(outcomes: &[Outcome]) -> (Vec<Finding>, Option<Steps>) {
     let coupled = outcomes.iter().filter(|outcome| outcome.pace.is_some()).count();
     let all =
@@ -115,6 +116,12 @@ pub(crate) fn of_job(outcomes: &[Outcome]) -> (Vec<Finding>, Option<Steps>) {
     });
     let mut findings: Vec<Finding> = across.chain(same.into_iter().filter_map(merge)).collect();
     findings.sort_by_key(|finding| Reverse(finding.cost_ns));
-    let longest = outcomes.iter().max_by(|a, b| a.steady_ns.total_cmp(&b.steady_ns));
+    let is_concerned = |outcome: &Outcome| {
+        findings
+            .first()
+            .zip(outcome.rank)
+            .is_some_and(|(first, rank)| first.ranks.binary_search(&rank).is_ok())
+    };
+    let longest = outcomes.iter().max_by_key(|outcome| (is_concerned(outcome), outcome.steady_ns as u64));
     (findings, longest.and_then(|outcome| outcome.steps.clone()))
 }

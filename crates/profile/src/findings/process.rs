@@ -138,7 +138,7 @@ impl Subject<'_> {
             ranks: self.setting.rank.into_iter().collect(),
             evidence: story.evidence.clone(),
             advice: story.advice.clone(),
-            more: kind.more(self.events.is_traced),
+            more: kind.more(self.events.is_traced, self.events.has_trace),
             example: Some(Stretch {
                 pid: self.setting.pid,
                 rank: self.setting.rank,

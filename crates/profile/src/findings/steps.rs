@@ -4,7 +4,6 @@ use std::cmp::Reverse;
 use std::ops::Range;
 
 use foldhash::HashMap;
-use gpuwhy_recording::snapshot::Site;
 use serde::Serialize;
 
 use super::beats::Beats;
@@ -211,7 +210,8 @@ impl Rhythm {
 
 /// A kernel of a layer comes round unevenly, and one that logs comes seldom. A step is the shortest even period.
 fn from_launches(events: &Events) -> Option<Vec<usize>> {
-    let places: Vec<_> = events.sites.iter().map(|site| site.as_ref().and_then(Site::frame)).collect();
+    let places: Vec<_> =
+        [None].into_iter().chain(events.sites.iter().map(|(_, site)| site.frame())).collect();
     let mut numbers = HashMap::default();
     let mut number = |key| {
         let next = numbers.len();

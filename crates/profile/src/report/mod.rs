@@ -41,7 +41,7 @@ pub struct Report {
     pub traced: bool,
     /// The costliest first.
     pub findings: Vec<Finding>,
-    /// Those of the process whose steady state is the longest.
+    /// Of one process: the longest that the first finding concerns.
     pub steps: Option<Steps>,
     pub totals: Totals,
     /// The longest first; then, as without a trace, the most launched.

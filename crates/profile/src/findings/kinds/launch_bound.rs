@@ -18,7 +18,7 @@ const AT_ONCE_NS: f32 = 20e3;
 
 pub fn find(Subject { events, steady, .. }: &Subject, causes: &mut Causes) -> Vec<Suspect> {
     let cause = causes.add(Remedy { gap_ns: 0.0, call_ns: 200.0, ..Remedy::default() });
-    let mut sites = vec![Tally::default(); events.sites.len()];
+    let mut sites = vec![Tally::default(); events.sites.iter().count() + 1];
     let (mut gpu_ns, window) = (0.0, steady.events());
     let mut from = window.start;
     for next in window.start..=window.end {

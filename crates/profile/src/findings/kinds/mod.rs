@@ -80,8 +80,11 @@ pub static KINDS: &[Kind] = &[
 ];
 
 impl Kind {
-    pub fn more(&self, is_traced: bool) -> Option<String> {
+    pub fn more(&self, is_traced: bool, has_trace: bool) -> Option<String> {
         match is_traced {
+            false if has_trace => {
+                Some("The trace lacks times that this needs, so it is from the host's calls.".into())
+            }
             false => Some(format!("`gpuwhy run --trace` {}.", self.trace_adds)),
             true => self.pc_adds.map(|adds| format!("`gpuwhy run --pc continuous` {adds}.")),
         }

@@ -23,6 +23,7 @@ pub struct Pace {
     /// In which the GPU had nothing to do.
     idle: f64,
     collective: Option<Site>,
+    has_trace: bool,
 }
 
 impl Pace {
@@ -31,7 +32,13 @@ impl Pace {
         let sees_kernels = events.is_traced && events.has(|shape| shape.is_collective);
         let rest = |ns: f64| (1.0 - ns / steady.ns).clamp(0.0, 1.0);
         let alone = sees_kernels.then(|| rest(gain(ALONE)));
-        Some(Self { alone, host: rest(steady.blocked_ns), idle: rest(steady.gpu_ns), collective })
+        Some(Self {
+            alone,
+            host: rest(steady.blocked_ns),
+            idle: rest(steady.gpu_ns),
+            collective,
+            has_trace: events.has_trace,
+        })
     }
 }
 
@@ -104,7 +111,7 @@ pub fn find(kind: &Kind, outcomes: &[Outcome]) -> Option<Finding> {
             .chain(reason.and_then(|reason| reason.evidence.first().cloned()))
             .collect(),
         advice: reason.map_or(advice, |reason| &reason.advice).into(),
-        more: kind.more(is_traced),
+        more: kind.more(is_traced, pace.has_trace),
         example: reason.and_then(|reason| reason.example),
     })
 }

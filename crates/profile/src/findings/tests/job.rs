@@ -131,11 +131,11 @@ impl Job {
     }
 
     fn pass(&self, rank: &mut Rank, kernels: u32, us: f64) {
+        let all = (0..kernels as usize).map(|kernel| [("gemm", 1.6), ("gelu", 0.4)][kernel % 2]);
         if self.has_graphs {
-            return rank.think(self.python).graph(kernels, us);
+            return rank.think(self.python).graph(all.map(|(_, share)| share * us + 0.7).sum());
         }
-        for kernel in 0..kernels {
-            let (name, share) = [("gemm", 1.6), ("gelu", 0.4)][kernel as usize % 2];
+        for (name, share) in all {
             rank.think(self.python).kernel(name, share * us);
         }
     }

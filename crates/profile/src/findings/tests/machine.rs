@@ -117,14 +117,8 @@ impl Rank {
         self.enqueue(Op::Launch, "cuLaunchKernel", (SpanKind::Kernel, name), 0, us);
     }
 
-    pub fn graph(&mut self, nodes: u32, us: f64) {
-        self.enqueue(
-            Op::GraphLaunch,
-            "cuGraphLaunch",
-            (SpanKind::Graph, "graph"),
-            0,
-            f64::from(nodes) * (us + 0.7),
-        );
+    pub fn graph(&mut self, us: f64) {
+        self.enqueue(Op::GraphLaunch, "cuGraphLaunch", (SpanKind::Graph, "graph"), 0, us);
     }
 
     pub fn wait(&mut self) {

@@ -85,6 +85,9 @@ fn in_random_jobs_without_a_trace_the_gain_lies_within_the_bounds() {
         let steps = steps.unwrap().count;
         let gain = (job.time_of(steps) - job.fixed(first).time_of(steps)).max(1.0);
         errors.push((first.cost_ns as f64 / gain - 1.0).abs().min(10.0));
+        if gain < 0.5 * first.least_ns as f64 {
+            println!("{job:?} gains {gain} ns, and not: {}, {}", first.title, first.cost_in_words());
+        }
         beyond.push((gain.clamp(first.least_ns as f64, first.most_ns as f64) / gain - 1.0).abs());
     });
     assert!(within_a_fifth("untraced, the first finding", errors) >= 0.6);
