@@ -5,6 +5,7 @@ mod kineto;
 mod page;
 mod perfetto;
 mod pprof;
+mod progress;
 mod recorded;
 mod report;
 mod selection;

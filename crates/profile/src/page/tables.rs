@@ -133,7 +133,7 @@ fn rank(process: &Process) -> Value {
     });
     json!({
         "totals": process.totals,
-        "busy": (span_ns > 0.0).then(|| busy_ns / span_ns),
+        "busy": process.steps.as_ref().and_then(|steps| steps.gpu_busy).or((span_ns > 0.0).then(|| busy_ns / span_ns)),
         "step_ns": process.steps.as_ref().map(|steps| steps.median_ns),
     })
 }

@@ -39,8 +39,8 @@ function kernelDetails({ name, signature }) {
 function showKernels() {
   const { kernels } = job;
   const isTimed = job.totals.kernels > 0;
-  const slowest = numeric("Slowest rank", (row) => row.slowest_by, percent);
-  slowest.cell = (row) => row.slowest_by >= 0.001 && `rank ${row.slowest_rank ?? "?"}, +${percent(row.slowest_by)}`;
+  const slowest = numeric("Slowest rank", (row) => (row.slowest_by >= 0.001 ? row.slowest_by : 0), percent);
+  slowest.cell = (row) => slowest.value(row) > 0 && `rank ${row.slowest_rank ?? "?"}, +${percent(row.slowest_by)}`;
   const launches = barred(
     "Launches",
     (row) => row.launches,

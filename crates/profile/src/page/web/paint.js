@@ -41,11 +41,11 @@ function makeView(from, to, width) {
   return { from, to, width, scale, x: (ns) => (ns - from) * scale };
 }
 
-/** Calls back with the slices or else the outline of each tile in view. Without `onReady` nothing is unpacked. */
+/** Calls back with the slices or else the outline of each tile in view. */
 function eachTile(tracks, view, onReady, callback) {
   for (const tile of tracks.flatMap((track) => track.tiles.filter((t) => t.end >= view.from && t.start <= view.to))) {
     const isClose = (tile.end - tile.start) * view.scale > WIDEST_OUTLINE || tile.rows <= 64;
-    const slices = isClose && onReady && tile.request(onReady);
+    const slices = isClose && tile.request(onReady);
     callback(slices || tile.outline, tile, isClose && !tile.element);
   }
 }
@@ -85,7 +85,7 @@ function paintSlice(context, shape, left, right, top, height) {
   context.fillStyle = shape.colour;
   context.fillRect(left, top, right - left - 0.75, height);
   const letters = Math.floor((right - left - 8) / 6.2);
-  if (letters < 3) return;
+  if (letters < 4) return;
   const name = shape.kind === "launch" ? `launch ${shape.name}` : shape.name;
   context.fillStyle = "#111820";
   const text = name.length > letters ? `${name.slice(0, letters - 1)}…` : name;
@@ -102,19 +102,22 @@ function paintHatching(context, left, right, top, height) {
   context.stroke();
 }
 
-/** `matches` says which shapes stand out. Gives whether anything in view has only its outline on this page. */
-function paintTracks(context, tracks, view, top, height, { onReady, matches } = {}) {
+/**
+ * `onReady` is called when there is more to draw. `matches` says which shapes stand out, and `isPlain` leaves only
+ * columns. Gives whether anything in view has only its outline on this page.
+ */
+function paintTracks(context, tracks, view, top, height, { onReady, matches, isPlain }) {
   const [bright, dim] = [new Columns(view.width), new Columns(view.width)];
   const hatched = [];
   const clamped = (ns) => Math.max(-2, Math.min(view.x(ns), view.width + 2));
   eachTile(tracks, view, onReady, (slices, tile, isMissing) => {
-    if (isMissing) hatched.push(tile);
+    if (isMissing && !isPlain) hatched.push(tile);
     slices.each(view.from, view.to, (at) => {
       const shape = job.shapes[slices.shapes[at]];
       const left = clamped(slices.starts[at]);
       const right = clamped(slices.ends[at]);
       const isDim = matches && !matches(shape);
-      if (right - left < NARROWEST_SLICE || slices.counts?.[at] > 1) {
+      if (isPlain || right - left < NARROWEST_SLICE || slices.counts?.[at] > 1) {
         shape.layer ??= KINDS.indexOf(shape.kind);
         (isDim ? dim : bright).add(shape.layer, left, right, slices.busy?.[at] ?? 1);
       } else {
@@ -127,7 +130,7 @@ function paintTracks(context, tracks, view, top, height, { onReady, matches } = 
   dim.paint(context, top, height);
   context.globalAlpha = 1;
   bright.paint(context, top, height);
-  if (onReady) for (const tile of hatched) paintHatching(context, clamped(tile.start), clamped(tile.end), top, height);
+  for (const tile of hatched) paintHatching(context, clamped(tile.start), clamped(tile.end), top, height);
   return hatched.length > 0;
 }
 

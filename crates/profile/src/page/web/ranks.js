@@ -8,7 +8,11 @@ function showRanks() {
   const view = makeView(...timeline.begin, STRIP.width);
   const strip = (process) => {
     const canvas = el("canvas.strip");
-    paintTracks(cleared(canvas, STRIP.width, STRIP.height), mainTracks(process), view, 0, STRIP.height);
+    const paint = () => {
+      const context = cleared(canvas, STRIP.width, STRIP.height);
+      paintTracks(context, mainTracks(process), view, 0, STRIP.height, { onReady: paint, isPlain: true });
+    };
+    paint();
     return canvas;
   };
   const compared = (title, value, write) => {

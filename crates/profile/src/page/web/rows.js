@@ -1,7 +1,7 @@
 // The timeline's rows. Each process and each node is a group, which is one row until it is opened.
 
 const ROW_HEIGHT = 22;
-const CHART_HEIGHT = 30;
+const CHART_HEIGHT = 32;
 /** The id of the track that a process's later threads and streams share. */
 const OTHERS = 2 ** 32 - 1;
 
@@ -39,8 +39,9 @@ function rowsOfNode(node) {
     const name = metric.replaceAll("_", " ").replace("cpu", "CPU");
     const label = isGpus ? `GPU ${name}` : name.startsWith("CPU") ? name : `${source} ${name}`;
     const least = Math.min(0, d3.min(lines, (line) => d3.min(line.values)) ?? 0);
-    const most = Math.max(unit === "ratio" ? 1 : 0, d3.max(lines, (line) => d3.max(line.values)) ?? 0);
-    const scale = quantity(most, unit, lines[0].is_rate);
+    const peak = d3.max(lines, (line) => d3.max(line.values)) ?? 0;
+    const most = Math.max(unit === "ratio" ? 1 : 0, peak);
+    const scale = `peak ${quantity(peak, unit, lines[0].is_rate)}`;
     return { label, scale, height: CHART_HEIGHT, lines, range: [least, most || 1] };
   });
 }

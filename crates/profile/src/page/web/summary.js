@@ -24,9 +24,8 @@ function figures() {
   const busy = job.processes.map((process) => process.busy).filter((share) => share != null);
   const figure = (value, label, title) => el("div", { title }, el("dd", value), el("dt", label));
   return [
-    steps?.gpu_busy != null
-      ? figure(percent(steps.gpu_busy), "GPU busy", "In the steps after the warm-up")
-      : busy.length > 0 && figure(percent(d3.sum(busy) / busy.length), "GPU busy", "From its first work to its last"),
+    busy.length > 0 &&
+      figure(percent(d3.sum(busy) / busy.length), "GPU busy", "In the steps, or else from its first work to its last"),
     steps && figure(time(steps.median_ns), "median step"),
     totals.kernels > 0 && figure(number(totals.kernels), `kernels in ${time(totals.kernel_ns)}`),
     totals.kernels === 0 && totals.launches > 0 && figure(number(totals.launches), "kernel launches"),
@@ -77,7 +76,7 @@ function findingCard(finding, index) {
     "details.card.finding",
     { open: index < 2 },
     el("summary", el("h3", `${index + 1}. ${finding.title}`), el("span.cost", finding.cost, bar(finding.share))),
-    el("p", finding.evidence.join(" ")),
+    el("p", prose(finding.evidence.join(" "))),
     finding.also_at.length > 0 && el("p", "Also at ", el("code", finding.also_at.join(", ")), "."),
     el("p", el("strong", "Try: "), prose(finding.advice)),
     finding.more && note(prose(finding.more)),

@@ -66,7 +66,7 @@ class Timeline {
     this.rows = layOut(this.groups);
     const label = ({ group, label, scale, top, height }) => {
       const style = { top: `${top}px`, height: `${height}px` };
-      if (!group) return el("div", { style, title: label }, scale && el("small", scale), label);
+      if (!group) return el("div", { style, title: label }, label, scale && el("small", scale));
       const onclick = () => {
         group.isOpen = !group.isOpen;
         this.arrange();
