@@ -109,9 +109,7 @@ impl Page {
         let (room, mut left_out) = (setting.most_bytes, Vec::new());
         let plan = Plan::new(recording, report, room);
         let mut timeline = Timeline::new(plan, Catalog::new(report, room), Shelf::new(html::unencoded(room)));
-        let examples = report.findings.iter().filter_map(|finding| finding.example);
-        timeline.dearest =
-            examples.map(|stretch| (plan.ticks(stretch.start_ns), plan.ticks(stretch.end_ns))).collect();
+        timeline.examples = report.findings.iter().filter_map(|finding| finding.example).collect();
         recording.tracks().for_each(|track| timeline.add(&track));
         timeline.finish(&mut left_out);
         let Timeline { catalog, processes, mut shelf, spreads, .. } = timeline;

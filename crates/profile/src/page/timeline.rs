@@ -12,6 +12,7 @@ use super::Plan;
 use super::catalog::{Catalog, Detail, Kind, Shape};
 use super::shelf::{Rating, Shelf};
 use super::tile::{self, Slice};
+use crate::findings::Stretch;
 use crate::names::NameId;
 use crate::sites::{NO_SITE, SiteId};
 use crate::stacks::{Stacks, Tip};
@@ -70,8 +71,8 @@ pub struct Timeline<'a> {
     pub processes: Vec<Process>,
     /// By symbol.
     pub spreads: HashMap<Name, Spread>,
-    /// Stretches in ticks whose tiles are kept before any other.
-    pub dearest: Vec<(i64, i64)>,
+    /// The findings' instances, whose tiles are kept before any other.
+    pub examples: Vec<Stretch>,
     tiles: u32,
     deep_phases: u64,
 }
@@ -81,7 +82,8 @@ struct Cutter<'t> {
     plan: Plan,
     shelf: &'t mut Shelf,
     tiles: &'t mut u32,
-    dearest: &'t [(i64, i64)],
+    /// In ticks.
+    examples: Vec<[i64; 2]>,
     tracks: BTreeMap<Place, Track>,
     /// Time is cut into 32 to 64 slots of 2 to this power ticks.
     slot_bits: u32,
@@ -89,8 +91,8 @@ struct Cutter<'t> {
 
 impl<'a> Timeline<'a> {
     pub fn new(plan: Plan, catalog: Catalog<'a>, shelf: Shelf) -> Self {
-        let (stacks, processes, spreads, dearest) = Default::default();
-        Self { plan, stacks, catalog, shelf, processes, spreads, dearest, tiles: 0, deep_phases: 0 }
+        let (stacks, processes, spreads, examples) = Default::default();
+        Self { plan, stacks, catalog, shelf, processes, spreads, examples, tiles: 0, deep_phases: 0 }
     }
 
     pub fn add(&mut self, track: &gpuwhy_recording::Track) {
@@ -99,8 +101,11 @@ impl<'a> Timeline<'a> {
         let (Survey { process, phases, first_call_ns, last_ns, .. }, plan) = (&surveyed.survey, self.plan);
         let (rank, pid) = (process.rank, process.host.pid);
         let slot_bits = (last_ns.saturating_sub(*first_call_ns) / plan.tick_ns / 32).max(1).ilog2();
-        let (shelf, tiles, dearest) = (&mut self.shelf, &mut self.tiles, &self.dearest);
-        let mut cutter = Cutter { plan, shelf, tiles, dearest, tracks: BTreeMap::new(), slot_bits };
+        let own = self.examples.iter().filter(|stretch| (stretch.rank, stretch.pid) == (rank, pid));
+        let examples =
+            own.map(|stretch| [stretch.start_ns, stretch.end_ns].map(|ns| plan.ticks(ns))).collect();
+        let (shelf, tiles) = (&mut self.shelf, &mut self.tiles);
+        let mut cutter = Cutter { plan, shelf, tiles, examples, tracks: BTreeMap::new(), slot_bits };
 
         // For each thread, when each of its lanes is free again.
         let mut lanes = HashMap::<u32, Vec<u64>>::default();
@@ -219,12 +224,13 @@ impl Cutter<'_> {
     /// If not all tiles fit, whole slots of time go, evenly spread and the same in every track. Calls go before the
     /// GPU's work does, but for those of a few slots.
     fn rating(&self, [start, end]: [i64; 2], is_calls: bool) -> Rating {
-        if self.dearest.iter().any(|(from, to)| start <= *to && *from <= end) {
+        if self.examples.iter().any(|[from, to]| start <= *to && *from <= end) {
             return 0;
         }
-        let slots = (start >> self.slot_bits..=end >> self.slot_bits).take(64);
-        let turn = slots.map(|slot| (slot as u8).reverse_bits() >> 2).min().unwrap_or(0);
-        1 + turn + if is_calls && turn >= 2 { 64 } else { 0 }
+        let turn = |slot: i64| (slot as u8).reverse_bits() >> 2;
+        let (first, last) = (start >> self.slot_bits, end >> self.slot_bits);
+        let is_late = is_calls && turn(first.midpoint(last)) >= 2;
+        1 + (first..=last).take(64).map(turn).min().unwrap_or(0) + if is_late { 64 } else { 0 }
     }
 
     fn cut(&mut self, place: Place) {

@@ -18,8 +18,8 @@ function sliceAt(slices, at) {
 /** The nearest slice or group of them, or null. */
 function findUnder(row, view, ns) {
   let [nearest, distance] = [null, Infinity];
-  const ignore = () => {};
-  eachTile(row.tracks, view, ignore, (slices) =>
+  const atHand = (tile) => tile.slices;
+  eachTile(row.tracks, view, atHand, (slices) =>
     slices.each(ns - REACH / view.scale, ns + REACH / view.scale, (at) => {
       const apart = Math.max(slices.starts[at] - ns, ns - slices.ends[at], 0);
       if (apart <= distance) [nearest, distance] = [sliceAt(slices, at), apart];

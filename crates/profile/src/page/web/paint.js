@@ -41,11 +41,14 @@ function makeView(from, to, width) {
   return { from, to, width, scale, x: (ns) => (ns - from) * scale };
 }
 
+/** For one drawing: it gives tiles' slices until there are too many, and calls `onReady` when more have come. */
+const unpacker = (mostRows, onReady) => (tile) => tile.element && (mostRows -= tile.rows) >= 0 && tile.request(onReady);
+
 /** Calls back with the slices or else the outline of each tile in view. */
-function eachTile(tracks, view, onReady, callback) {
+function eachTile(tracks, view, slicesOf, callback) {
   for (const tile of tracks.flatMap((track) => track.tiles.filter((t) => t.end >= view.from && t.start <= view.to))) {
     const isClose = (tile.end - tile.start) * view.scale > WIDEST_OUTLINE || tile.rows <= 64;
-    const slices = isClose && tile.request(onReady);
+    const slices = isClose && slicesOf(tile);
     callback(slices || tile.outline, tile, isClose && !tile.element);
   }
 }
@@ -103,14 +106,14 @@ function paintHatching(context, left, right, top, height) {
 }
 
 /**
- * `onReady` is called when there is more to draw. `matches` says which shapes stand out, and `isPlain` leaves only
- * columns. Gives whether anything in view has only its outline on this page.
+ * `matches` says which shapes stand out, and `isPlain` leaves only columns.
+ * Gives whether anything in view has only its outline on this page.
  */
-function paintTracks(context, tracks, view, top, height, { onReady, matches, isPlain }) {
+function paintTracks(context, tracks, view, top, height, { slicesOf, matches, isPlain }) {
   const [bright, dim] = [new Columns(view.width), new Columns(view.width)];
   const hatched = [];
   const clamped = (ns) => Math.max(-2, Math.min(view.x(ns), view.width + 2));
-  eachTile(tracks, view, onReady, (slices, tile, isMissing) => {
+  eachTile(tracks, view, slicesOf, (slices, tile, isMissing) => {
     if (isMissing && !isPlain) hatched.push(tile);
     slices.each(view.from, view.to, (at) => {
       const shape = job.shapes[slices.shapes[at]];

@@ -1,6 +1,6 @@
 // The processes side by side. A value that is far from the median of all stands out.
 
-const STRIP = { width: 360, height: 16 };
+const STRIP = { width: 360, height: 16, mostRows: 10_000 };
 const FAR = 0.15;
 
 function showRanks() {
@@ -10,7 +10,10 @@ function showRanks() {
     const canvas = el("canvas.strip");
     const paint = () => {
       const context = cleared(canvas, STRIP.width, STRIP.height);
-      paintTracks(context, mainTracks(process), view, 0, STRIP.height, { onReady: paint, isPlain: true });
+      paintTracks(context, mainTracks(process), view, 0, STRIP.height, {
+        slicesOf: unpacker(STRIP.mostRows, paint),
+        isPlain: true,
+      });
     };
     paint();
     return canvas;

@@ -212,7 +212,7 @@ class Timeline {
     for (const x of ticks) context.fillRect(x, 0, 1, height);
 
     let lacksSlices = false;
-    const options = { onReady: this.redraw, matches: this.matches };
+    const options = { slicesOf: unpacker(MOST_UNPACKED / 2, this.redraw), matches: this.matches };
     for (const row of this.rows) {
       const top = row.top - this.scroller.scrollTop;
       if (top + row.height < 0 || top > height) continue;
