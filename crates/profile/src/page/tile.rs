@@ -2,8 +2,9 @@
 //!
 //! Its outline is in the page's head, and is drawn until the view is close enough for the slices themselves.
 
-use flate2::{Compress, Compression, FlushCompress};
 use foldhash::HashMap;
+use miniz_oxide::DataFormat;
+use miniz_oxide::deflate::core::{CompressionStrategy, CompressorOxide, TDEFLFlush, compress_to_output};
 
 /// Times are in ticks.
 #[derive(Clone, Copy)]
@@ -89,11 +90,17 @@ pub fn pack(slices: &[Slice], with_leads: bool) -> Vec<u8> {
 
 /// One zlib stream, in which each part begins a block and so gets a code of its own.
 pub fn deflate(parts: &[&[u8]], is_text: bool) -> Vec<u8> {
-    let mut packer = Compress::new(Compression::new(if is_text { 6 } else { 3 }), true);
-    let mut packed = Vec::with_capacity(parts.iter().map(|part| part.len() + part.len() / 8 + 256).sum());
+    // Short matches in noise cost more than the bytes that they stand for.
+    let (level, strategy) =
+        if is_text { (6, CompressionStrategy::Default) } else { (2, CompressionStrategy::Filtered) };
+    let (mut packer, mut packed) =
+        (CompressorOxide::with_params(DataFormat::Zlib, level, strategy, 15), Vec::new());
     for (number, part) in (1..).zip(parts) {
-        let flush = if number == parts.len() { FlushCompress::Finish } else { FlushCompress::Sync };
-        packer.compress_vec(part, &mut packed, flush).expect("there is room for the worst case");
+        let flush = if number == parts.len() { TDEFLFlush::Finish } else { TDEFLFlush::Sync };
+        compress_to_output(&mut packer, part, flush, |bytes| {
+            packed.extend_from_slice(bytes);
+            true
+        });
     }
     packed.shrink_to_fit();
     packed
