@@ -39,7 +39,8 @@ fn an_unwritable_folder() {
 #[test]
 fn a_hang_is_explained_without_a_folder() {
     let mut job = Job::start(&mut run("-o /proc/out", &[&program("hang"), "sync"]));
-    assert_has(job.event("stall"), &["await_reply"]);
+    let verdict = job.event("stall").to_string();
+    assert!(verdict.contains("await_reply") && !verdict.contains("faster than"), "{verdict}");
     assert!(job.end().success() && !job.read("stderr").contains("gpuwhy explain"));
 }
 

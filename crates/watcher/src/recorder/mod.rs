@@ -329,8 +329,12 @@ impl Recorder {
 
     pub fn gaps(&self) -> Vec<Gap> {
         let totals = self.totals();
+        let why_dropped = match self.archive.recording() {
+            Some(_) => "they came faster than they could be saved",
+            None => "writing to the recording's folder failed",
+        };
         let counted = [
-            (totals.dropped, "", "record", "they came faster than they could be saved"),
+            (totals.dropped, "", "record", why_dropped),
             (totals.unnamed_launches, "the kernels' names in ", "launch", "the driver did not give them"),
         ];
         let counted = counted.into_iter().filter(|(count, ..)| *count > 0);
