@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::beats::QUEUE;
-use super::events::{Class, Event, Events, Shape};
+use super::events::{Class, Event, Events};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Guess {
@@ -21,21 +21,26 @@ const WAIT_NS: f64 = 10e3;
 const SMALL_KERNEL_NS: f64 = 4e3;
 const PAUSE_NS: u64 = 100_000_000;
 /// A launch or copy that takes longer was held up.
-pub const HELD_UP_NS: f32 = 100e3;
+const HELD_UP_NS: f32 = 100e3;
 /// Under each guess, in bytes for each nanosecond. The rest of a blocking copy was waiting.
 const PAGEABLE_RATES: [f64; 3] = [14.0, 10.0, 5.0];
 /// The GPU has kept up with the host if it was behind by less than this share of the time that it had.
 const BEHIND: f64 = 0.03;
 
-fn is_drain(event: &Event, shape: &Shape) -> bool {
-    shape.drains() || shape.class.crosses_the_bus() && shape.is_behind_all && event.duration > HELD_UP_NS
+/// Whether this is a copy that waited for its stream, as a pageable one does. Behind a full queue any call is slow.
+pub fn seems_to_block(events: &Events, at: usize) -> bool {
+    let is_slow = |at: usize| events.list.get(at).is_some_and(|event| event.duration > HELD_UP_NS);
+    let is_slow_launch = |at: usize| is_slow(at) && events.shape(at).class.is_launch();
+    let shape = events.shape(at);
+    let is_slow_copy = shape.class.crosses_the_bus() && shape.is_behind_all && is_slow(at);
+    is_slow_copy && !is_slow_launch(at.wrapping_sub(1)) && !is_slow_launch(at + 1)
 }
 
 pub fn fill(events: &mut Events, guess: Guess) {
     let mut from = 0;
     for at in 0..events.list.len() {
         let (event, shape) = (events.list[at], events.shape(at));
-        if is_drain(&event, shape) {
+        if shape.drains() || seems_to_block(events, at) {
             let (duration, enqueues) = (f64::from(event.duration), shape.class.enqueues());
             let own = match shape.class {
                 _ if !(from..at).any(|before| events.shape(before).class.enqueues()) => duration,

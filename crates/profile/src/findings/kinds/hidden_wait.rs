@@ -6,7 +6,7 @@ use gpuwhy_diagnose::words::{bytes, count};
 
 use crate::findings::causes::{Causes, Part, Remedy, Story, Suspect, Tally, WorkRemedy, claim, ranked};
 use crate::findings::events::{Class, Events, SiteId};
-use crate::findings::guess::HELD_UP_NS;
+use crate::findings::guess::seems_to_block;
 use crate::findings::process::Subject;
 use crate::report::units::time;
 
@@ -51,8 +51,7 @@ fn waits<'a>(Subject { events, steady, .. }: &'a Subject) -> impl Iterator<Item 
             Class::Upload => Way::Upload,
             _ => return None,
         };
-        let seems_pageable =
-            !events.is_traced && shape.is_behind_all && events.list[at].duration > HELD_UP_NS;
+        let seems_pageable = !events.is_traced && seems_to_block(events, at);
         let last = at + usize::from(is_pair(at));
         (shape.blocks || seems_pageable || last > at).then_some(Wait {
             way,
@@ -92,7 +91,7 @@ pub fn find(subject: &Subject, causes: &mut Causes) -> Vec<Suspect> {
         // Without a trace, the time of a copy that did not block is only its share in a guess.
         let is_slow = match events.is_traced {
             true => way == Way::Scalar || events.shape(first).is_pageable,
-            false => events.list[first].duration > HELD_UP_NS && events.shape(first).is_behind_all,
+            false => seems_to_block(events, first),
         };
         if is_slow {
             claim(&mut causes.claims[first].work, cause);

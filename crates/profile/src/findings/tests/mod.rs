@@ -45,6 +45,7 @@ fn a_job_that_keeps_its_gpu_busy_has_no_findings_however_long_it_waits() {
     for job in [
         HEALTHY,
         Job { steps: 10, ..HEALTHY },
+        Job { kernels: 66, kernel: 880.0, compile: 400e3, ..HEALTHY },
         Job { loader: 5000.0, ..HEALTHY },
         Job { ranks: 4, late: 4000.0, ..HEALTHY },
         Job { has_item: true, has_mask: true, is_pageable: true, ranks: 2, ..heavy },
