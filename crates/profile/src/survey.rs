@@ -9,7 +9,7 @@ use gpuwhy_recording::snapshot::{Gap, OpenPhase, Process, Trace};
 use gpuwhy_recording::{Call, Origin, Span, SpanKind, Track};
 
 use crate::names::{NameId, Names};
-use crate::{Totals, gaps};
+use crate::{Totals, ahead, gaps};
 
 #[derive(Clone, Copy)]
 pub enum Row<'a> {
@@ -62,12 +62,12 @@ impl Survey {
             records: 0,
         };
         let (window, mut damage, mut end_ns) = (track.window, Vec::new(), 0);
-        track.read(&mut damage, |record| {
+        ahead::read(track, &mut damage, |record| {
             survey.records += 1;
             match record {
-                Record::State(process) => survey.process = *process,
+                Record::State(process) => survey.process.clone_from(process),
                 Record::Calls(calls) => {
-                    for call in &calls {
+                    for call in calls {
                         if !window.holds_call(call) {
                             survey.kept.count_call(call);
                             end_ns = end_ns.max(call.end_ns());
@@ -80,7 +80,7 @@ impl Survey {
                     }
                 }
                 Record::Spans(spans) => {
-                    for span in &spans {
+                    for span in spans {
                         if span.kind == SpanKind::Phase {
                             end_ns = end_ns.max(span.end_ns());
                             let inside = window.clip(span.start_ns, span.end_ns());
@@ -148,7 +148,7 @@ impl Survey {
     /// The second pass. It leaves out what a running job has appended since the first.
     pub fn read_again(&self, track: &Track, mut each: impl FnMut(Row)) {
         let mut records = 0;
-        track.read(&mut Vec::new(), |record| {
+        ahead::read(track, &mut Vec::new(), |record| {
             records += 1;
             match record {
                 _ if records > self.records => {}

@@ -25,7 +25,7 @@ const SPINS: u64 = 8;
 const TIMED: f64 = 0.98;
 
 /// The addresses of a call's function, kernel and frames; its size; its thread and flags.
-type Likeness = [u64; 5];
+type Likeness = (u64, u64, u64, u64, u64);
 
 #[derive(Default)]
 pub struct Collector {
@@ -116,7 +116,7 @@ impl Collector {
             call.site.as_ref().map_or((0, 0), |site| (site.frames.as_ptr().addr(), site.tie as u64));
         let flags = u64::from(call.tid) << 16 | (class as u64) << 8 | tie << 1 | u64::from(is_behind_all);
         let likeness =
-            [address(&call.function), call.kernel.as_ref().map_or(0, address), frames as u64, bytes, flags];
+            (address(&call.function), call.kernel.as_ref().map_or(0, address), frames as u64, bytes, flags);
         if let Some((shape, _)) = self.known.get(&likeness) {
             return *shape;
         }

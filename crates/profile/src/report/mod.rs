@@ -157,9 +157,10 @@ impl Report {
             let gpus = gpus.of_process(&telemetry, host, pid);
             let setting =
                 Setting { pid, rank: survey.process.rank, phases: &survey.phases, names: &names, gpus };
-            let mut process = Process::new(&survey, host, busy.finish());
+            let mut process = Process::new(&survey, host);
             energy.begin(host, &survey);
             let attribute = || {
+                process.devices = busy.finish();
                 if !survey.phases.is_empty() {
                     let count = |row, phase: &_| energy.count(row, phase);
                     let mut attribution = Attribution::new(&survey.phases, &mut tree, &names, count);
@@ -220,13 +221,13 @@ fn beside<T: Send>(first: impl FnOnce() -> T + Send, second: impl FnOnce()) -> T
 }
 
 impl Process {
-    fn new(survey: &Survey, host: &str, devices: Vec<Device>) -> Self {
+    fn new(survey: &Survey, host: &str) -> Self {
         Self {
             rank: survey.process.rank,
             host: host.to_owned(),
             pid: survey.process.host.pid,
             program: survey.process.host.program.clone(),
-            devices,
+            devices: Vec::new(),
             steps: None,
             totals: survey.totals,
             counted: gaps::counted(survey),
