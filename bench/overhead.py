@@ -37,7 +37,8 @@ CASES = [
 ]
 
 
-def build(folder: Path) -> None:
+def build(folder: Path, programs: dict[str, str]) -> None:
+    """The stand-ins, this benchmark's programs, and these others by their sources."""
     compiler = ["cc", "-O2", "-pthread", f"-I{ROOT}/testkit"]
     driver = ["-shared", "-fPIC", "-Wl,-soname,libcuda.so.1,-Bsymbolic"]
     # An RPATH wins over a real driver in LD_LIBRARY_PATH.
@@ -47,7 +48,7 @@ def build(folder: Path) -> None:
         ("testkit/libnccl.c", "libnccl.so.2", ["-shared", "-fPIC", *linked]),
         ("bench/overhead.c", "overhead", ["libnccl.so.2", *linked]),
         ("bench/overhead.c", "liboverhead.so", ["-shared", "-fPIC", "libnccl.so.2", *linked]),
-        ("testkit/programs/hang.c", "hang", linked),
+        *((source, output, linked) for source, output in programs.items()),
     ]:
         subprocess.run([*compiler, ROOT / source, "-o", output, *flags], cwd=folder, check=True)
 
@@ -101,7 +102,7 @@ def main() -> None:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        build(folder)
+        build(folder, {"testkit/programs/hang.c": "hang"})
         print("| | Alone | Under gpuwhy | Added: median (range) |\n|---|---|---|---|")
         for label, bare, unit, scale in [case for case in CASES if options.only in case[0]]:
             wrapped = [options.gpuwhy, "run", "-o", "out", "--keep", "16MiB", "--", *bare]
