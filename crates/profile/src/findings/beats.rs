@@ -45,6 +45,8 @@ pub struct Work {
     /// How long the GPU had been idle by then.
     pub idle: f64,
     pub takes: f64,
+    /// The same without the time that the GPU needs to begin it.
+    pub runs: f64,
     /// What it would take if collectives took no time.
     pub takes_alone: f64,
 }
@@ -79,6 +81,7 @@ impl<'a> Beats<'a> {
             ready: ready - self.host,
             idle: (ready - self.gpu).max(0.0),
             takes: (end - self.gpu.max(ready)).max(0.0),
+            runs: (end - self.gpu.max(start)).max(0.0),
             takes_alone: alone.max(0.0),
         };
         self.gpu = self.gpu.max(end);

@@ -126,7 +126,7 @@ fn sum_up(events: &Events, edges: &[usize], mut each: impl FnMut(Sums)) {
     let (mut sums, mut edges) = (Sums::default(), edges.iter().peekable());
     for (at, beat) in Beats::of(events).enumerate() {
         sums.reached = beat.reached;
-        sums.gpu += beat.work.map_or(0.0, |work| work.takes);
+        sums.gpu += beat.work.map_or(0.0, |work| work.runs);
         sums.blocked += beat.blocked;
         if edges.next_if(|edge| **edge == at + 1).is_some() {
             each(sums);

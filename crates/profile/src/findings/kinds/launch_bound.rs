@@ -5,16 +5,24 @@ use gpuwhy_diagnose::words::count;
 use gpuwhy_recording::snapshot::Site;
 
 use crate::findings::causes::{Causes, Part, Remedy, Story, Suspect, Tally, claim, ranked};
-use crate::findings::events::{Class, SiteId};
+use crate::findings::events::{Class, Events, SiteId};
 use crate::findings::process::Subject;
 use crate::report::units::time;
 
 /// A graph of fewer launches saves little.
 const SHORTEST: usize = 12;
 /// A longer silence is no part of launching.
-pub const LONGEST_GAP_NS: f64 = 30e6;
+const LONGEST_GAP_NS: f64 = 30e6;
+/// Unless it lies between two launches of one line: an overloaded host loses the processor for this long.
+const LOST_SLICES_NS: f64 = 250e6;
 /// Work that starts this soon after its launch found the GPU idle.
 const AT_ONCE_NS: f32 = 20e3;
+
+/// Whether the silence before this call may be a part of launching.
+pub fn is_short(events: &Events, at: usize) -> bool {
+    let is_one_line = || events.shape(at).site != 0 && events.shape(at - 1).site == events.shape(at).site;
+    events.gap(at) < LONGEST_GAP_NS || events.gap(at) < LOST_SLICES_NS && is_one_line()
+}
 
 pub fn find(Subject { events, steady, .. }: &Subject, causes: &mut Causes) -> Vec<Suspect> {
     let cause = causes.add(Remedy { gap_ns: 0.0, call_ns: 200.0, ..Remedy::default() });
@@ -25,7 +33,7 @@ pub fn find(Subject { events, steady, .. }: &Subject, causes: &mut Causes) -> Ve
         // A graph cannot hold a wait, or a stretch of host code.
         let fits =
             next < window.end && !events.shape(next).blocks && events.shape(next).class != Class::Graph;
-        if fits && causes.claims[next].gap == 0 && events.gap(next) < LONGEST_GAP_NS {
+        if fits && causes.claims[next].gap == 0 && is_short(events, next) {
             continue;
         }
         for at in (from..next).filter(|_| next - from >= SHORTEST) {

@@ -4,7 +4,7 @@
 use foldhash::HashMap;
 use gpuwhy_diagnose::words::count;
 
-use super::launch_bound::LONGEST_GAP_NS;
+use super::launch_bound::is_short;
 use crate::findings::causes::{Causes, Part, Remedy, Story, Suspect, Tally, claim, ranked};
 use crate::findings::events::{Class, Events, SiteId};
 use crate::findings::process::Subject;
@@ -56,12 +56,11 @@ fn is_noise(events: &Events, mut silences: Vec<usize>) -> bool {
     // The length of the silence that a moment of silence is in, on average.
     let usual = sum(|ns| ns * ns) / sum(|ns| ns);
     silences.retain(|at| events.gap(*at) >= 0.5 * usual);
-    let is_among_launches =
-        |at: &&usize| [**at - 1, **at].iter().all(|at| events.shape(*at).class == Class::Kernel);
+    let is_among_launches = |at: &&usize| {
+        is_short(events, **at) && [**at - 1, **at].iter().all(|at| events.shape(*at).class == Class::Kernel)
+    };
     let even = silences.windows(3).filter(|three| three[1] - three[0] == three[2] - three[1]).count();
-    usual < LONGEST_GAP_NS
-        && 2 * silences.iter().filter(is_among_launches).count() > silences.len()
-        && 3 * even < silences.len()
+    2 * silences.iter().filter(is_among_launches).count() > silences.len() && 3 * even < silences.len()
 }
 
 fn story(Subject { events, setting, .. }: &Subject, example: usize, tally: &Tally) -> Story {

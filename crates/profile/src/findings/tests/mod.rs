@@ -135,7 +135,7 @@ fn steps_are_found_with_and_without_phases() {
         let steps = job.run().0.findings(true).1.unwrap();
         assert_eq!((steps.count + steps.warm_up, steps.phase.is_some()), (40, has_phases));
         assert!((steps.median_ns as f64 * 30.0 / job.time_of(30) - 1.0).abs() < 0.01, "{steps:?}");
-        assert!(steps.gpu_busy.unwrap() > 0.99);
+        assert!(steps.gpu_busy.unwrap() > 0.98);
     }
 }
 
