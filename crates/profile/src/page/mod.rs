@@ -14,7 +14,7 @@ mod timeline;
 
 use std::io::{self, Write};
 
-use gpuwhy_diagnose::words::{bytes, number};
+use gpuwhy_diagnose::words::number;
 use gpuwhy_recording::Recording;
 use serde::Serialize;
 
@@ -141,8 +141,8 @@ impl Page {
             let some: Vec<_> =
                 all.filter(|(n, _)| *n > 0).map(|(n, what)| format!("{} {what}", number(n))).collect();
             left_out.push(format!(
-                "To stay within {}, the timeline has only the outline of {}. With --from and --to a stretch is whole.",
-                bytes(room),
+                "To stay within {} MB, the timeline has only the outline of {}. With --from and --to a stretch is whole.",
+                room as f64 / 1e6,
                 some.join(" and "),
             ));
         }

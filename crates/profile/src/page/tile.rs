@@ -17,7 +17,7 @@ pub struct Slice {
 }
 
 /// For each group of neighbours: its distance from the start of the group before, its length, how many hundredths
-/// of that it is busy, the shape of its longest slice, and its number of slices.
+/// of that it is busy, the shape of the slice in the middle of its busy time, and its number of slices.
 ///
 /// The slices are sorted. A long slice or pause ends a group, so neither is blurred.
 pub fn outline(slices: &[Slice], groups: u64) -> Vec<i64> {
@@ -25,7 +25,7 @@ pub fn outline(slices: &[Slice], groups: u64) -> Vec<i64> {
     let reach = (last - first) / groups as i64 + 1;
     let (mut numbers, mut rest, mut before) = (Vec::new(), slices, 0);
     while let [head, ..] = rest {
-        let (mut end, mut busy, mut longest, mut count) = (head.start, 0, head, 0);
+        let (mut end, mut busy, mut count) = (head.start, 0, 0);
         for slice in rest {
             let is_long = |slice: &Slice| slice.end - slice.start > reach;
             let is_apart = slice.start - head.start > reach || slice.start - end > reach / 2;
@@ -33,11 +33,17 @@ pub fn outline(slices: &[Slice], groups: u64) -> Vec<i64> {
                 break;
             }
             busy += (slice.end - slice.start.max(end)).max(0);
-            longest = if slice.end - slice.start > longest.end - longest.start { slice } else { longest };
             (end, count) = (end.max(slice.end), count + 1);
         }
+        // Over many groups, each kind of slice then shows about as much as it took.
+        let mut left = busy / 2;
+        let is_middle = |slice: &&Slice| {
+            left -= slice.end - slice.start;
+            left < 0
+        };
+        let middle = rest[..count].iter().find(is_middle).unwrap_or(head);
         let share = (100.0 * busy as f64 / (end - head.start).max(1) as f64).round() as i64;
-        numbers.extend([head.start - before, end - head.start, share, longest.shape.into(), count as i64]);
+        numbers.extend([head.start - before, end - head.start, share, middle.shape.into(), count as i64]);
         (before, rest) = (head.start, &rest[count..]);
     }
     numbers
@@ -109,6 +115,17 @@ pub fn deflate(parts: &[&[u8]], is_text: bool) -> Vec<u8> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_group_has_the_shape_of_its_bulk_and_not_of_its_longest_slice() {
+        let slice = |n: i64| Slice {
+            start: 5 * n,
+            end: 5 * n + if n == 0 { 5 } else { 2 },
+            shape: n.signum() as u32,
+            lead: 0,
+        };
+        assert_eq!(outline(&(0..20).map(slice).collect::<Vec<_>>(), 1), [0, 97, 44, 1, 20]);
+    }
 
     #[test]
     fn an_outline_keeps_long_slices_and_pauses_sharp() {

@@ -55,7 +55,7 @@ function describeSlice({ start, end, shape, count, busy, launched }) {
   if (count > 1) {
     return [
       el("strong", `${number(count)} slices in ${time(end - start)}, ${percent(busy)} busy`),
-      el("div", "The longest is ", el("code", shape.name)),
+      el("div", "Among them is ", el("code", shape.name)),
     ];
   }
   const [, placeText, tie] = job.sites[shape.site];
