@@ -89,7 +89,7 @@ const SCENARIOS = {
 
     await press(page, "#findings", "Show on the timeline");
     await page.locator(".span", { hasText: /[µm]s in view/ }).waitFor();
-    await has(page, "#hot", "triton_increment.py:10", "tl.store(slots");
+    await has(page, "#hot", "3,100,695 PC samples", "triton_increment.py:10", "tl.store(slots");
 
     const joined = await load("joined");
     const frame = (name) => joined.locator(`.flame g[name^="${name}"] rect`).first();

@@ -170,7 +170,7 @@ fn hot(hot: &Hot, report: &Report, most: usize) -> Value {
     };
     json!({
         "tier": hot.tier,
-        "samples": hot.samples,
+        "samples": hot.samples.saturating_add(hot.unattributed),
         "reasons": hot.reasons,
         "kernels": hot.kernels.iter().take(most).map(kernel).collect::<Value>(),
     })
