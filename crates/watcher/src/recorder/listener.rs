@@ -16,6 +16,8 @@ use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg,
 const MOST_WAITING: usize = 128;
 /// Any user can connect, and must not keep the recorder from its rings. The kernel queues no more than this.
 const MOST_AT_ONCE: usize = 4096;
+/// Finding that a process is not the job's takes a walk through `/proc`.
+const MOST_STRANGERS: usize = 16;
 
 pub struct Listener {
     socket: UnixListener,
@@ -58,12 +60,20 @@ impl Listener {
             Err(error) => error.kind() == io::ErrorKind::WouldBlock,
         };
         self.waiting.retain(&mut is_silent);
+        let mut strangers = Vec::new();
         for stream in self.socket.incoming().take(MOST_AT_ONCE).map_while(Result::ok) {
             let Ok(peer) = sockopt::socket_peercred(&stream) else { continue };
-            let caller = (stream, peer.pid.as_raw_nonzero().get() as u32);
-            if (peer.uid == rustix::process::geteuid() || is_ours(caller.1)) && is_silent(&caller) {
+            let pid = peer.pid.as_raw_nonzero().get() as u32;
+            if strangers.contains(&pid) {
+                continue;
+            } else if peer.uid != rustix::process::geteuid() && !is_ours(pid) {
+                strangers.push(pid);
+            } else if let Some(caller) = Some((stream, pid)).filter(&mut is_silent) {
                 self.waiting.push_back(caller);
                 self.waiting.drain(..self.waiting.len().saturating_sub(MOST_WAITING));
+            }
+            if strangers.len() == MOST_STRANGERS {
+                break;
             }
         }
     }
