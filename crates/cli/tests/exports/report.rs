@@ -6,21 +6,13 @@ use std::path::Path;
 use gpuwhy_recording::snapshot::{Gap, OpenPhase};
 use gpuwhy_recording::{MIN_KEEP, SpanKind};
 use gpuwhy_ring::Op;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::support::{export, gpuwhy, report, succeeded, text};
+use crate::support::{columns, export, gpuwhy, report, succeeded, text};
 use crate::synthetic::*;
 
 fn screen(folder: &Path) -> String {
     text(&succeeded(gpuwhy(folder, &["report", "job"])).stdout)
-}
-
-fn columns(rows: &Value, keys: &[&str]) -> Value {
-    rows.as_array()
-        .unwrap()
-        .iter()
-        .map(|row| keys.iter().map(|key| row[key].clone()).collect::<Value>())
-        .collect()
 }
 
 #[test]

@@ -5,20 +5,12 @@ use std::path::Path;
 use gpuwhy_recording::snapshot::OpenPhase;
 use serde_json::{Value, json};
 
-use crate::support::{gpuwhy, succeeded, text};
+use crate::support::{columns, gpuwhy, succeeded, text};
 use crate::synthetic::*;
 
 fn report(folder: &Path, options: &str) -> Value {
     let arguments: Vec<&str> = ["report", "job", "--json"].into_iter().chain(options.split(' ')).collect();
     serde_json::from_slice(&succeeded(gpuwhy(folder, &arguments)).stdout).unwrap()
-}
-
-fn rows(list: &Value, keys: &[&str]) -> Value {
-    list.as_array()
-        .unwrap()
-        .iter()
-        .map(|row| keys.iter().map(|key| row[key].clone()).collect::<Value>())
-        .collect()
 }
 
 #[test]
@@ -32,7 +24,7 @@ fn windows_that_touch_add_up_to_the_whole_and_make_no_gap() {
         assert_eq!(all, sum, "{key}");
     }
     assert_eq!(
-        rows(&late["phases"], &["path", "count", "host_ns", "kernels"]),
+        columns(&late["phases"], &["path", "count", "host_ns", "kernels"]),
         json!([
             ["step", 3, 2_885_000, 11],
             ["step/forward", 3, 285_000, 5],
@@ -49,7 +41,7 @@ fn a_phase_that_never_ended_fills_the_window() {
     let open = OpenPhase { tid: MAIN, name: "epoch".into(), start_ns: ns(0) };
     let folder = record_with(1 << 30, &[Script::steps(5)], |activity| activity.phases = vec![open.clone()]);
     let phases = &report(folder.path(), "--from 1ms --to 2ms")["phases"];
-    assert_eq!(rows(phases, &["path", "host_ns"])[0], json!(["epoch", 1_000_000]));
+    assert_eq!(columns(phases, &["path", "host_ns"])[0], json!(["epoch", 1_000_000]));
     assert_eq!(phases[1]["path"], "epoch/step");
 }
 
@@ -57,7 +49,7 @@ fn a_phase_that_never_ended_fills_the_window() {
 fn ranks_are_chosen_for_reports_and_exports() {
     let folder = record(&[1, 2, 3, 4].map(Script::steps));
     let some = report(folder.path(), "--rank 0,2-9");
-    assert_eq!(rows(&some["processes"], &["rank"]), json!([[0], [2], [3]]));
+    assert_eq!(columns(&some["processes"], &["rank"]), json!([[0], [2], [3]]));
     assert_eq!([&some["totals"]["kernels"], &some["selection"]["ranks"]], [&json!(32), &json!([0, 2, 3])]);
     assert_eq!(some["gaps"], report(folder.path(), "--from 0")["gaps"]);
 

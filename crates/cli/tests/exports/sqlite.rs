@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use crate::support::{export, fixture, gpuwhy, query, report, succeeded};
+use crate::support::{columns, export, fixture, gpuwhy, query, report, succeeded};
 use crate::synthetic::*;
 
 const DOC: &str = include_str!("../../../../docs/sqlite.md");
@@ -88,24 +88,20 @@ fn work_is_joined_to_its_launch_site_and_phase_in_each_rank() {
 #[test]
 fn real_recordings_have_the_sums_of_their_reports_and_the_verdicts_of_explain() {
     let folder = tempfile::tempdir().unwrap();
-    let list = |rows: &Value, keys: &[&str]| -> Value {
-        let row = |row: &Value| keys.iter().map(|key| row[key].clone()).collect::<Value>();
-        rows.as_array().unwrap().iter().map(row).collect()
-    };
     let job = fixture("format-1");
     let (path, reported) = (database(folder.path(), &job), report(folder.path(), &job));
     let kernels =
         "select name, count(call), sum(duration_ns) from kernels group by name order by 3 desc, symbol";
-    assert_eq!(query(&path, kernels), list(&reported["kernels"], &["name", "count", "total_ns"]));
+    assert_eq!(query(&path, kernels), columns(&reported["kernels"], &["name", "count", "total_ns"]));
     let phases = "select path, (select sum(duration_ns) from work where phase_path || '/' like path || '/%')
                   from phases group by path order by min(start_ns)";
-    assert_eq!(query(&path, phases), list(&reported["phases"], &["path", "gpu_ns"]));
+    assert_eq!(query(&path, phases), columns(&reported["phases"], &["path", "gpu_ns"]));
     assert_eq!(query(&path, "select count(*) from cupti_records where kind = 'runtime'"), json!([[18_107]]));
 
     let job = fixture("sampled-serialized");
     let (path, reported) = (database(folder.path(), &job), report(folder.path(), &job));
     let samples = "select kernel, sum(samples) from pc_samples group by 1 order by 2 desc";
-    assert_eq!(query(&path, samples), list(&reported["pc_sampling"]["kernels"], &["name", "samples"]));
+    assert_eq!(query(&path, samples), columns(&reported["pc_sampling"]["kernels"], &["name", "samples"]));
     let launches = "select count(distinct call) from pc_launches join kernels using (rank, launch_ns)";
     assert_eq!(query(&path, launches), json!([[10]]));
 
@@ -116,6 +112,6 @@ fn real_recordings_have_the_sums_of_their_reports_and_the_verdicts_of_explain() 
     });
     assert_eq!(
         query(&database(folder.path(), &job), "select incident, kind, summary from verdicts"),
-        list(&explained.collect(), &["incident", "kind", "summary"])
+        columns(&explained.collect(), &["incident", "kind", "summary"])
     );
 }

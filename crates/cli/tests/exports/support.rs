@@ -38,6 +38,15 @@ pub fn query(database: &Path, sql: &str) -> Value {
     serde_json::from_slice(&succeeded(output).stdout).unwrap()
 }
 
+/// Some keys of each object in a list.
+pub fn columns(rows: &Value, keys: &[&str]) -> Value {
+    rows.as_array()
+        .unwrap()
+        .iter()
+        .map(|row| keys.iter().map(|key| row[key].clone()).collect::<Value>())
+        .collect()
+}
+
 pub fn fixture(name: &str) -> String {
     format!("{}/tests/fixtures/{name}", env!("CARGO_MANIFEST_DIR"))
 }
