@@ -50,8 +50,8 @@ impl Shared {
 fn number(input: &mut Unstructured) -> Result<u64> {
     Ok(match input.arbitrary::<u8>()? {
         small @ ..224 => u64::from(small % 4),
-        ..248 => input.arbitrary::<u8>()?.into(),
-        ..252 => u64::MAX,
+        224..248 => input.arbitrary::<u8>()?.into(),
+        248..252 => u64::MAX,
         _ => input.arbitrary()?,
     })
 }
