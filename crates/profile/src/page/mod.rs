@@ -134,9 +134,8 @@ impl Page {
         let head = tile::deflate(&[&serde_json::to_vec(&head).expect("every key is text")], true);
         shelf.shrink_to(html::unencoded(room.saturating_sub(html::bytes_without_tiles(&head))));
         // The page finds this out by itself, since the head is already closed.
-        if let [work, calls] = shelf.dropped_rows
-            && work + calls > 0
-        {
+        let [work, calls] = shelf.dropped_rows;
+        if work + calls > 0 {
             let all = [(work, "kernels, copies and phases"), (calls, "driver calls")].into_iter();
             let some: Vec<_> =
                 all.filter(|(n, _)| *n > 0).map(|(n, what)| format!("{} {what}", number(n))).collect();
