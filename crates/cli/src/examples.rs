@@ -13,6 +13,8 @@ fn calls(line: &str) -> Vec<Vec<String>> {
     let words = shlex::split(plain.trim_end_matches(')')).unwrap_or_default();
     let commands = words.split(|word| ["|", "&&", ">", "&"].contains(&word.as_str()));
     let is_call = |pair: &[String]| pair[0] == "gpuwhy" && !pair[1].ends_with([',', '.']);
+    // For Cargo it is the name of a package.
+    let commands = commands.filter(|words| !words.iter().any(|word| word == "cargo"));
     commands.filter_map(|words| Some(words[words.windows(2).position(is_call)?..].to_vec())).collect()
 }
 
@@ -109,7 +111,9 @@ fn every_file_that_the_manual_names_exists() {
                 .any(|top| word.starts_with(top))
                 && !word.contains(|c: char| c.is_ascii_uppercase() || "*{<…".contains(c))
         };
-        let paths = words.iter().filter(is_path).map(|path| (*path, root().join(path).exists()));
+        let is_made = |path: &str| ["fuzz/corpus", "fuzz/findings", "fuzz/totals.json"].contains(&path);
+        let paths =
+            words.iter().filter(is_path).map(|path| (*path, root().join(path).exists() || is_made(path)));
         let examples = words.windows(2).filter(|pair| pair[0] == "--example").map(|pair| {
             let places = crates.iter().map(|folder| folder.join("examples").join(pair[1]));
             (pair[1], places.into_iter().any(|place| place.is_dir() || place.with_extension("rs").exists()))
