@@ -142,7 +142,14 @@ fn kill_after_ends_the_culprit_too() {
 fn a_fault_in_every_rank_is_told_once() {
     let mut launcher = command("sh");
     launcher.args(["-c", FOUR_RANKS, "sh"]);
-    let (mut job, _) = Job::complete(&mut inside(launcher, "", &[&testkit::program("fault")]));
-    assert_eq!(count(&job, "gpuwhy: GPU fault"), 1);
+    // A watcher that joins after a fault was told takes it for an earlier run's.
+    let once_all_have_met = format!(
+        "until [ $(ls out/meeting/seats | grep -c heard) -ge 4 -o -e met ]; do sleep 0.05; done 2>/dev/null
+        touch met; exec {}",
+        testkit::program("fault")
+    );
+    let (mut job, _) = Job::complete(&mut inside(launcher, "", &["sh", "-c", &once_all_have_met]));
+    assert_eq!(job.read("stdout"), "ended with 7\n".repeat(4));
+    assert_eq!(count(&job, "gpuwhy: GPU fault"), 1, "{}", job.read("stderr"));
     job.status("gpu-fault");
 }
