@@ -7,6 +7,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::UNIX_EPOCH;
 
 use rustix::fs::{Mode, OFlags};
 
@@ -100,4 +101,17 @@ impl Folder {
         let written = self.create(draft).and_then(|mut file| file.write_all(bytes));
         written.and_then(|()| fs::rename(self.at(draft), path)).inspect_err(|_| self.remove(draft))
     }
+
+    /// Like `replace`, but it fails if the file exists, or the file system has no hard links.
+    pub(crate) fn add(&self, draft: &str, path: Inside, bytes: &[u8]) -> io::Result<()> {
+        let written = self.create(draft).and_then(|mut file| file.write_all(bytes));
+        let added = written.and_then(|()| fs::hard_link(self.at(draft), path));
+        self.remove(draft);
+        added
+    }
+}
+
+/// By the clock of the file's folder.
+pub(crate) fn modified_ms(file: &fs::Metadata) -> io::Result<u64> {
+    Ok(file.modified()?.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64)
 }

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 use crate::documents::*;
+use crate::folder::modified_ms;
 use crate::segment::{Encoder, Packer, ROWS_PER_RECORD};
 use crate::snapshot::{Process, Snapshot};
 use crate::{Call, FORMAT, Folder, Span};
@@ -185,6 +186,16 @@ impl Store {
 
     pub fn save_status(&self, json: &[u8]) -> io::Result<()> {
         self.folder.replace(DRAFT, self.job.at(STATUS_FILE), json)
+    }
+
+    /// Leaves in place what another watcher has written since this one joined, by the folder's clock.
+    pub fn save_first_status(&self, json: &[u8], joined_ms: u64) -> io::Result<()> {
+        self.folder.add(DRAFT, self.job.at(STATUS_FILE), json).or_else(|_| {
+            match fs::symlink_metadata(self.job.at(STATUS_FILE)).and_then(|found| modified_ms(&found)) {
+                Ok(written_ms) if written_ms > joined_ms => Ok(()),
+                _ => self.save_status(json),
+            }
+        })
     }
 
     fn trim_incidents(&mut self) {

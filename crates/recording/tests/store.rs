@@ -76,3 +76,17 @@ fn a_later_format_is_refused_by_name() {
         .unwrap();
     assert!(matches!(Recording::open(job.path()), Err(Error::TooNew { found, .. }) if found == FORMAT + 1));
 }
+
+#[test]
+fn a_first_status_replaces_an_earlier_runs_and_not_a_neighbours() {
+    let job = tempfile::tempdir().unwrap();
+    let (store, path) = (Store::create(job.path(), "own", 1 << 20).unwrap(), job.path().join("status.json"));
+    store.save_first_status(b"first", 0).unwrap();
+    let written = std::time::UNIX_EPOCH + std::time::Duration::from_millis(5000);
+    std::fs::File::open(&path).unwrap().set_modified(written).unwrap();
+    for (joined_ms, expected) in [(4000, "first"), (6000, "second")] {
+        store.save_first_status(b"second", joined_ms).unwrap();
+        assert_eq!(std::fs::read_to_string(&path).unwrap(), expected);
+    }
+    assert_eq!(std::fs::read_dir(store.folder()).unwrap().count(), 0);
+}

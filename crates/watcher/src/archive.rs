@@ -25,6 +25,7 @@ pub enum Entry {
     LastLook(Box<Snapshot>),
     Manifest(Box<Manifest>),
     Status(Vec<u8>),
+    FirstStatus { json: Vec<u8>, joined_ms: u64 },
     RoomForSamples,
 }
 
@@ -154,5 +155,6 @@ fn write(store: &mut Store, entry: &Entry) -> io::Result<()> {
             Ok(())
         }
         Entry::Status(json) => store.save_status(json),
+        Entry::FirstStatus { json, joined_ms } => store.save_first_status(json, *joined_ms),
     }
 }

@@ -71,6 +71,12 @@ impl Reporter {
         }
     }
 
+    pub fn first_status(&self, verdict: &Verdict, joined_ms: u64) {
+        if let Ok(json) = serde_json::to_vec(verdict) {
+            self.archive.save(Entry::FirstStatus { json, joined_ms });
+        }
+    }
+
     pub fn save_look(&self, snapshot: &Snapshot) {
         self.archive.save(Entry::LastLook(Box::new(snapshot.clone())));
     }

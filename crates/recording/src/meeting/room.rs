@@ -3,11 +3,11 @@
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
 use super::Notice;
 use super::series::{self, found, names};
-use crate::Folder;
+use crate::folder::{Folder, modified_ms};
 use crate::reader::MAX_DOCUMENT_BYTES;
 use crate::snapshot::Snapshot;
 
@@ -48,10 +48,6 @@ impl Seat {
         let (joined_ms, round) = (joined_ms.parse().ok()?, round.parse().ok()?);
         Some(Self { id: id.into(), joined_ms, round, has_answered: state == "answered" })
     }
-}
-
-fn modified_ms(file: &fs::Metadata) -> io::Result<u64> {
-    Ok(file.modified()?.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64)
 }
 
 impl Room {

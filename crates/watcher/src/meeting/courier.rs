@@ -78,7 +78,9 @@ impl Courier {
             let before = unix_ms();
             let room = Room::join(&self.job, self.member.launch.as_deref(), &self.member.id)?;
             let offset = room.joined_ms as i64 - room.joined_ms.clamp(before, unix_ms().max(before)) as i64;
-            lock(&self.view).clock_offset_ms = if offset.abs() < LEAST_SKEW_MS { 0 } else { offset };
+            let mut view = lock(&self.view);
+            view.clock_offset_ms = if offset.abs() < LEAST_SKEW_MS { 0 } else { offset };
+            view.joined_ms = Some(room.joined_ms);
             (self.room, self.joined_at) = (Some(room), Instant::now());
         }
         self.room.as_mut().ok_or_else(|| io::ErrorKind::NotFound.into())

@@ -24,6 +24,8 @@ pub struct View {
     /// Other watchers have seats.
     pub has_company: bool,
     pub clock_offset_ms: i64,
+    /// When this watcher took its seat, by the folder's clock.
+    pub joined_ms: Option<u64>,
     /// When the folder last answered, or first refused.
     seen_at: Option<Instant>,
 }

@@ -19,7 +19,7 @@ use crate::callers::Callers;
 use crate::episode::{Episode, Repeats};
 use crate::faults::{Faults, News};
 use crate::look::Pace;
-use crate::meeting::Meeting;
+use crate::meeting::{Meeting, View};
 use crate::observer::Observer;
 use crate::recorder::{Listener, SharedRecorder};
 use crate::reporter::Reporter;
@@ -157,10 +157,11 @@ impl Watcher {
     /// A watcher that starts late must not hide the verdict of another.
     fn greet(&mut self) {
         if !self.has_greeted && self.together.meeting.has_begun() {
-            let theirs = self.together.meeting.view().theirs.filter(|round| round.notice.stage.is_held());
+            let View { theirs, joined_ms, .. } = self.together.meeting.view();
+            let theirs = theirs.filter(|round| round.notice.stage.is_held());
             self.has_greeted = theirs.as_ref().is_none_or(|round| round.is_ours);
-            if theirs.is_none() && self.episode.is_none() {
-                self.show_health();
+            if theirs.is_none() && self.episode.is_none() && !self.faults.any() {
+                self.reporter.first_status(&healthy(), joined_ms.unwrap_or(u64::MAX));
             }
         }
     }
@@ -176,11 +177,7 @@ impl Watcher {
 
     fn show_health(&mut self) {
         if !self.faults.any() {
-            self.reporter.status(&Verdict::new(
-                Kind::Healthy,
-                Confidence::Likely,
-                "No stall and no GPU fault at present",
-            ));
+            self.reporter.status(&healthy());
         }
     }
 
@@ -194,6 +191,10 @@ impl Watcher {
             None => {}
         }
     }
+}
+
+fn healthy() -> Verdict {
+    Verdict::new(Kind::Healthy, Confidence::Likely, "No stall and no GPU fault at present")
 }
 
 fn is_alive(pid: u32) -> bool {
