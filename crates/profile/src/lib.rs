@@ -4,7 +4,6 @@
 //! for whatever needs them. This crate writes only to a `Write` that it is given, or for SQLite to a path.
 #![forbid(unsafe_code)]
 
-mod ahead;
 mod busy;
 pub mod export;
 pub mod findings;

@@ -4,12 +4,12 @@
 
 use std::cmp::Reverse;
 
-use gpuwhy_recording::segment::Record;
+use gpuwhy_recording::segment::Item;
 use gpuwhy_recording::snapshot::{Gap, OpenPhase, Process, Trace};
 use gpuwhy_recording::{Call, Origin, Span, SpanKind, Track};
 
 use crate::names::{NameId, Names};
-use crate::{Totals, ahead, gaps};
+use crate::{Totals, gaps};
 
 #[derive(Clone, Copy)]
 pub enum Row<'a> {
@@ -41,7 +41,7 @@ pub struct Survey {
     pub first_call_ns: u64,
     /// The latest end of a record in the window.
     pub last_ns: u64,
-    records: usize,
+    items: u64,
 }
 
 impl Survey {
@@ -59,54 +59,44 @@ impl Survey {
             phases: Vec::new(),
             first_call_ns: u64::MAX,
             last_ns: 0,
-            records: 0,
+            items: 0,
         };
         let (window, mut damage, mut end_ns) = (track.window, Vec::new(), 0);
-        ahead::read(track, &mut damage, |record| {
-            survey.records += 1;
-            match record {
-                Record::State(process) => survey.process.clone_from(process),
-                Record::Calls(calls) => {
-                    for call in calls {
-                        if !window.holds_call(call) {
-                            survey.kept.count_call(call);
-                            end_ns = end_ns.max(call.end_ns());
-                            continue;
-                        }
-                        survey.totals.count_call(call);
-                        survey.first_call_ns = survey.first_call_ns.min(call.start_ns);
-                        survey.last_ns = survey.last_ns.max(call.end_ns());
-                        each(Row::Call(call), names);
-                    }
+        track.read(&mut damage, |item| {
+            survey.items += 1;
+            match item {
+                Item::State(process) => survey.process.clone_from(process),
+                Item::Call(call) if window.holds_call(call) => {
+                    survey.totals.count_call(call);
+                    survey.first_call_ns = survey.first_call_ns.min(call.start_ns);
+                    survey.last_ns = survey.last_ns.max(call.end_ns());
+                    each(Row::Call(call), names);
                 }
-                Record::Spans(spans) => {
-                    for span in spans {
-                        if span.kind == SpanKind::Phase {
-                            end_ns = end_ns.max(span.end_ns());
-                            let inside = window.clip(span.start_ns, span.end_ns());
-                            survey.last_ns = survey.last_ns.max(inside.map_or(0, |(_, until_ns)| until_ns));
-                            let tid = span.origin.map_or(0, |origin| origin.tid);
-                            survey.phases.push(Phase {
-                                start_ns: span.start_ns,
-                                end_ns: span.end_ns(),
-                                tid,
-                                name: names.of_span(span),
-                            });
-                        } else if window.holds_span(span) {
-                            survey.totals.count_span(span);
-                            survey.last_ns = survey.last_ns.max(span.end_ns());
-                            each(Row::Span(span), names);
-                        } else {
-                            survey.kept.count_span(span);
-                            end_ns = end_ns.max(span.end_ns());
-                        }
-                    }
+                Item::Call(call) => {
+                    survey.kept.count_call(call);
+                    end_ns = end_ns.max(call.end_ns());
+                }
+                Item::Span(span) if span.kind == SpanKind::Phase => {
+                    end_ns = end_ns.max(span.end_ns());
+                    let inside = window.clip(span.start_ns, span.end_ns());
+                    survey.last_ns = survey.last_ns.max(inside.map_or(0, |(_, until_ns)| until_ns));
+                    let (tid, name) = (span.origin.map_or(0, |origin| origin.tid), names.of_span(span));
+                    survey.phases.push(Phase { start_ns: span.start_ns, end_ns: span.end_ns(), tid, name });
+                }
+                Item::Span(span) if window.holds_span(span) => {
+                    survey.totals.count_span(span);
+                    survey.last_ns = survey.last_ns.max(span.end_ns());
+                    each(Row::Span(span), names);
+                }
+                Item::Span(span) => {
+                    survey.kept.count_span(span);
+                    end_ns = end_ns.max(span.end_ns());
                 }
             }
         });
         let is_damaged = !damage.is_empty();
         gaps.append(&mut damage);
-        (survey.records > 0).then(|| {
+        (survey.items > 0).then(|| {
             survey.kept.add(&survey.totals);
             survey.order_phases(names, end_ns.max(survey.last_ns));
             // They are clipped once they are in order, because only their whole times tell which holds which.
@@ -147,22 +137,16 @@ impl Survey {
 
     /// The second pass. It leaves out what a running job has appended since the first.
     pub fn read_again(&self, track: &Track, mut each: impl FnMut(Row)) {
-        let mut records = 0;
-        ahead::read(track, &mut Vec::new(), |record| {
-            records += 1;
-            match record {
-                _ if records > self.records => {}
-                Record::Calls(calls) => calls
-                    .iter()
-                    .filter(|call| track.window.holds_call(call))
-                    .map(Row::Call)
-                    .for_each(&mut each),
-                Record::Spans(spans) => spans
-                    .iter()
-                    .filter(|span| span.kind != SpanKind::Phase && track.window.holds_span(span))
-                    .map(Row::Span)
-                    .for_each(&mut each),
-                Record::State(_) => {}
+        let mut items = 0;
+        track.read(&mut Vec::new(), |item| {
+            items += 1;
+            match item {
+                _ if items > self.items => {}
+                Item::Call(call) if track.window.holds_call(call) => each(Row::Call(call)),
+                Item::Span(span) if span.kind != SpanKind::Phase && track.window.holds_span(span) => {
+                    each(Row::Span(span));
+                }
+                _ => {}
             }
         });
     }

@@ -1,6 +1,6 @@
 //! A segment gives back what was written, and a damaged one gives a true beginning of it.
 
-use gpuwhy_recording::segment::{Decoder, Encoder, Packer, Record};
+use gpuwhy_recording::segment::{self, Encoder, Item, Packer};
 use gpuwhy_recording::snapshot::{Frame, Process, Site, Tie};
 use gpuwhy_recording::{Call, Message, Origin, Span, SpanKind};
 use gpuwhy_ring::Op;
@@ -77,6 +77,23 @@ fn span() -> impl Strategy<Value = Span> {
     )
 }
 
+#[derive(Clone, Debug, PartialEq)]
+enum Record {
+    Calls(Vec<Call>),
+    Spans(Vec<Span>),
+    State(Box<Process>),
+}
+
+/// A record for each row.
+fn rows(records: &[Record]) -> Vec<Record> {
+    let split = |record: &Record| match record {
+        Record::Calls(calls) => calls.chunks(1).map(|call| Record::Calls(call.into())).collect(),
+        Record::Spans(spans) => spans.chunks(1).map(|span| Record::Spans(span.into())).collect(),
+        Record::State(_) => vec![record.clone()],
+    };
+    records.iter().flat_map(split).collect()
+}
+
 fn records() -> impl Strategy<Value = Vec<Record>> {
     let state =
         any::<Option<u32>>().prop_map(|rank| Record::State(Box::new(Process { rank, ..Process::default() })));
@@ -106,9 +123,17 @@ fn encode(records: &[Record]) -> (Vec<u8>, Vec<usize>) {
     (bytes, ends)
 }
 
+/// The rows, and whether the segment is torn.
 fn decode(bytes: &[u8]) -> (Vec<Record>, bool) {
-    let mut decoder = Decoder::new(bytes);
-    (decoder.by_ref().collect(), decoder.is_torn())
+    let mut rows = Vec::new();
+    let is_whole = segment::decode(bytes, |item| {
+        rows.push(match item {
+            Item::Call(call) => Record::Calls(vec![call.clone()]),
+            Item::Span(span) => Record::Spans(vec![span.clone()]),
+            Item::State(state) => Record::State(state.clone().into()),
+        });
+    });
+    (rows, !is_whole)
 }
 
 proptest! {
@@ -117,10 +142,10 @@ proptest! {
     #[test]
     fn it_opens_up_to_its_last_whole_record(records in records(), cut: Index) {
         let (bytes, ends) = encode(&records);
-        prop_assert_eq!(decode(&bytes), (records.clone(), false));
+        prop_assert_eq!(decode(&bytes), (rows(&records), false));
         let cut = cut.index(bytes.len());
         let whole = ends.iter().skip(1).filter(|end| **end <= cut).count();
-        prop_assert_eq!(decode(&bytes[..cut]), (records[..whole].to_vec(), !ends.contains(&cut)));
+        prop_assert_eq!(decode(&bytes[..cut]), (rows(&records[..whole]), !ends.contains(&cut)));
     }
 
     #[test]
@@ -129,13 +154,14 @@ proptest! {
         let at = at.index(bytes.len());
         bytes[at] ^= flip;
         let (read, is_torn) = decode(&bytes);
-        prop_assert!(records.starts_with(&read) && (is_torn || read == records));
-        prop_assert!(read.len() >= ends.iter().skip(1).filter(|end| **end <= at).count());
+        prop_assert!(rows(&records).starts_with(&read) && (is_torn || read == rows(&records)));
+        let whole = ends.iter().skip(1).filter(|end| **end <= at).count();
+        prop_assert!(read.len() >= rows(&records[..whole]).len());
     }
 
     /// As a file system leaves it after a crash.
     #[test]
     fn zeros_or_noise_at_the_end_lose_nothing(records in records(), tail in prop_oneof![Just(vec![0; 4096]), prop::collection::vec(any::<u8>(), 1..64)]) {
-        prop_assert_eq!(decode(&[encode(&records).0, tail].concat()), (records, true));
+        prop_assert_eq!(decode(&[encode(&records).0, tail].concat()), (rows(&records), true));
     }
 }

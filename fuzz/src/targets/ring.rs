@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use gpuwhy_recording::segment::{Decoder, Encoder, Packer, ROWS_PER_RECORD};
+use gpuwhy_recording::segment::{Encoder, Packer, ROWS_PER_RECORD, decode};
 use gpuwhy_ring::nccl::{Facts, Inside, MESSAGE};
 use gpuwhy_ring::trace::{Report, SamplingRegion};
 use gpuwhy_ring::{Caller, Header, Layout, Record, Ring};
@@ -135,7 +135,5 @@ pub fn read(input: &[u8]) {
     let mut segment = [Encoder::header(), Encoder::state(packer, &reader.describe()).unwrap()].concat();
     calls.chunks(ROWS_PER_RECORD).for_each(|calls| segment.extend(encoder.calls(packer, calls).unwrap()));
     spans.chunks(ROWS_PER_RECORD).for_each(|spans| segment.extend(encoder.spans(packer, spans).unwrap()));
-    let mut decoder = Decoder::new(&segment[..]);
-    decoder.by_ref().for_each(drop);
-    assert!(!decoder.is_torn());
+    assert!(decode(&segment[..], |_| {}));
 }

@@ -4,7 +4,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use gpuwhy_recording::segment::Record;
+use gpuwhy_recording::segment::Item;
 use gpuwhy_recording::{Call, Manifest, Origin, Recording, Span, Store};
 use gpuwhy_ring::Op;
 use serde_json::Value;
@@ -145,10 +145,10 @@ fn recordings_of_a_real_gpu_have_the_findings_of_their_programs() {
 fn a_real_step_of_a_small_transformer_is_launch_bound() {
     let (mut calls, mut spans) = (Vec::new(), Vec::new());
     let recording = Recording::open(Path::new(&fixture("format-1"))).unwrap();
-    recording.tracks().next().unwrap().read(&mut Vec::new(), |record| match record {
-        Record::Calls(more) => calls.extend(more),
-        Record::Spans(more) => spans.extend(more),
-        Record::State(_) => {}
+    recording.tracks().next().unwrap().read(&mut Vec::new(), |item| match item {
+        Item::Call(call) => calls.push(call.clone()),
+        Item::Span(span) => spans.push(span.clone()),
+        Item::State(_) => {}
     });
     let waits = calls.iter().filter(|call| call.op == Op::WaitContext).map(Call::end_ns);
     let [from, until] = waits.collect::<Vec<_>>()[..] else { panic!("one wait after each step") };

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use gpuwhy_recording::segment::Record;
+use gpuwhy_recording::segment::Item;
 use gpuwhy_recording::snapshot::{Site, Tie};
 use gpuwhy_recording::{Recording, SpanKind};
 
@@ -14,12 +14,10 @@ fn format_1_gives_every_call_and_span() {
     let recording = Recording::open(fixture("format-1").as_ref()).unwrap();
     let (mut calls, mut spans, mut gaps) = (HashMap::new(), Vec::new(), recording.gaps.clone());
     for track in recording.tracks() {
-        track.read(&mut gaps, |record| match record {
-            Record::Calls(more) => {
-                calls.extend(more.into_iter().map(|call| ((call.tid, call.start_ns), call)))
-            }
-            Record::Spans(more) => spans.extend(more),
-            Record::State(_) => {}
+        track.read(&mut gaps, |item| match item {
+            Item::Call(call) => drop(calls.insert((call.tid, call.start_ns), call.clone())),
+            Item::Span(span) => spans.push(span.clone()),
+            Item::State(_) => {}
         });
     }
     assert_eq!((gaps, calls.len() as u64), (vec![], recording.watchers[0].manifest.totals.calls));

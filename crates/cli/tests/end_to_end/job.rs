@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Output, Stdio};
 use std::time::{Duration, Instant};
 
-use gpuwhy_recording::segment::Record;
+use gpuwhy_recording::segment::Item;
 use gpuwhy_recording::snapshot::Activity;
 use gpuwhy_recording::{Call, Recording, Span, Track};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
@@ -170,10 +170,10 @@ impl Job {
     pub fn tracks(&self) -> Vec<(Activity, Vec<Call>, Vec<Span>)> {
         let read = |track: Track| {
             let (mut activity, mut calls, mut spans, mut gaps) = (None, Vec::new(), Vec::new(), Vec::new());
-            track.read(&mut gaps, |record| match record {
-                Record::State(state) => activity = state.activity,
-                Record::Calls(more) => calls.extend(more),
-                Record::Spans(more) => spans.extend(more),
+            track.read(&mut gaps, |item| match item {
+                Item::State(state) => activity.clone_from(&state.activity),
+                Item::Call(call) => calls.push(call.clone()),
+                Item::Span(span) => spans.push(span.clone()),
             });
             assert_eq!(gaps, []);
             (activity.unwrap(), calls, spans)

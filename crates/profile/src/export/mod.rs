@@ -52,7 +52,7 @@ impl<'a> Export<'a> {
             match track.rank() {
                 Some(rank) => ranks.entry(rank).or_default().push(track),
                 // This names the damage.
-                None => track.read(&mut written.gaps, drop),
+                None => track.read(&mut written.gaps, |_| {}),
             }
         }
         Self { recording, ranks, telemetry: Telemetry::of(recording), written, counted_calls: 0 }

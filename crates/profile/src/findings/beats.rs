@@ -51,6 +51,12 @@ pub struct Work {
     pub takes_alone: f64,
 }
 
+/// `f64::max` minds NaN, and so is several instructions.
+#[inline(always)]
+pub fn later(a: f64, b: f64) -> f64 {
+    if a > b { a } else { b }
+}
+
 pub struct Beats<'a> {
     events: &'a Events,
     next: usize,
@@ -73,20 +79,21 @@ impl<'a> Beats<'a> {
         events.list.first().map_or(0, |event| event.start_ns)
     }
 
+    #[inline(always)]
     fn enqueue(&mut self, start: f64, end: f64, is_collective: bool) -> Work {
         let was_prompt = start > self.gpu + 2.0 * BACK_TO_BACK_NS && start < self.host + LATENCY_NS;
         let ready = if was_prompt { start - BACK_TO_BACK_NS } else { start.min(self.host) };
-        let alone = if is_collective { 0.0 } else { end - self.computing.max(start - BACK_TO_BACK_NS) };
+        let alone = if is_collective { 0.0 } else { end - later(self.computing, start - BACK_TO_BACK_NS) };
         let work = Work {
             ready: ready - self.host,
-            idle: (ready - self.gpu).max(0.0),
-            takes: (end - self.gpu.max(ready)).max(0.0),
-            runs: (end - self.gpu.max(start)).max(0.0),
-            takes_alone: alone.max(0.0),
+            idle: later(ready - self.gpu, 0.0),
+            takes: later(end - later(self.gpu, ready), 0.0),
+            runs: later(end - later(self.gpu, start), 0.0),
+            takes_alone: later(alone, 0.0),
         };
-        self.gpu = self.gpu.max(end);
+        self.gpu = later(self.gpu, end);
         if !is_collective {
-            self.computing = self.computing.max(end);
+            self.computing = later(self.computing, end);
         }
         if self.pending.len() == FURTHEST {
             self.pending.pop_front();
@@ -105,8 +112,8 @@ impl Iterator for Beats<'_> {
         let shape = &self.events.shapes[event.shape as usize];
         self.next += 1;
         let called = event.start_ns.wrapping_sub(self.origin) as i64 as f64;
-        let start = called.max(self.host);
-        let end = (called + f64::from(event.duration)).max(start);
+        let start = later(called, self.host);
+        let end = later(called + f64::from(event.duration), start);
         let gap = start - self.host;
         self.host = end;
 
@@ -115,7 +122,7 @@ impl Iterator for Beats<'_> {
             self.finished = finished;
             self.pending.pop_front();
         }
-        let (pending, blocked) = (self.pending.len(), (self.finished - start).max(0.0));
+        let (pending, blocked) = (self.pending.len(), later(self.finished - start, 0.0));
         // A launch blocks behind a full queue. One that loads its kernel waits for an empty one, and so may a copy.
         let is_held_up = end - start > QUICK_NS
             && (pending >= QUEUE / 4
@@ -123,13 +130,15 @@ impl Iterator for Beats<'_> {
         let waits = pending < FURTHEST && (shape.drains() || blocked > 0.0 && (shape.blocks || is_held_up));
         let blocked = if waits { blocked } else { 0.0 };
 
-        let work = event.has_work().then(|| {
+        let work = if event.has_work() {
             let start = called + f64::from(event.delay);
-            self.enqueue(start, start + f64::from(event.work), shape.is_collective)
-        });
+            Some(self.enqueue(start, start + f64::from(event.work), shape.is_collective))
+        } else {
+            None
+        };
         let own = end - start - blocked;
         let unseen =
-            if shape.class == Class::Wait && pending == 0 { (own - LATENCY_NS).max(0.0) } else { 0.0 };
-        Some(Beat { gap, waits, pending, blocked, own, unseen, work, reached: end.max(self.gpu) })
+            if shape.class == Class::Wait && pending == 0 { later(own - LATENCY_NS, 0.0) } else { 0.0 };
+        Some(Beat { gap, waits, pending, blocked, own, unseen, work, reached: later(end, self.gpu) })
     }
 }

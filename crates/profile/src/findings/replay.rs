@@ -2,7 +2,7 @@
 
 use std::array::from_fn;
 
-use super::beats::{Beats, FURTHEST, QUEUE};
+use super::beats::{Beats, FURTHEST, QUEUE, later};
 use super::causes::{ALONE, Causes, Fixes, WorkRemedy};
 use super::events::Events;
 
@@ -31,12 +31,6 @@ pub fn gains(events: &Events, causes: &Causes, edges: &[usize], sets: &[Fixes]) 
     sets.chunks(LANES).flat_map(|sets| play(events, causes, edges, sets)).collect()
 }
 
-/// `f64::max` minds NaN, and so is several instructions.
-#[inline(always)]
-fn later(a: f64, b: f64) -> f64 {
-    if a > b { a } else { b }
-}
-
 fn play(events: &Events, causes: &Causes, edges: &[usize], sets: &[Fixes]) -> Vec<Gain> {
     let lanes_with =
         |fix: Fixes| -> Lanes { from_fn(|lane| f64::from(sets.get(lane).is_some_and(|set| set & fix != 0))) };
@@ -48,8 +42,9 @@ fn play(events: &Events, causes: &Causes, edges: &[usize], sets: &[Fixes]) -> Ve
     let (mut ends, mut enqueued) = (vec![[0.0; LANES]; FURTHEST], 0usize);
     let mut leads: Vec<Lanes> = Vec::new();
 
-    for (at, (beat, claims)) in Beats::of(events).zip(&causes.claims).enumerate() {
-        let Some(edge) = edges.get(leads.len()) else { break };
+    let mut beats = Beats::of(events);
+    for (at, claims) in causes.claims.iter().enumerate() {
+        let (Some(beat), Some(edge)) = (beats.next(), edges.get(leads.len())) else { break };
         let end_before = |pending: usize| &ends[enqueued.wrapping_sub(pending + 1) % FURTHEST];
         let [gap, call, work] = [claims.gap, claims.call, claims.work].map(usize::from);
         let (no_gap, no_call) = (&fixed[gap], &fixed[call]);

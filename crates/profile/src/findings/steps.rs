@@ -68,16 +68,16 @@ impl Steady {
         let Some((phase, mut starts)) = named.or_else(|| Some((None, from_launches(events)?))) else {
             let end =
                 events.list.iter().rposition(|event| event.has_work()).filter(|end| *end >= FEWEST_CALLS)?;
-            return Some(Self::between(events, vec![end / 10, end], Vec::new()));
+            let edges = vec![end / 10, end];
+            return Some(Self::between(events, &sums_before(events, &edges), edges, Vec::new()));
         };
         // The last step is taken to have as many calls as the one before it.
         let [.., before, last] = starts[..] else { return None };
         starts.push((2 * last - before).min(events.list.len()));
         // The first step has no beginning: the time before its first call is that of the set-up.
         let starts = &starts[1..];
-        let mut reached = Vec::with_capacity(starts.len());
-        sum_up(events, starts, |sums| reached.push(sums.reached));
-        let lengths: Vec<f64> = reached.windows(2).map(|pair| pair[1] - pair[0]).collect();
+        let sums = sums_before(events, starts);
+        let lengths: Vec<f64> = sums.windows(2).map(|pair| pair[1].reached - pair[0].reached).collect();
 
         let early = median(&lengths[..lengths.len().min(4 * LONGEST_WARM_UP)]);
         let is_warming = |step: &usize| {
@@ -86,12 +86,13 @@ impl Steady {
         };
         let warm =
             (0..(LONGEST_WARM_UP - 1).min(lengths.len() / 3)).rfind(is_warming).map_or(0, |last| last + 1);
-        let (starts, lengths) = (&starts[warm..], &lengths[warm..]);
+        let (starts, sums, lengths) = (&starts[warm..], &sums[warm..], &lengths[warm..]);
 
         let parts = (lengths.len() / 4).clamp(1, PARTS);
         let firsts: Vec<usize> = (0..=parts).map(|part| part * lengths.len() / parts).collect();
         let steps_in = firsts.windows(2).map(|pair| pair[1] - pair[0]).collect();
-        let mut steady = Self::between(events, firsts.iter().map(|step| starts[*step]).collect(), steps_in);
+        let edges = firsts.iter().map(|step| starts[*step]).collect();
+        let mut steady = Self::between(events, sums, edges, steps_in);
         steady.steps = Some(Steps {
             phase,
             count: lengths.len() as u64,
@@ -105,10 +106,8 @@ impl Steady {
         Some(steady)
     }
 
-    fn between(events: &Events, edges: Vec<usize>, steps_in: Vec<usize>) -> Self {
-        let mut ends = Vec::new();
-        sum_up(events, &[edges[0], edges[edges.len() - 1]], |sums| ends.push(sums));
-        let (first, last) = (ends[0], ends[1]);
+    fn between(events: &Events, sums: &[Sums], edges: Vec<usize>, steps_in: Vec<usize>) -> Self {
+        let (first, last) = (sums[0], sums[sums.len() - 1]);
         Self {
             steps: None,
             edges,
@@ -121,17 +120,19 @@ impl Steady {
     }
 }
 
-/// Passes on the sums before each of these events, whose indices rise from above 0.
-fn sum_up(events: &Events, edges: &[usize], mut each: impl FnMut(Sums)) {
-    let (mut sums, mut edges) = (Sums::default(), edges.iter().peekable());
-    for (at, beat) in Beats::of(events).enumerate() {
-        sums.reached = beat.reached;
-        sums.gpu += beat.work.map_or(0.0, |work| work.runs);
-        sums.blocked += beat.blocked;
-        if edges.next_if(|edge| **edge == at + 1).is_some() {
-            each(sums);
+/// The indices of these events rise from above 0.
+fn sums_before(events: &Events, edges: &[usize]) -> Vec<Sums> {
+    let (mut sums, mut beats, mut at) = (Sums::default(), Beats::of(events), 0);
+    let until = |edge: &usize| {
+        for _ in std::mem::replace(&mut at, *edge)..*edge {
+            let Some(beat) = beats.next() else { break };
+            sums.reached = beat.reached;
+            sums.gpu += beat.work.map_or(0.0, |work| work.runs);
+            sums.blocked += beat.blocked;
         }
-    }
+        sums
+    };
+    edges.iter().map(until).collect()
 }
 
 /// The lower one of an even number.

@@ -27,6 +27,12 @@ impl Timeline {
     }
 
     pub fn at(&mut self, ns: u64) -> u32 {
+        let last = self.cursor.checked_sub(1);
+        if last.is_none_or(|at| self.times[at] <= ns)
+            && self.times.get(self.cursor).is_none_or(|next| ns < *next)
+        {
+            return last.map_or(0, |at| self.values[at]);
+        }
         let has_passed = |time: &u64| *time <= ns;
         let (from, to) = (self.cursor.saturating_sub(1), self.times.len().min(self.cursor + 8));
         self.cursor = match self.times[from..to].partition_point(has_passed) {

@@ -15,8 +15,8 @@ use crate::{Totals, symbols};
 
 #[derive(Default)]
 pub struct Sums {
-    /// With their launches.
-    kernels: HashMap<NameId, (Times, u64)>,
+    /// By their names' ids, with their launches.
+    kernels: Vec<(Times, u64)>,
     /// With their bytes.
     copies: HashMap<(NameId, SpanKind), (Times, u64)>,
     calls: HashMap<(NameId, Op), (Times, u64)>,
@@ -45,11 +45,11 @@ impl Sums {
                     add(bytes, call.a);
                 } else if call.op.is_kernel_launch() {
                     let name = names.id_or(call.kernel.as_ref(), unnamed(SpanKind::Kernel));
-                    self.kernels.entry(name).or_default().1 += 1;
+                    self.kernel(name).1 += 1;
                 }
             }
             Row::Span(span) if span.kind == SpanKind::Kernel => {
-                self.kernels.entry(names.of_span(span)).or_default().0.count(span.duration_ns);
+                self.kernel(names.of_span(span)).0.count(span.duration_ns);
             }
             Row::Span(span) if matches!(span.kind, SpanKind::Copy | SpanKind::Set) => {
                 let (times, bytes) = self.copies.entry((names.of_span(span), span.kind)).or_default();
@@ -60,9 +60,16 @@ impl Sums {
         }
     }
 
+    fn kernel(&mut self, name: NameId) -> &mut (Times, u64) {
+        if self.kernels.len() <= name as usize {
+            self.kernels.resize(name as usize + 1, Default::default());
+        }
+        &mut self.kernels[name as usize]
+    }
+
     pub fn kernels(&self, names: &Names, totals: &Totals) -> Vec<Kernel> {
-        let kernel = |(name, &(times, launches)): (&NameId, &(Times, u64))| {
-            let symbol = names.get(*name).clone();
+        let kernel = |(name, &(times, launches)): (NameId, &(Times, u64))| {
+            let symbol = names.get(name).clone();
             Kernel {
                 name: symbols::label(&symbol),
                 signature: symbols::signature(&symbol),
@@ -72,7 +79,8 @@ impl Sums {
                 launches,
             }
         };
-        let mut kernels: Vec<Kernel> = self.kernels.iter().map(kernel).collect();
+        let seen = (0..).zip(&self.kernels).filter(|(_, sums)| **sums != Default::default());
+        let mut kernels: Vec<Kernel> = seen.map(kernel).collect();
         kernels
             .sort_by_key(|kernel| (Reverse((kernel.times.total_ns, kernel.launches)), kernel.symbol.clone()));
         let mut twins: HashMap<String, u32> = HashMap::default();

@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use serde::de::DeserializeOwned;
 
 use crate::documents::*;
-use crate::segment::Record;
+use crate::segment::Item;
 use crate::snapshot::{Ending, Gap, Process, Snapshot};
 use crate::{Call, Error, FORMAT};
 pub use selection::{Selection, Window};
@@ -173,9 +173,9 @@ impl Recording {
     pub fn each_call(&self, gaps: &mut Vec<Gap>, mut each: impl FnMut(&Process, &Call)) {
         let mut state = None;
         for track in self.tracks() {
-            track.read(gaps, |record| match (record, &state) {
-                (Record::State(process), _) => state = Some(process),
-                (Record::Calls(calls), Some(process)) => calls.iter().for_each(|call| each(process, call)),
+            track.read(gaps, |item| match (item, &state) {
+                (Item::State(process), _) => state = Some(process.clone()),
+                (Item::Call(call), Some(process)) => each(process, call),
                 _ => {}
             });
         }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::{Window, or_gap};
-use crate::segment::{Decoder, Record};
+use crate::segment::{Item, decode};
 use crate::snapshot::{Gap, Process};
 use crate::{Error, Manifest};
 
@@ -21,17 +21,17 @@ pub struct Track<'a> {
 }
 
 impl Track<'_> {
-    /// Passes on every record. It holds one in memory at a time, and can be called again.
-    pub fn read(&self, gaps: &mut Vec<Gap>, mut each: impl FnMut(Record)) {
+    /// Passes on every item. It holds one record in memory at a time, and can be called again.
+    pub fn read(&self, gaps: &mut Vec<Gap>, mut each: impl FnMut(Item)) {
         self.segments.iter().for_each(|path| self.read_segment(path, gaps, &mut each));
     }
 
     pub fn last_state(&self, gaps: &mut Vec<Gap>) -> Option<Process> {
         self.segments.iter().rev().find_map(|path| {
             let mut last = None;
-            self.read_segment(path, gaps, |record| {
-                if let Record::State(state) = record {
-                    last = Some(*state);
+            self.read_segment(path, gaps, |item| {
+                if let Item::State(state) = item {
+                    last = Some(state.clone());
                 }
             });
             last
@@ -42,14 +42,12 @@ impl Track<'_> {
         self.segments.iter().filter_map(|path| Some(path.metadata().ok()?.len())).sum()
     }
 
-    fn read_segment(&self, path: &Path, gaps: &mut Vec<Gap>, each: impl FnMut(Record)) {
+    fn read_segment(&self, path: &Path, gaps: &mut Vec<Gap>, each: impl FnMut(Item)) {
         let Some(file) = or_gap(File::open(path).map_err(Error::io(path)), "some calls", gaps) else {
             return;
         };
-        let mut decoder = Decoder::new(BufReader::new(Counted(file, self.bytes_read)));
-        decoder.by_ref().for_each(each);
-        let torn = decoder
-            .is_torn()
+        let is_whole = decode(BufReader::new(Counted(file, self.bytes_read)), each);
+        let torn = (!is_whole)
             .then(|| Gap::new("the end of a segment", format!("{} is cut short or damaged", path.display())));
         gaps.extend(torn.filter(|gap| !gaps.contains(gap)));
     }

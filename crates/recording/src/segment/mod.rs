@@ -27,13 +27,14 @@ enum Stored {
     DetailedCalls(Table, Details),
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum Record {
-    Calls(Vec<Call>),
+/// What a segment holds. It is only lent, because millions of rows share a few names.
+#[derive(Clone, Copy, Debug)]
+pub enum Item<'a> {
+    Call(&'a Call),
     /// They come in the order in which they were known, which is not that of their times.
-    Spans(Vec<Span>),
+    Span(&'a Span),
     /// The process as the watcher last knew it, without stacks.
-    State(Box<Process>),
+    State(&'a Process),
 }
 
 /// Compresses records. One serves any number of segments.
@@ -82,27 +83,39 @@ impl Encoder {
     }
 }
 
-/// Yields a segment's records up to the last whole one.
-pub struct Decoder<R> {
-    input: R,
-    tables: table::Reader,
-    unpacker: zstd::bulk::Decompressor<'static>,
-    torn: bool,
+/// Passes on a segment's items up to its last whole record. Gives whether that was its clean end.
+pub fn decode(input: impl Read, mut each: impl FnMut(Item)) -> bool {
+    let Some(mut records) = Records::open(input) else { return false };
+    let mut tables = table::Reader::default();
+    let mut pass_on = |record| match record {
+        Stored::State(json) => serde_json::from_slice(&json).ok().map(|process| each(Item::State(&process))),
+        Stored::Calls(table) => tables.calls(table, Details::default(), &mut each),
+        Stored::DetailedCalls(table, details) => tables.calls(table, details, &mut each),
+        Stored::Spans(table) => tables.spans(table, &mut each),
+    };
+    while let Some(length) = records.read(4) {
+        if length.is_empty() {
+            return true;
+        }
+        if records.packed(&length).and_then(|packed| records.unpack(&packed)).and_then(&mut pass_on).is_none()
+        {
+            break;
+        }
+    }
+    false
 }
 
-impl<R: Read> Decoder<R> {
-    pub fn new(mut input: R) -> Self {
-        let mut header = [0; 12];
-        let is_known = |header: [u8; 12]| {
-            header.starts_with(MAGIC) && (1..=FORMAT).any(|format| header.ends_with(&format.to_le_bytes()))
-        };
-        let torn = input.read_exact(&mut header).is_err() || !is_known(header);
-        Self { input, tables: table::Reader::default(), unpacker: Default::default(), torn }
-    }
+struct Records<R> {
+    input: R,
+    unpacker: zstd::bulk::Decompressor<'static>,
+}
 
-    /// Whether the records stopped at something other than the clean end of the segment.
-    pub fn is_torn(&self) -> bool {
-        self.torn
+impl<R: Read> Records<R> {
+    fn open(mut input: R) -> Option<Self> {
+        let mut header = [0; 12];
+        input.read_exact(&mut header).ok()?;
+        let is_known = (1..=FORMAT).any(|format| header.ends_with(&format.to_le_bytes()));
+        (header.starts_with(MAGIC) && is_known).then(|| Self { input, unpacker: Default::default() })
     }
 
     fn read(&mut self, limit: usize) -> Option<Vec<u8>> {
@@ -122,42 +135,15 @@ impl<R: Read> Decoder<R> {
             self.unpacker.decompress(packed, usize::try_from(size).ok()?.min(MAX_RECORD_BYTES)).ok()?;
         postcard::from_bytes(&bytes).ok()
     }
-
-    fn record(&mut self, length: &[u8]) -> Option<Record> {
-        let packed = self.packed(length)?;
-        match self.unpack(&packed)? {
-            Stored::State(json) => serde_json::from_slice(&json).ok().map(Record::State),
-            Stored::Calls(table) => self.tables.calls(table, Details::default()).map(Record::Calls),
-            Stored::DetailedCalls(table, details) => self.tables.calls(table, details).map(Record::Calls),
-            Stored::Spans(table) => self.tables.spans(table).map(Record::Spans),
-        }
-    }
-}
-
-impl<R: Read> Iterator for Decoder<R> {
-    type Item = Record;
-
-    fn next(&mut self) -> Option<Record> {
-        if self.torn {
-            return None;
-        }
-        let length = self.read(4);
-        if length.as_ref().is_some_and(Vec::is_empty) {
-            return None;
-        }
-        let record = length.and_then(|length| self.record(&length));
-        self.torn = record.is_none();
-        record
-    }
 }
 
 /// A segment's last state. It unpacks only the records after that, so it finds no damage before them.
 pub(crate) fn last_state_of(input: impl Read) -> Option<Process> {
-    let mut decoder = Some(Decoder::new(input)).filter(|decoder| !decoder.torn)?;
+    let mut records = Records::open(input)?;
     let next =
-        || decoder.read(4).and_then(|length| decoder.packed(&length)).filter(|packed| !packed.is_empty());
-    let records: Vec<Vec<u8>> = std::iter::from_fn(next).collect();
-    records.iter().rev().find_map(|packed| match decoder.unpack(packed)? {
+        || records.read(4).and_then(|length| records.packed(&length)).filter(|packed| !packed.is_empty());
+    let all: Vec<Vec<u8>> = std::iter::from_fn(next).collect();
+    all.iter().rev().find_map(|packed| match records.unpack(packed)? {
         Stored::State(json) => serde_json::from_slice(&json).ok(),
         _ => None,
     })

@@ -4,7 +4,7 @@ use foldhash::HashMap;
 use gpuwhy_ring::Op;
 use serde::{Deserialize, Serialize};
 
-use super::sites;
+use super::{Item, sites};
 use crate::{Call, Message, Name, Origin, Span, SpanKind};
 
 type Shape = [u64; 8];
@@ -145,12 +145,34 @@ impl Writer {
     }
 }
 
-/// Gives `None` for a table that makes no sense.
+/// Gives `None` for a table that makes no sense, before it has passed on any of its rows.
+///
+/// It keeps one call or span for each shape, and lends it out with each row's times. So a row allocates nothing, and
+/// counts no reference to a name.
 #[derive(Default)]
 pub struct Reader {
     names: Vec<Name>,
     shapes: Vec<Shape>,
     sites: sites::Reader,
+    calls: Vec<Option<Call>>,
+    spans: Vec<Option<Span>>,
+}
+
+impl Table {
+    /// Each row's shape, its duration and its values in the rising columns.
+    fn rows<const N: usize>(&self) -> Option<impl Iterator<Item = (usize, u64, [u64; N])>> {
+        let count = self.rows.len();
+        let columns = self.rising.iter().take(N).map(|column| column.get(..count));
+        let columns: [&[i64]; N] = columns.collect::<Option<Vec<_>>>()?.try_into().ok()?;
+        let mut values = [0u64; N];
+        Some(self.rows.iter().zip(self.durations.get(..count)?).enumerate().map(
+            move |(at, (shape, duration))| {
+                values =
+                    std::array::from_fn(|column| values[column].wrapping_add_signed(columns[column][at]));
+                (*shape as usize, *duration, values)
+            },
+        ))
+    }
 }
 
 impl Reader {
@@ -158,79 +180,89 @@ impl Reader {
         number.checked_sub(1).map_or(Some(None), |index| self.names.get(index as usize).cloned().map(Some))
     }
 
-    fn rows<T, const N: usize>(
+    /// Takes in what the table defines, and makes the model of each shape that it is the first to use.
+    fn prepare<T>(
         &mut self,
-        table: Table,
-        row: impl Fn(&mut Self, Shape, u64, [u64; N]) -> Option<T>,
-    ) -> Option<Vec<T>> {
-        self.names.extend(table.names);
-        self.shapes.extend(table.shapes);
-        let mut values = [0u64; N];
-        let each = |(at, shape): (usize, &u32)| {
-            for (column, value) in values.iter_mut().enumerate() {
-                *value = value.wrapping_add_signed(*table.rising.get(column)?.get(at)?);
+        table: &mut Table,
+        models: fn(&mut Self) -> &mut Vec<Option<T>>,
+        model: fn(&mut Self, Shape) -> Option<T>,
+    ) -> Option<()> {
+        self.names.append(&mut table.names);
+        self.shapes.append(&mut table.shapes);
+        let shapes = self.shapes.len();
+        models(self).resize_with(shapes, || None);
+        for shape in table.rows.iter().map(|shape| *shape as usize) {
+            if models(self).get(shape)?.is_none() {
+                models(self)[shape] = Some(model(self, self.shapes[shape])?);
             }
-            let shape = *self.shapes.get(*shape as usize)?;
-            row(self, shape, *table.durations.get(at)?, values)
-        };
-        table.rows.iter().enumerate().map(each).collect()
-    }
-
-    pub fn calls(&mut self, table: Table, details: Details) -> Option<Vec<Call>> {
-        self.sites.add(details.sites)?;
-        let mut calls = self.rows(
-            table,
-            |reader, [op, tid, kernel, function, result, stream, a, b], duration_ns, [start_ns]| {
-                let site = reader.sites.site(op >> 8)?;
-                let (op, function, kernel) =
-                    (Op::from_code(op as u8)?, reader.name(function)??, reader.name(kernel)?);
-                Some(Call {
-                    start_ns,
-                    duration_ns,
-                    tid: tid as u32,
-                    op,
-                    function,
-                    result: result as u16,
-                    kernel,
-                    stream,
-                    a,
-                    b,
-                    site,
-                    message: None,
-                })
-            },
-        )?;
-        let mut at = 0usize;
-        for StoredMessage { row, communicator, rank, datatype, peer, replayed, order } in details.messages {
-            at = at.checked_add(row)?;
-            let message =
-                Message { communicator, rank, order, datatype: self.name(datatype)??, peer, replayed };
-            calls.get_mut(at)?.message = Some(message.into());
         }
-        Some(calls)
+        Some(())
     }
 
-    pub fn spans(&mut self, table: Table) -> Option<Vec<Span>> {
-        self.rows(
-            table,
-            |reader,
-             [kind, tid, name, in_graph, device, stream, a, b],
-             duration_ns,
-             [start_ns, ns, correlation]| {
-                Some(Span {
-                    kind: SpanKind::from_code(kind as u8)?,
-                    start_ns,
-                    duration_ns,
-                    name: reader.name(name)?,
-                    origin: (tid != 0).then_some(Origin { tid: tid as u32, ns }),
-                    in_graph: in_graph != 0,
-                    device: device as u32,
-                    stream: stream as u32,
-                    correlation: correlation as u32,
-                    a,
-                    b,
-                })
-            },
-        )
+    fn call(&mut self, [op, tid, kernel, function, result, stream, a, b]: Shape) -> Option<Call> {
+        Some(Call {
+            start_ns: 0,
+            duration_ns: 0,
+            tid: tid as u32,
+            op: Op::from_code(op as u8)?,
+            function: self.name(function)??,
+            result: result as u16,
+            kernel: self.name(kernel)?,
+            stream,
+            a,
+            b,
+            site: self.sites.site(op >> 8)?,
+            message: None,
+        })
+    }
+
+    fn span(&mut self, [kind, tid, name, in_graph, device, stream, a, b]: Shape) -> Option<Span> {
+        Some(Span {
+            kind: SpanKind::from_code(kind as u8)?,
+            start_ns: 0,
+            duration_ns: 0,
+            name: self.name(name)?,
+            origin: (tid != 0).then_some(Origin { tid: tid as u32, ns: 0 }),
+            in_graph: in_graph != 0,
+            device: device as u32,
+            stream: stream as u32,
+            correlation: 0,
+            a,
+            b,
+        })
+    }
+
+    /// Those of a table of this many rows, by their rows.
+    fn messages(&self, stored: Vec<StoredMessage>, rows: usize) -> Option<Vec<(usize, Message)>> {
+        let mut at = 0usize;
+        let message = |StoredMessage { row, communicator, rank, datatype, peer, replayed, order }| {
+            at = at.checked_add(row).filter(|at| *at < rows)?;
+            Some((at, Message { communicator, rank, order, datatype: self.name(datatype)??, peer, replayed }))
+        };
+        stored.into_iter().map(message).collect()
+    }
+
+    pub fn calls(&mut self, mut table: Table, details: Details, mut each: impl FnMut(Item)) -> Option<()> {
+        self.sites.add(details.sites)?;
+        self.prepare(&mut table, |reader| &mut reader.calls, Self::call)?;
+        let mut messages = self.messages(details.messages, table.rows.len())?.into_iter().peekable();
+        for (row, (shape, duration_ns, [start_ns])) in table.rows()?.enumerate() {
+            let call = self.calls[shape].as_mut()?;
+            (call.start_ns, call.duration_ns) = (start_ns, duration_ns);
+            call.message = messages.next_if(|(at, _)| *at == row).map(|(_, message)| message.into());
+            each(Item::Call(call));
+        }
+        Some(())
+    }
+
+    pub fn spans(&mut self, mut table: Table, mut each: impl FnMut(Item)) -> Option<()> {
+        self.prepare(&mut table, |reader| &mut reader.spans, Self::span)?;
+        for (shape, duration_ns, [start_ns, launch_ns, correlation]) in table.rows()? {
+            let span = self.spans[shape].as_mut()?;
+            (span.start_ns, span.duration_ns, span.correlation) = (start_ns, duration_ns, correlation as u32);
+            span.origin.iter_mut().for_each(|origin| origin.ns = launch_ns);
+            each(Item::Span(span));
+        }
+        Some(())
     }
 }
