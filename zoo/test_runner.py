@@ -4,9 +4,9 @@ import re
 import unittest
 from dataclasses import replace
 
-from runner import gains, manifest
+from runner import gains, manifest, report
 from runner.observation import Event, Observation, Verdict
-from runner.score import has_seen_enough, judge
+from runner.score import Score, has_seen_enough, judge
 
 CASES = {case.name: case for case in manifest.load()}
 SPIN = replace(CASES["flag-spin"], contains=["gather", "a.cu:8"], waits=["spin"])
@@ -78,6 +78,22 @@ class Scoring(unittest.TestCase):
         self.assertFalse(has_seen_enough(case, refused))
         self.assertTrue(judge(case, replace(refused, debugger_attached=True)).misses)
         self.assertTrue(judge(case, seen({"kind": "gpu-wait"})).misses)
+
+
+class Scoreboard(unittest.TestCase):
+    def test_a_failure_shares_its_row_with_its_twin(self) -> None:
+        scores = [
+            Score("spin", "host", False, [], "gpu-wait", delay=0.5),
+            Score("spin-twin", "host", True, ["an alarm | twice"]),
+            Score("lock", "host", False, ["no verdict"]),
+            Score("idle", "host", True, []),
+        ]
+        expected = [
+            r"| `spin` | gpu-wait | right | 0.50 | an alarm \| twice |",
+            "| `lock` | none | no verdict |  |  |",
+            "| `idle` |  |  |  | no alarm |",
+        ]
+        self.assertEqual(report.rows(scores), expected)
 
 
 class Gains(unittest.TestCase):

@@ -20,15 +20,29 @@ def machine() -> dict[str, str | None]:
     return {"gpu": gpu, "driver": driver}
 
 
+def _result(score: Score, right: str) -> str:
+    result = "; ".join(score.misses).replace("|", "\\|").replace("\n", " ") or right
+    return result + ("" if score.pause is None else f" (paused {score.pause:.2f} s)")
+
+
+def rows(scores: list[Score]) -> list[str]:
+    """One for each failure with its twin, and one for each healthy case that is nobody's twin."""
+    failures = {score.name: score for score in scores if not score.twin}
+    twins = {score.name.removesuffix("-twin"): score for score in scores if score.twin}
+    lines = []
+    for name in dict.fromkeys(score.name.removesuffix("-twin") for score in scores):
+        cells = [f"`{name}`", "", "", ""]
+        if failure := failures.get(name):
+            delay = "" if failure.delay is None else f"{failure.delay:.2f}"
+            cells[1:] = [failure.kind or "none", _result(failure, "right"), delay]
+        cells.append(_result(twins[name], "no alarm") if name in twins else "")
+        lines.append(f"| {' | '.join(cells)} |")
+    return lines
+
+
 def write_scoreboard(scores: list[Score], hardware: dict[str, str | None], out: Path) -> str:
-    lines = ["| Case | Verdict | Delay, s | Exit | Result |", "|---|---|---|---|---|"]
-    for score in scores:
-        delay = "" if score.delay is None else f"{score.delay:.2f}"
-        result = "; ".join(score.misses).replace("|", "\\|").replace("\n", " ") or "right"
-        if score.pause is not None:
-            result += f" (paused {score.pause:.2f} s)"
-        status = "" if score.exit is None else score.exit
-        lines.append(f"| {score.name} | {score.kind or ''} | {delay} | {status} | {result} |")
+    lines = ["| Case | Verdict | Culprit | Delay, s | Healthy twin |", "|---" * 5 + "|"]
+    lines += rows(scores)
 
     def tally(twin: bool) -> str:
         right = [not score.misses for score in scores if score.twin == twin]
