@@ -101,6 +101,15 @@ fn a_job_that_never_waits_keeps_a_bounded_backlog() {
 }
 
 #[test]
+fn a_wait_clears_another_streams_work_however_long_ago_it_was_awaited() {
+    let mut job = Job::default();
+    job.launches("awaited", A).does(Op::EventRecord, A, EVENT).launches("later", A);
+    job.does(Op::StreamWaitEvent, B, EVENT);
+    (0..5000).for_each(|_| _ = job.launches("step", B));
+    assert_eq!(names(&job.does(Op::WaitStream, B, 0).waits(Op::WaitContext, 0, 0).behind), ["later"]);
+}
+
+#[test]
 fn only_a_lazy_first_launch_in_an_independent_stream_is_a_deferred_load() {
     let deferred = |between: fn(&mut Job) -> &mut Job, stream| {
         let mut job = Job::default();

@@ -90,3 +90,11 @@ fn a_snapshot_has_both_ends_of_a_long_queue() {
     let orders: Vec<u64> = job.ledger.communicators(0)[0].recent.iter().map(|each| each.order).collect();
     assert_eq!(orders, (1..=128).chain(985..=1000).collect::<Vec<_>>());
 }
+
+#[test]
+fn a_wait_finishes_a_collective_however_much_was_enqueued_after_it() {
+    let mut job = Job::new();
+    job.reduces(Told::AtCall).does(&[Op::Launch]).does(&[Op::Set; 5000]);
+    assert_eq!(job.counts(), (1, 0, false));
+    assert_eq!(job.does(&[Op::WaitStream]).counts(), (1, 1, false));
+}

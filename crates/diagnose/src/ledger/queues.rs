@@ -14,6 +14,7 @@ use crate::coalesce::coalesce;
 /// The driver blocks once about 1,000 launches wait in a stream, so anything this far back has finished.
 const DEPTH: usize = 4096;
 const STREAMS: usize = 128;
+const LINKS: usize = 128;
 const DISTINCT_WORK: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -63,10 +64,41 @@ pub enum Item {
     Collectives(u32, u64),
 }
 
+impl Item {
+    /// Whether its end proves all that the end of an earlier one does.
+    fn covers(&self, earlier: &Self) -> bool {
+        match (self, earlier) {
+            (Self::After(new), Self::After(old)) => new.stream == old.stream && new.time_ns >= old.time_ns,
+            (Self::Collectives(new, _), Self::Collectives(old, _)) => new == old,
+            _ => false,
+        }
+    }
+}
+
 #[derive(Default)]
 struct Queue {
     context: u64,
     items: VecDeque<(u64, Item)>,
+    /// Of the items that fell off the front, those whose end also ends a collective or another stream's work.
+    links: VecDeque<(u64, Item)>,
+}
+
+impl Queue {
+    fn drop_oldest(&mut self) {
+        if let Some((time, link @ (Item::After(_) | Item::Collectives(..)))) = self.items.pop_front() {
+            self.links.retain(|(_, earlier)| !link.covers(earlier));
+            if self.links.len() == LINKS {
+                self.links.pop_front();
+            }
+            self.links.push_back((time, link));
+        }
+    }
+
+    /// Takes the oldest, if it was enqueued by then.
+    fn pop(&mut self, time_ns: u64) -> Option<Item> {
+        let is_due = |(time, _): &mut (u64, Item)| *time <= time_ns;
+        self.links.pop_front_if(is_due).or_else(|| self.items.pop_front_if(is_due)).map(|(_, item)| item)
+    }
 }
 
 #[derive(Default)]
@@ -81,7 +113,7 @@ impl Queues {
         }
         let queue = self.0.entry(at.stream).or_default();
         if queue.items.len() == DEPTH {
-            queue.items.pop_front();
+            queue.drop_oldest();
         }
         queue.context = context;
         queue.items.push_back((at.time_ns, item));
@@ -103,7 +135,7 @@ impl Queues {
     pub fn finish(&mut self, mut points: Vec<Point>, mut collectives: impl FnMut(u32, u64)) {
         while let Some(point) = points.pop() {
             for (_, queue) in self.0.iter_mut().filter(|(stream, _)| stream.may_be(point.stream)) {
-                while let Some((_, item)) = queue.items.pop_front_if(|(time, _)| *time <= point.time_ns) {
+                while let Some(item) = queue.pop(point.time_ns) {
                     match item {
                         Item::After(earlier) => points.push(earlier),
                         Item::Collectives(communicator, serial) => collectives(communicator, serial),
