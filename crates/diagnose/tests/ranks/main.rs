@@ -3,3 +3,4 @@
 mod collectives;
 mod job;
 mod stacks;
+mod warps;
