@@ -1,7 +1,7 @@
 //! Says where the work that a verdict is about was launched.
 
 use gpuwhy_cubin::readable_name;
-use gpuwhy_recording::snapshot::{Backlog, Frame, Process, Site, Tie, Work};
+use gpuwhy_recording::snapshot::{Backlog, Frame, Process, Site, Tie, Wait, Work};
 use serde::Serialize;
 
 use crate::scene::Scene;
@@ -34,12 +34,11 @@ fn backlogs<'a>(scene: Scene<'a>, kind: Kind) -> Vec<(&'a Process, &'a Backlog)>
         faults.sort_by_key(|(_, fault)| fault.unix_ms);
         return faults.into_iter().map(|(process, fault)| (process, &fault.after)).collect();
     }
-    let waits = scene.stalled_waits().into_iter();
-    waits
-        .map(|(process, wait)| {
-            (process, wait.deferred_load.as_ref().map_or(&wait.behind, |load| &load.behind))
-        })
-        .collect()
+    let blamed = |wait: &'a Wait| match &wait.deferred_load {
+        Some(load) if kind == Kind::DriverWait => &load.behind,
+        _ => &wait.behind,
+    };
+    scene.stalled_waits().into_iter().map(|(process, wait)| (process, blamed(wait))).collect()
 }
 
 /// Ranks that wait for another have their lines with their collectives.

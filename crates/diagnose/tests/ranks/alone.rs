@@ -1,0 +1,35 @@
+//! A job of one rank.
+
+use gpuwhy_diagnose::verdict::Kind::*;
+use gpuwhy_recording::snapshot::*;
+
+use crate::job::Job;
+
+/// It waits for these kernels, of which the first was launched at line 1.
+fn behind(kernels: &[&str]) -> Job {
+    let mut job = Job::new(1);
+    let backlog = &mut job.synchronize(&[0]).activity(0).waits[0].behind;
+    let work = |(line, kernel): (u32, &&str)| Work {
+        kernel: Some((*kernel).into()),
+        site: Some(Site::new([Frame {
+            file: Some("/src/train.py".into()),
+            line: Some(line),
+            ..Frame::default()
+        }])),
+        ..backlog.work[0].clone()
+    };
+    backlog.work = (1..).zip(kernels).map(work).collect();
+    job
+}
+
+#[test]
+fn the_launch_that_is_named_is_that_of_the_kernel_that_is_blamed() {
+    for (earlier, kind, named) in [("at::fill", GpuWait, "producer"), ("consumer", DriverWait, "consumer")] {
+        let mut job = behind(&[earlier, "producer"]);
+        let wait = &mut job.activity(0).waits[0];
+        let behind = Backlog { work: wait.behind.work[..1].to_vec(), ..wait.behind.clone() };
+        wait.deferred_load = Some(DeferredLoad { kernel: "producer".into(), behind });
+        let verdict = job.gives(kind, &[0], &[&format!("Kernel {named} was launched at")]);
+        assert_eq!(verdict.launches[0].kernel.as_deref(), Some(named));
+    }
+}
