@@ -1,11 +1,11 @@
 //! Cuts a snapshot down to what a verdict reads, so that those of thousands of ranks fit in memory together.
 
-use gpuwhy_cubin::readable_name;
-use gpuwhy_recording::snapshot::{Activity, Frame, Process, RunState, Site, Snapshot, Thread, Work};
+use gpuwhy_recording::snapshot::{Activity, Frame, Process, RunState, Site, Snapshot, Thread};
 
 use crate::hints::{HintRole, Hints, Side};
 use crate::index::Index;
 use crate::scene::{Scene, WORKING_CPU, actors_of, main_actor};
+use crate::suspects;
 
 /// Up to this many ranks, snapshots are merged whole.
 pub const MOST_WHOLE_RANKS: usize = 256;
@@ -42,13 +42,10 @@ fn cut_activity(activity: &mut Activity, hints: &Hints) {
         communicator.recent = [finished, queued].concat();
         communicator.recent.iter_mut().for_each(|one| one.site = one.site.as_ref().map(one_frame));
     }
+    let is_exact = suspects::is_exact(activity);
     for wait in &mut activity.waits {
-        let is_harmless = |work: &Work| {
-            let frame = Frame { function: work.kernel.as_deref().map(readable_name), ..Frame::default() };
-            hints.library(Side::Kernel, &frame).is_some() && hints.explain(Side::Kernel, [&frame]).is_none()
-        };
         let behind = &mut wait.behind;
-        behind.work.sort_by_cached_key(is_harmless);
+        behind.work.sort_by_cached_key(|work| suspects::innocence(work, is_exact, hints));
         behind.work.truncate(KERNELS);
         behind.collectives.truncate(1);
         let awaited = behind.collectives.iter_mut().map(|awaited| &mut awaited.collective.site);

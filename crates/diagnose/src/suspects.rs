@@ -1,7 +1,7 @@
 //! Says which of the unfinished work is likely to be at fault.
 
 use gpuwhy_cubin::readable_name;
-use gpuwhy_recording::snapshot::{Backlog, Frame, Process, Site, Work, WorkKind};
+use gpuwhy_recording::snapshot::{Activity, Backlog, Frame, Process, Site, Work, WorkKind};
 
 use crate::hints::{Hint, Hints, Side};
 use crate::verdict::Confidence;
@@ -22,6 +22,21 @@ pub struct Suspects<'a> {
 
 fn frame(work: &Work) -> Frame {
     Frame { function: work.kernel.as_deref().map(readable_name), ..Frame::default() }
+}
+
+/// Whether the tracer has shown which work is unfinished.
+pub fn is_exact(activity: &Activity) -> bool {
+    activity.fault.is_none() && activity.trace.as_ref().is_some_and(|trace| trace.is_exact)
+}
+
+/// Kernels that are known to wait and the user's own come first; kernels that always end, and copies, last.
+pub fn innocence(work: &Work, is_exact: bool, hints: &Hints) -> u8 {
+    match work.kind {
+        WorkKind::Copy => 2,
+        _ if is_exact => 0,
+        _ if hints.explain(Side::Kernel, [&frame(work)]).is_some() => 0,
+        _ => u8::from(hints.library(Side::Kernel, &frame(work)).is_some()),
+    }
 }
 
 /// "kernel gather", "kernel gather in a graph", "a copy"
@@ -47,18 +62,10 @@ pub fn describe_launch(work: &Work) -> String {
 }
 
 impl<'a> Suspects<'a> {
-    /// Kernels that are known to wait and the user's own come first; kernels that always end, and copies, last.
     pub fn new(process: &Process, backlog: &'a Backlog, hints: &'a Hints) -> Self {
-        let is_exact = process.activity.as_ref().is_some_and(|activity| {
-            activity.fault.is_none() && activity.trace.as_ref().is_some_and(|trace| trace.is_exact)
-        });
-        let innocence = |work: &Work| match work.kind {
-            WorkKind::Copy => 2,
-            _ if is_exact => 0,
-            _ if hints.explain(Side::Kernel, [&frame(work)]).is_some() => 0,
-            _ => u8::from(hints.library(Side::Kernel, &frame(work)).is_some()),
-        };
-        let mut work: Vec<(u8, &Work)> = backlog.work.iter().map(|work| (innocence(work), work)).collect();
+        let is_exact = process.activity.as_ref().is_some_and(is_exact);
+        let mut work: Vec<(u8, &Work)> =
+            backlog.work.iter().map(|work| (innocence(work, is_exact, hints), work)).collect();
         work.sort_by_key(|(innocence, _)| *innocence);
         let is_leader = |(innocence, one): &&(u8, &Work)| {
             *innocence == work[0].0 && (!is_exact || one.kind == WorkKind::Graph)

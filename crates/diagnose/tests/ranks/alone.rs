@@ -33,3 +33,11 @@ fn the_launch_that_is_named_is_that_of_the_kernel_that_is_blamed() {
         assert_eq!(verdict.launches[0].kernel.as_deref(), Some(named));
     }
 }
+
+/// `gives` compares with the verdict on the brief snapshot.
+#[test]
+fn the_kernel_that_the_tracer_saw_running_stays_first_in_a_brief_snapshot() {
+    let mut job = behind(&["at::fill", "exchange"]);
+    job.activity(0).trace = Some(Trace { is_exact: true, ..Trace::default() });
+    job.gives(GpuWait, &[0], &["Kernel at::fill has not finished"]);
+}
