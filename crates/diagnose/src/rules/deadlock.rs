@@ -53,13 +53,15 @@ fn cycle(scene: Scene, process: &Process) -> Option<Finding> {
             std::iter::successors(Some(start), |actor| awaited(*actor)).take(process.host.threads.len() + 1);
         chain.skip(1).position(|actor| actor.id() == start.id())
     };
-    let (start, more) = actors_of(process).find_map(|actor| Some((actor, from(actor)?)))?;
+    // A plain Python lock may be released by any thread, so taking one twice can be a way to wait.
+    let may_end = |(start, more): &(Actor, usize)| {
+        *more == 0
+            && lock(*start).is_none_or(|lock| lock.kind == LockKind::Python && !nobody_can_release(process))
+    };
+    let mut cycles = actors_of(process).filter_map(|actor| Some((actor, from(actor)?)));
+    let (start, more) = cycles.find(|cycle| !may_end(cycle))?;
     let members: Vec<Actor> =
         std::iter::successors(Some(start), |actor| awaited(*actor)).take(more + 1).collect();
-    // A plain Python lock may be released by any thread, so taking one twice can be a way to wait.
-    if more == 0 && lock(start)?.kind == LockKind::Python && !nobody_can_release(process) {
-        return None;
-    }
     let (name, place) = (scene.name(process), scene.whereabouts(start.thread));
     let summary = match members.len() {
         1 if process.host.forked => {

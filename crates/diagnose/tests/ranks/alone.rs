@@ -41,3 +41,15 @@ fn the_kernel_that_the_tracer_saw_running_stays_first_in_a_brief_snapshot() {
     job.activity(0).trace = Some(Trace { is_exact: true, ..Trace::default() });
     job.gives(GpuWait, &[0], &["Kernel at::fill has not finished"]);
 }
+
+#[test]
+fn a_thread_that_waits_on_its_own_lock_does_not_hide_a_deadlock() {
+    let mut job = Job::new(1);
+    let threads = &mut job.process(0).host.threads;
+    let main = threads[0].clone();
+    for (tid, owner) in [(101, 101), (102, 103), (103, 102)] {
+        let lock = Some(LockWait { kind: LockKind::Python, address: owner.into(), owner: Some(owner) });
+        threads.push(Thread { tid, lock, ..main.clone() });
+    }
+    job.gives(HostWait, &[0], &["2 threads of process 100 are deadlocked"]);
+}
