@@ -215,6 +215,15 @@ fn a_collective_that_lacks_a_rank_is_a_stall_although_no_host_waits() {
 }
 
 #[test]
+fn a_collective_has_lacked_a_rank_since_the_first_of_the_others_came() {
+    for latecomer in [0, 1] {
+        let mut job = Job::new(3);
+        job.enqueue(&[0, 1], WORLD, SUM, 52).activity(latecomer).communicators[0].recent[0].age_ms = 1000;
+        job.gives(RankAbsent, &[2], &[]);
+    }
+}
+
+#[test]
 fn a_build_that_differs_is_pointed_out() {
     let mut job = without_rank_2(SUM);
     for rank in 0..4 {

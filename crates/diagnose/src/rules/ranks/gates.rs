@@ -44,6 +44,8 @@ pub struct Gate<'a> {
     pub absent: Vec<usize>,
     /// How many of its ranks are not in the snapshot.
     pub unseen: u32,
+    /// Since the first rank came. `None` for a send or a receive, which may be posted long before the other.
+    pub open_ms: Option<u64>,
     arrived: usize,
     pub passes: bool,
 }
@@ -78,6 +80,12 @@ fn ends(entry: Entry) -> Option<(u32, u32)> {
 }
 
 impl<'a> Gate<'a> {
+    fn add(&mut self, entry: Entry<'a>) {
+        let age = (!entry.collective.is_point_to_point()).then_some(entry.collective.age_ms);
+        self.open_ms = self.open_ms.max(age);
+        self.entries.push(entry);
+    }
+
     /// The record of the rank that has waited longest.
     pub fn oldest(&self) -> Entry<'a> {
         let key = |entry: &&Entry| (!entry.collective.finished, entry.collective.age_ms);
@@ -124,7 +132,7 @@ impl<'a> Gates<'a> {
             gates.queues.push(batches.map(|batch| batch.iter().map(|(_, gate)| *gate).collect()).collect());
         }
         for entry in (0..ranks.len()).flat_map(entries) {
-            known.get(&key(entry)).into_iter().for_each(|gate| gates.all[*gate].entries.push(entry));
+            known.get(&key(entry)).into_iter().for_each(|gate| gates.all[*gate].add(entry));
         }
         gates.play();
         gates
@@ -242,6 +250,7 @@ impl<'a> Group<'a> {
             queued: Vec::new(),
             absent,
             unseen,
+            open_ms: None,
             arrived: 0,
             passes: false,
         }

@@ -90,11 +90,7 @@ impl Job<'_> {
         let stall = self.scene.snapshot.stall_ms;
         let lacks_a_rank = |gate: usize| {
             let gate = &self.gates.all[gate];
-            // A receive may be posted long before anything is sent.
-            let is_old = |entry: &gates::Entry| {
-                entry.collective.age_ms >= stall && !entry.collective.is_point_to_point()
-            };
-            !gate.absent.is_empty() && gate.entries.first().is_some_and(is_old)
+            !gate.absent.is_empty() && gate.open_ms.is_some_and(|ms| ms >= stall)
         };
         let has_waited = !self.gates.queues[rank].is_empty() && self.ranks[rank].waited_ms() >= stall;
         has_waited || self.gates.heads(rank).any(lacks_a_rank)
