@@ -32,6 +32,20 @@ fn ranks_that_wait_at_different_lines_do_not_match() {
 }
 
 #[test]
+fn ranks_at_a_third_line_are_not_said_to_be_at_the_second() {
+    let mut job = in_barrier(&[0, 1]);
+    job.sit(&[2], "save", "/src/io.py", 7).sit(&[3], "load", "/src/io.py", 9).sit(
+        &[2, 3],
+        "broadcast",
+        C10D,
+        1,
+    );
+    let parts =
+        ["Rank 2 (node1, pid 100) waits in save", "But ranks 0-1 wait", "Rank 3 waits elsewhere again"];
+    job.gives(CollectiveMismatch, &[2, 3], &parts);
+}
+
+#[test]
 fn ranks_that_all_wait_blame_nobody() {
     in_barrier(&[0, 1, 2, 3]).gives(HostWait, &[], &["No rank is elsewhere"]);
     in_barrier(&[0, 1, 3]).hide(2).gives(HostWait, &[], &["Not seen: rank 2"]);

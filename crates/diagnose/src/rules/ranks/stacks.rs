@@ -123,13 +123,17 @@ fn all_wait(job: &Job, waiters: &[Waiter], longest: &Waiter) -> Finding {
         {
             let has_majority = usual.len() > odd[0].1.len();
             let culprits: Vec<usize> = odd.iter().flat_map(|(_, party)| indices(party)).collect();
-            let verb = if culprits.len() == 1 { "waits" } else { "wait" };
-            let summary = format!("{} {verb}{} for {}", job.name(&culprits), odd[0].0.0, odd[0].0.1);
+            let (named, rest) = culprits.split_at(odd[0].1.len());
+            let verb = if named.len() == 1 { "waits" } else { "wait" };
+            let summary = format!("{} {verb}{} for {}", job.name(named), odd[0].0.0, odd[0].0.1);
             let confidence = if has_majority { Confidence::Likely } else { Confidence::Guess };
             let mut finding = Finding::new(Kind::CollectiveMismatch, confidence, summary);
-            let others_wait = victims::subject(job, &indices(usual), culprits.len());
+            let others_wait = victims::subject(job, &indices(usual), named.len());
             finding
                 .evidence(format!("But {others_wait}{place} for {awaited}, so the calls seem not to match."));
+            if !rest.is_empty() {
+                finding.evidence(format!("{} elsewhere again.", victims::subject(job, rest, 0)));
+            }
             job.blame(if has_majority { &culprits } else { &all }, &mut finding);
             finding
         }
