@@ -107,6 +107,13 @@ fn the_odd_warp_comes_first_and_the_barrier_last() {
 }
 
 #[test]
+fn without_a_limit_every_frame_is_shown() {
+    let stack = [&[("nvshmemi_wait_until", 1); 3][..], &[("step", 2); 9]].concat();
+    let groups = verdict(&look(1, 32, &[(SPIN, &stack)], |_| vec![(0, 1, ALL, 0)])).gpu_groups;
+    assert_eq!(render(&groups, usize::MAX).iter().filter(|row| row.contains("step.cu:")).count(), 12);
+}
+
+#[test]
 fn json_has_the_promised_keys() {
     let mut look = full_chip();
     let json = |look: &GpuLook, at: usize| serde_json::to_value(&verdict(look).gpu_groups[at]).unwrap();

@@ -24,11 +24,13 @@ enum Row {
 }
 
 /// How much of a group is shown.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 struct Detail {
     frames: usize,
     notes: usize,
 }
+
+const EVERYTHING: Detail = Detail { frames: usize::MAX, notes: usize::MAX };
 
 /// From the most to the least that is shown, of holders and of the rest.
 const DETAILS: [[Detail; 2]; 5] = [
@@ -40,7 +42,7 @@ const DETAILS: [[Detail; 2]; 5] = [
 ];
 
 /// Indented rows of at most 100 characters, and at most `max_lines` of them. Detail goes first, and then the
-/// last groups, which are counted. Names are not escaped.
+/// last groups, which are counted. With `usize::MAX`, stacks are whole. Names are not escaped.
 pub fn render(groups: &[GpuGroup], max_lines: usize) -> Vec<String> {
     let several_ranks = distinct(groups.iter().flat_map(|group| &group.ranks)).len() > 1;
     let table = |shown: usize, details: [Detail; 2]| {
@@ -67,8 +69,8 @@ pub fn render(groups: &[GpuGroup], max_lines: usize) -> Vec<String> {
         }
         rows
     };
-    let whole =
-        DETAILS.iter().filter(|_| groups.len() <= max_lines).map(|&details| table(groups.len(), details));
+    let details = (max_lines == usize::MAX).then_some([EVERYTHING; 2]).into_iter().chain(DETAILS);
+    let whole = details.filter(|_| groups.len() <= max_lines).map(|details| table(groups.len(), details));
     let cut = (0..groups.len().min(max_lines)).rev().map(|shown| table(shown, DETAILS[DETAILS.len() - 1]));
     let marks = groups.iter().filter_map(mark).map(|mark| mark.len() + 2).max().unwrap_or(0);
     lay_out(&whole.chain(cut).find(|rows| rows.len() <= max_lines).unwrap_or_default(), marks)
@@ -88,7 +90,8 @@ fn group_rows(group: &GpuGroup, detail: Detail, several_ranks: bool) -> Vec<Row>
         called.map(|call| [call.frame, 0]).filter(|[at, _]| !name(at).is_some_and(|f| f.starts_with("__")));
     let wanted = [group.focus()].into_iter().chain(inside.into_iter().flatten());
     let mut shown: Vec<usize> = Vec::new();
-    for at in wanted.chain(group.focus()..group.frames.len()) {
+    let innermost = if detail == EVERYTHING { 0 } else { group.focus() };
+    for at in wanted.chain(innermost..group.frames.len()) {
         if shown.len() < detail.frames && !shown.contains(&at) {
             shown.push(at);
         }
