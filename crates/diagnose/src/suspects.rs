@@ -24,6 +24,10 @@ fn frame(work: &Work) -> Frame {
     Frame { function: work.kernel.as_deref().map(readable_name), ..Frame::default() }
 }
 
+pub fn is_own_kernel(work: &Work, hints: &Hints) -> bool {
+    work.kernel.is_some() && hints.library(Side::Kernel, &frame(work)).is_none()
+}
+
 /// Whether the tracer has shown which work is unfinished.
 pub fn is_exact(activity: &Activity) -> bool {
     activity.fault.is_none() && activity.trace.as_ref().is_some_and(|trace| trace.is_exact)
@@ -101,9 +105,7 @@ impl<'a> Suspects<'a> {
 
     /// Whether the likeliest is a kernel of the user's own, about which nothing is known.
     pub fn is_own_kernel(&self) -> bool {
-        let is_own =
-            |work: &&Work| work.kernel.is_some() && self.hints.library(Side::Kernel, &frame(work)).is_none();
-        self.work.first().is_some_and(is_own)
+        self.work.first().is_some_and(|work| is_own_kernel(work, self.hints))
     }
 
     pub fn is_only_one(&self) -> bool {

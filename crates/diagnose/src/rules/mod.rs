@@ -18,7 +18,7 @@ pub use ranks::is_teardown;
 use crate::scene::{Actor, ActorId, Scene};
 use crate::verdict::{Confidence, Kind, Role, Verdict};
 use crate::words;
-use gpuwhy_recording::snapshot::Process;
+use gpuwhy_recording::snapshot::{Ending, Process};
 
 const RULES: [fn(Scene) -> Option<Finding>; 8] = [
     fault::find,
@@ -34,6 +34,11 @@ const RULES: [fn(Scene) -> Option<Finding>; 8] = [
 pub fn find(scene: Scene) -> Finding {
     let from_host = RULES.iter().find_map(|rule| rule(scene)).unwrap_or_else(|| quiet::describe(scene));
     node::refine(scene, attached::refine(scene, warps::refine(scene, from_host)))
+}
+
+/// SIGHUP, SIGINT or SIGTERM, directly or as a shell passes it on.
+fn was_asked_to_end(ending: Ending) -> bool {
+    [1, 2, 15].iter().any(|signal| [Ending::Signal(*signal), Ending::Status(128 + signal)].contains(&ending))
 }
 
 /// A verdict so far, and the threads that have a part in it.

@@ -11,7 +11,7 @@ use crate::{errors, words};
 pub fn describe(scene: Scene) -> Finding {
     let live = || scene.processes().filter(|process| process.host.state != RunState::Ended);
     let uses_gpu = live().any(|process| process.activity.is_some());
-    // In a job with no GPU process, the one that does the work stands for it, else the first with a stack.
+    // In a job with no GPU process, the one that worked last stands for it.
     let speakers = || live().filter(move |process| process.activity.is_some() || !uses_gpu);
     let is_progressing = uses_gpu && speakers().any(|process| !scene.is_silent(process));
     let mut finding = match (scene.snapshot.ending, speakers().min_by_key(|process| process.silent_ms)) {

@@ -4,10 +4,8 @@ use gpuwhy_recording::snapshot::{Process, Thread};
 
 use super::{Finding, Job, Rank, blame, numbers, odd, subject};
 use crate::hints::{HintRole, Side};
-use crate::scene::{Actor, Scene, main_actor, stack_of};
+use crate::scene::{Actor, Scene, WORKING_CPU, main_actor, stack_of};
 use crate::verdict::{Confidence, Kind, Role};
-
-const WORKING_CPU: f32 = 0.1;
 
 /// The outermost call in which the thread waits for its GPU.
 fn synchronises<'a>(scene: Scene, thread: &'a Thread) -> Option<&'a str> {

@@ -9,7 +9,7 @@ mod xids;
 
 use gpuwhy_recording::snapshot::{Ending, Node, NodeEvent, NodeEventKind, Process, SourceState, Usage};
 
-use super::Finding;
+use super::{Finding, was_asked_to_end};
 use crate::scene::Scene;
 use crate::verdict::{Confidence, Kind, Verdict};
 use crate::words;
@@ -182,12 +182,9 @@ impl<'a> Case<'a> {
 
     /// Without a stall or a GPU fault, and not at someone's request.
     fn has_failed(&self) -> bool {
-        const ASKED: [i32; 3] = [1, 2, 15];
         match self.ending.filter(|_| !self.kind.is_trouble()) {
-            Some(Ending::Status(status)) => status != 0 && !ASKED.iter().any(|signal| status == 128 + signal),
-            Some(Ending::Signal(signal)) => !ASKED.contains(&signal),
-            Some(Ending::LauncherKilled) => true,
-            Some(Ending::KillAfter) | None => false,
+            None | Some(Ending::Status(0) | Ending::KillAfter) => false,
+            Some(ending) => !was_asked_to_end(ending),
         }
     }
 

@@ -4,22 +4,17 @@ use gpuwhy_recording::snapshot::Ending;
 
 use super::victims::{self, label};
 use super::{Job, culprit};
-use crate::rules::Finding;
+use crate::rules::{Finding, was_asked_to_end};
 use crate::verdict::{Confidence, Kind, Role};
 use crate::words;
-
-/// SIGHUP, SIGINT and SIGTERM go to a whole job, so the rank that they end first is no culprit.
-const ASKED_TO_END: [i32; 3] = [1, 2, 15];
 
 pub fn find(job: &Job) -> Option<Finding> {
     job.scene.snapshot.ending.filter(|ending| matches!(ending, Ending::Status(1..) | Ending::Signal(_)))?;
     let failed = (0..job.ranks.len()).filter(|rank| job.ranks[*rank].has_failed());
     let first = failed.max_by_key(|rank| job.ranks[*rank].process.exit.map(|exit| exit.ago_ms))?;
     let how = job.ranks[first].process.exit?.how?;
-    if ASKED_TO_END
-        .iter()
-        .any(|signal| [Ending::Signal(*signal), Ending::Status(128 + signal)].contains(&how))
-    {
+    // Such a signal goes to a whole job, so the rank that it ends first is no culprit.
+    if was_asked_to_end(how) {
         return None;
     }
     let missed = job.gates.all.iter().filter(|gate| gate.absent == [first]);

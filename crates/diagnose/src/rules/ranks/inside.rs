@@ -1,7 +1,6 @@
 //! `gpu-wait`: every rank that can be seen has enqueued the same collective, and it does not finish.
 
-use gpuwhy_cubin::readable_name;
-use gpuwhy_recording::snapshot::{Frame, Gap, Work};
+use gpuwhy_recording::snapshot::Gap;
 
 use super::Job;
 use super::culprit;
@@ -9,9 +8,9 @@ use super::gates::Gate;
 use super::graph::Node;
 use super::victims::{self, label};
 use crate::coalesce::distinct;
-use crate::hints::Side;
 use crate::rules::Finding;
 use crate::scene::waits_of;
+use crate::suspects::is_own_kernel;
 use crate::verdict::{Confidence, Kind, Role};
 use crate::words;
 
@@ -93,10 +92,6 @@ pub fn find(job: &Job, stuck: &[usize]) -> Option<Finding> {
 }
 
 fn has_own_kernel(job: &Job, rank: usize) -> bool {
-    let is_own = |work: &Work| {
-        let frame = Frame { function: work.kernel.as_deref().map(readable_name), ..Frame::default() };
-        frame.function.is_some() && job.scene.hints.library(Side::Kernel, &frame).is_none()
-    };
-    let waits = waits_of(job.ranks[rank].process);
-    waits.iter().any(|wait| wait.behind.work.iter().any(is_own))
+    let mut work = waits_of(job.ranks[rank].process).iter().flat_map(|wait| &wait.behind.work);
+    work.any(|work| is_own_kernel(work, job.scene.hints))
 }
