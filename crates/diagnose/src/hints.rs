@@ -31,7 +31,7 @@ pub struct Hint {
     pub waits_for: Option<String>,
     /// What to try, as a sentence.
     pub advice: Option<String>,
-    /// Of the rows that match a stack, the highest priority wins, and then the innermost frame.
+    /// Each frame takes the first row that matches it. Of those, the highest priority wins, and then the innermost.
     #[serde(default)]
     pub priority: i32,
     /// Other ranks are to end this wait, so ranks that are in it are compared with those that are not.
