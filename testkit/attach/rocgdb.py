@@ -10,7 +10,10 @@ The process's variable WAVES holds JSON:
     groups   each with `frames`, `workgroups` and `waves`, and perhaps `agent`. In a frame,
              `{wave}`, `{lane}` and `{odd}` stand for numbers.
     delay    seconds that an attach takes
-    fault    "exit" to fail after the last answer, "crash" in the backtraces, "hang" in them
+    fault    "exit" to fail after the last answer, "crash" in the backtraces, "hang" in them,
+             "dispatches" to crash in their list
+    warning  what an attach prints
+    again    a `file` that the first attach makes, and keys that replace these in later ones
     moves    each attach finds a new launch
     log      a file that gets each command
 """
@@ -35,6 +38,10 @@ class Debugger:
         variables = Path(f"/proc/{pid}/environ").read_text().split("\0")
         found = [text[6:] for text in variables if text.startswith("WAVES=")]
         self.pid, self.job = pid, json.loads(found[0]) if found else {}
+        if again := self.job.get("again"):
+            if Path(again["file"]).exists():
+                self.job |= again
+            Path(again["file"]).touch()
         time.sleep(self.job.get("delay", 0))
         places = [
             (group, workgroup, wave)
@@ -92,6 +99,7 @@ class Debugger:
             yield command[5:].replace("\\n", "\n")
         elif command.startswith("attach "):
             self.attach(int(command[7:]))
+            yield self.job.get("warning", "")
         elif command.startswith("dump binary value "):
             Path(command.split()[3]).write_text("\n")
         elif command.startswith("thread apply all -ascending -c backtrace "):
@@ -99,6 +107,8 @@ class Debugger:
         elif found := re.match(lanes, command):
             yield from self.lanes(map(int, found[1].split()), int(found[2]))
         elif command == "info dispatches":
+            if self.job.get("fault") == "dispatches":
+                os._exit(139)
             packet = time.time_ns() if self.job.get("moves") else 7
             yield f"* 1    AMDGPU Dispatch 1:1:1 (PKID {packet}) [256,1,1] [128,1,1] kernel()\n"
         elif not command.startswith("file "):

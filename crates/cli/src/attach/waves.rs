@@ -99,19 +99,11 @@ pub fn read(process: &Process, rocgdb: &Debugger, request: &Request, hints: &Hin
     let (mut seen, failure) = match Rocgdb::attach(rocgdb, pid, deadline, &CANCEL) {
         Err(failure) => (None, Some(failure)),
         Ok(mut session) => match collect(&mut |command| session.ask(command), request.depth, hints) {
-            Ok(seen)
-                if session.complaint.is_some() && seen.gpu.iter().all(|look| look.kernels.is_empty()) =>
-            {
-                (
-                    None,
-                    session
-                        .complaint
-                        .take()
-                        .map(|said| Failure::Other(format!("rocgdb did not reach the GPU: {said}"))),
-                )
-            }
-            Ok(seen) => (Some((seen, packets(&mut session))), None),
-            Err(failure) => (so_far(&session, hints).map(|seen| (seen, Vec::new())), Some(failure)),
+            Ok(seen) => match missed_gpu(&session, &seen) {
+                Some(failure) => (None, Some(failure)),
+                None => (Some((seen, packets(&mut session))), None),
+            },
+            Err(failure) => (so_far(&session, hints).map(|seen| (seen, None)), Some(failure)),
         },
     };
     if let (Some((Process { gpu: Some(first), .. }, packets_before)), None) = (&mut seen, &failure)
@@ -122,7 +114,9 @@ pub fn read(process: &Process, rocgdb: &Debugger, request: &Request, hints: &Hin
         match if has_time { look_again(rocgdb, pid, deadline, hints) } else { Err(Failure::TimedOut) } {
             Ok((second, packets)) => {
                 let found = progress(first, &second.gpu.unwrap_or_default(), hints);
-                let found = if packets == *packets_before { found } else { GpuProgress::Advancing };
+                let has_launched =
+                    packets.zip(packets_before.take()).is_some_and(|(now, before)| now != before);
+                let found = if has_launched { GpuProgress::Advancing } else { found };
                 first.kernels.iter_mut().for_each(|kernel| kernel.progress = found);
             }
             Err(failure) => first.gaps.push(Gap::new("whether the waves move", why(&failure, None))),
@@ -166,18 +160,28 @@ fn look_again(
     pid: u32,
     deadline: Option<Instant>,
     hints: &Hints,
-) -> Result<(Process, Vec<String>), Failure> {
+) -> Result<(Process, Option<Vec<String>>), Failure> {
     let mut session = Rocgdb::attach(rocgdb, pid, deadline, &CANCEL)?;
     let transcript =
         Some(Transcript::of_debugger(&session.ask(&backtraces("none"))?)).filter(Transcript::has_stacks);
     let transcript = transcript.ok_or_else(|| Failure::Other("the debugger gave no backtrace".into()))?;
-    Ok((transcript.into_process(hints), packets(&mut session)))
+    let seen = transcript.into_process(hints);
+    match missed_gpu(&session, &seen) {
+        Some(failure) => Err(failure),
+        None => Ok((seen, packets(&mut session))),
+    }
+}
+
+/// A debugger that could not get at the GPU shows no waves, although there may be some.
+fn missed_gpu(session: &Rocgdb<'_>, seen: &Process) -> Option<Failure> {
+    let said = session.complaint.as_ref().filter(|_| seen.gpu.iter().all(|look| look.kernels.is_empty()))?;
+    Some(Failure::Other(format!("rocgdb did not reach the GPU: {said}")))
 }
 
 /// The queues' own numbers for the running launches. They tell a new launch from one that looks the same.
-fn packets(session: &mut Rocgdb<'_>) -> Vec<String> {
-    let table = session.ask("info dispatches").unwrap_or_default();
-    distinct(table.split("(PKID ").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0.to_owned())))
+fn packets(session: &mut Rocgdb<'_>) -> Option<Vec<String>> {
+    let table = session.ask("info dispatches").ok()?;
+    Some(distinct(table.split("(PKID ").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0.to_owned()))))
 }
 
 fn add(process: &mut Process, seen: Process) {

@@ -24,6 +24,19 @@ fn a_debugger_that_fails_or_hangs_keeps_what_it_gave() {
 }
 
 #[test]
+fn a_second_look_that_fails_is_not_taken_for_progress() {
+    let blind = json!({"groups": [], "warning": "warning: amd-dbgapi: unable to enable GPU debugging"});
+    for (mut again, gap) in [(json!({"fault": "dispatches"}), None), (blind, Some("did not reach the GPU"))] {
+        let folder = tempfile::tempdir().unwrap();
+        again["file"] = json!(folder.path().join("attached"));
+        let party = Party::with_waves(&[json!({"groups": at_barrier(2)["groups"], "again": again})]);
+        let verdict = verdict(&mut party.attach(""));
+        assert_blames(&verdict, "gpu-wait", &[]);
+        assert_has(&verdict["gaps"], gap.as_slice());
+    }
+}
+
+#[test]
 fn a_process_that_has_ended_is_a_skip_and_a_failure() {
     let party = Party::with_waves(&[json!({})]);
     let attach = |pids: &str| {
