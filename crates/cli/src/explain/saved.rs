@@ -11,7 +11,7 @@ use gpuwhy_inspect::parallel;
 use gpuwhy_recording::Error;
 use gpuwhy_recording::snapshot::{Gap, Process, Snapshot};
 
-use super::text::{may_be_text, text_of};
+use super::text::{Content, content_of, text_of};
 use super::{Case, latest};
 
 const NOTHING: &str = "it is not a GPU core dump, and holds no backtrace of gdb, rocgdb, cuda-gdb or py-spy and no rocSHMEM report";
@@ -28,10 +28,9 @@ pub fn open(paths: &[PathBuf], hints: &Hints) -> Result<Option<Case>> {
             return Ok(None);
         }
     }
-    let named = || paths.iter().filter(|path| !path.is_dir() && (path.exists() || *path == Path::new("-")));
-    if named().any(|path| !may_be_text(path))
-        || (named().count() == 0 && !paths.iter().any(|path| path.is_dir()))
-    {
+    let named: Vec<_> = paths.iter().filter(|path| !path.is_dir()).map(|path| content_of(path)).collect();
+    let has_folder = named.len() < paths.len();
+    if named.contains(&Content::Binary) || !(has_folder || named.contains(&Content::Text)) {
         return Ok(None);
     }
     if let Some(case) = super::attached::open(&files, paths)? {
@@ -39,7 +38,7 @@ pub fn open(paths: &[PathBuf], hints: &Hints) -> Result<Option<Case>> {
     }
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
     let read = parallel::map_on(threads, &files, |path| {
-        if path.is_file() && !may_be_text(path) {
+        if path.is_file() && content_of(path) == Content::Binary {
             return Err(NOTHING.to_owned());
         }
         let found = text_of(path)
@@ -55,7 +54,7 @@ pub fn open(paths: &[PathBuf], hints: &Hints) -> Result<Option<Case>> {
         }
     }
     match (&found[..], failed.first()) {
-        ([], _) if paths.iter().any(|path| path.is_dir()) => return Ok(None),
+        ([], _) if has_folder => return Ok(None),
         ([], Some(Gap { what, why, .. })) => bail!("cannot explain {what}: {why}"),
         _ => {}
     }

@@ -12,7 +12,19 @@ const MOST_BYTES: u64 = 256 << 20;
 const HEAD_BYTES: usize = 4096;
 const GZIP: &[u8] = &[0x1f, 0x8b];
 
-pub fn may_be_text(path: &Path) -> bool {
+/// What the start of a file says of it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Content {
+    Text,
+    Binary,
+    /// It is empty, or cannot be read.
+    Unknown,
+}
+
+pub fn content_of(path: &Path) -> Content {
+    if path == Path::new("-") {
+        return Content::Text;
+    }
     let head = || {
         let (file, mut head) = (path.is_file().then(|| File::open(path).ok())??, vec![0; HEAD_BYTES]);
         let length = file.read_at(&mut head, 0).ok()?;
@@ -23,7 +35,11 @@ pub fn may_be_text(path: &Path) -> bool {
         }
         Some(head)
     };
-    path == Path::new("-") || head().or_else(|| peek(path)).is_some_and(|head| is_text(&head))
+    match head().or_else(|| peek(path)).filter(|head| !head.is_empty()) {
+        Some(head) if utf16(&head).is_some() || !head.contains(&0) => Content::Text,
+        Some(_) => Content::Binary,
+        None => Content::Unknown,
+    }
 }
 
 /// The start of a pipe that we have inherited, such as `/dev/stdin`, without taking it out: it may be a core dump.
@@ -33,10 +49,6 @@ fn peek(path: &Path) -> Option<Vec<u8>> {
     let (mut copy, into_copy) = io::pipe().ok()?;
     let mut head = vec![0; tee(&pipe, into_copy, HEAD_BYTES, SpliceFlags::empty()).ok()?];
     copy.read_exact(&mut head).ok().map(|()| head)
-}
-
-fn is_text(head: &[u8]) -> bool {
-    !head.is_empty() && (utf16(head).is_some() || !head.contains(&0))
 }
 
 /// How to read its units, if it is UTF-16, as PowerShell writes.

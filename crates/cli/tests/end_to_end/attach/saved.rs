@@ -59,6 +59,13 @@ fn what_is_missing_unreadable_or_cut_is_a_gap_and_no_culprit() {
 }
 
 #[test]
+fn an_empty_file_among_those_named_is_a_gap() {
+    let party = folder_of(&[("rank0.txt", sample("rocgdb.txt").as_bytes()), ("rank1.txt", b"")]);
+    let said = ends_with(3, &mut party.gpuwhy("explain logs/rank0.txt logs/rank1.txt"));
+    assert_has(said, &["Not seen: logs/rank1.txt, because it is empty"]);
+}
+
+#[test]
 fn text_may_come_through_a_pipe_and_may_not_be_huge() {
     let party = folder_of(&[("report", sample("report.txt").as_bytes())]);
     for name in ["-", "/dev/stdin"] {
