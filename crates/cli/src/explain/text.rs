@@ -44,8 +44,9 @@ pub fn content_of(path: &Path) -> Content {
 
 /// The start of a pipe that we have inherited, such as `/dev/stdin`, without taking it out: it may be a core dump.
 fn peek(path: &Path) -> Option<Vec<u8>> {
-    let pipe =
-        (path.starts_with("/dev/fd") || path == Path::new("/dev/stdin")).then(|| File::open(path).ok())??;
+    // For `<(…)`, bash gives the second and zsh the third.
+    let is_inherited = ["/dev/stdin", "/dev/fd", "/proc/self/fd"].iter().any(|start| path.starts_with(start));
+    let pipe = is_inherited.then(|| File::open(path).ok())??;
     let (mut copy, into_copy) = io::pipe().ok()?;
     let mut head = vec![0; tee(&pipe, into_copy, HEAD_BYTES, SpliceFlags::empty()).ok()?];
     copy.read_exact(&mut head).ok().map(|()| head)

@@ -68,7 +68,7 @@ fn an_empty_file_among_those_named_is_a_gap() {
 #[test]
 fn text_may_come_through_a_pipe_and_may_not_be_huge() {
     let party = folder_of(&[("report", sample("report.txt").as_bytes())]);
-    for name in ["-", "/dev/stdin"] {
+    for name in ["-", "/dev/stdin", "/proc/self/fd/0"] {
         let said = ends_with(
             3,
             command("sh")
