@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
-use gpuwhy_recording::snapshot::Snapshot;
+use anyhow::{Result, ensure};
+use gpuwhy_recording::snapshot::{Gap, Snapshot};
 
 use super::Case;
 
@@ -12,22 +12,38 @@ pub fn snapshot_name(node: &str) -> String {
     format!("snapshot-{}.json", node.replace('/', "_"))
 }
 
-fn is_snapshot(path: &Path) -> bool {
+pub fn is_snapshot(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     name.starts_with("snapshot") && name.ends_with(".json")
 }
 
 /// `files` are what was found at the `given` paths. A folder of such folders stands for the latest.
-pub fn open(files: &[PathBuf], given: &[PathBuf]) -> Result<Option<Case>> {
+///
+/// A snapshot that cannot be read is a gap. If none can, those gaps are all that is returned.
+pub fn open(files: &[PathBuf], given: &[PathBuf]) -> Result<Case, Vec<Gap>> {
     let mut paths: Vec<&PathBuf> = files.iter().filter(|path| is_snapshot(path)).collect();
     let latest = paths.iter().max_by_key(|path| path.metadata().and_then(|file| file.modified()).ok());
-    let Some(folder) = latest.map(|path| path.parent()) else { return Ok(None) };
+    let folder = latest.and_then(|path| path.parent());
     paths.retain(|path| given.len() > 1 || path.parent() == folder);
-    let read = |path: &PathBuf| {
-        let parse = || anyhow::Ok(serde_json::from_slice::<Snapshot>(&std::fs::read(path)?)?);
-        parse().with_context(|| format!("cannot explain {}", path.display()))
-    };
-    let snapshot = Snapshot::merge(paths.into_iter().map(read).collect::<Result<Vec<_>>>()?);
+    let (mut parts, mut gaps) = (Vec::new(), Vec::new());
+    for path in paths {
+        match read(path) {
+            Ok(part) => parts.push(part),
+            Err(error) => gaps.push(Gap::new(path.display().to_string(), error.to_string())),
+        }
+    }
+    if parts.is_empty() {
+        return Err(gaps);
+    }
+    let mut snapshot = Snapshot::merge(parts);
+    snapshot.gaps.splice(0..0, gaps);
     let heading = vec![format!("gpuwhy: what attach saw of {}", crate::attach::extent(&snapshot))];
-    Ok(Some(Case { snapshot, heading, ..Case::default() }))
+    Ok(Case { snapshot, heading, ..Case::default() })
+}
+
+fn read(path: &Path) -> Result<Snapshot> {
+    let snapshot: Snapshot = serde_json::from_slice(&std::fs::read(path)?)?;
+    // Every key is optional, so another program's JSON reads as a job in which nothing is wrong.
+    ensure!(!(snapshot.host.is_empty() && snapshot.processes.is_empty()), "it is not a snapshot of gpuwhy's");
+    Ok(snapshot)
 }

@@ -12,7 +12,7 @@ use gpuwhy_recording::Error;
 use gpuwhy_recording::snapshot::{Gap, Process, Snapshot};
 
 use super::text::{Content, content_of, text_of};
-use super::{Case, latest};
+use super::{Case, attached, latest};
 
 const NOTHING: &str = "it is not a GPU core dump, and holds no backtrace of gdb, rocgdb, cuda-gdb or py-spy and no rocSHMEM report";
 
@@ -33,9 +33,11 @@ pub fn open(paths: &[PathBuf], hints: &Hints) -> Result<Option<Case>> {
     if named.contains(&Content::Binary) || !(has_folder || named.contains(&Content::Text)) {
         return Ok(None);
     }
-    if let Some(case) = super::attached::open(&files, paths)? {
-        return Ok(Some(case));
-    }
+    let mut failed = match attached::open(&files, paths) {
+        Ok(case) => return Ok(Some(case)),
+        Err(gaps) => gaps,
+    };
+    files.retain(|path| !attached::is_snapshot(path));
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
     let read = parallel::map_on(threads, &files, |path| {
         if path.is_file() && content_of(path) == Content::Binary {
@@ -46,7 +48,7 @@ pub fn open(paths: &[PathBuf], hints: &Hints) -> Result<Option<Case>> {
             .map_err(|error| error.to_string())?;
         if found.is_empty() { Err(NOTHING.to_owned()) } else { Ok(found) }
     });
-    let (mut found, mut failed) = (Vec::new(), Vec::new());
+    let mut found = Vec::new();
     for (path, read) in files.iter().zip(read) {
         match read {
             Ok(processes) => found.push((path.as_path(), processes)),

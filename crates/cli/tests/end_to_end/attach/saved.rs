@@ -66,6 +66,21 @@ fn an_empty_file_among_those_named_is_a_gap() {
 }
 
 #[test]
+fn a_snapshot_that_is_cut_or_another_programs_is_a_gap() {
+    for (name, json) in [("snapshot-node1.json", r#"{"host": "no"#), ("snapshot_meta.json", r#"{"step": 3}"#)]
+    {
+        let party = folder_of(&[("rank0.txt", sample("rocgdb.txt").as_bytes()), (name, json.as_bytes())]);
+        assert_has(ends_with(3, &mut party.gpuwhy("explain logs")), &[&format!("Not seen: logs/{name}")]);
+        assert_has(ends_with(1, &mut party.gpuwhy(&format!("explain logs/{name}"))), &["cannot explain"]);
+
+        fs::copy(testkit::fixture("attach/nccl/snapshot.json"), party.path("logs/snapshot-vm.json")).unwrap();
+        let verdict = verdict(&mut party.gpuwhy("explain logs"));
+        assert_blames(&verdict, "rank-absent", &[1]);
+        assert_has(&verdict["gaps"], &[name]);
+    }
+}
+
+#[test]
 fn text_may_come_through_a_pipe_and_may_not_be_huge() {
     let party = folder_of(&[("report", sample("report.txt").as_bytes())]);
     for name in ["-", "/dev/stdin", "/proc/self/fd/0"] {
