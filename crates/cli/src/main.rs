@@ -37,8 +37,7 @@ fn main() -> ExitCode {
     gpuwhy_launcher::intercept();
     let command = args::parse_from(std::env::args_os()).unwrap_or_else(|error| error.exit());
     dispatch(command).unwrap_or_else(|error| {
-        // `gpuwhy explain … | head` is no error.
-        if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+        if is_unread(&error) {
             return ExitCode::SUCCESS;
         }
         say(&format!("{error:#}"));
@@ -66,6 +65,11 @@ fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Warps => Ok(gpuwhy_watcher::serve_warps().map(done)?),
         Command::Hang { seconds } => demo::hang(seconds).map(done),
     }
+}
+
+/// `gpuwhy … | head` is no error.
+fn is_unread(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
 /// One line on stderr, which may be closed or full.

@@ -19,7 +19,7 @@ use gpuwhy_recording::snapshot::{Process, Snapshot};
 use serde::Serialize;
 
 use crate::args::{Explain, Showing};
-use crate::{hints, print_json};
+use crate::{hints, is_unread, print_json};
 pub use attached::snapshot_name;
 pub use recording::latest;
 pub use recording::verdicts::verdicts;
@@ -79,14 +79,16 @@ pub fn show_with(
     attached: Option<&crate::attach::Facts>,
 ) -> Result<ExitCode> {
     let verdict = diagnose(&case.snapshot, &hints::table(options.hints.file.as_ref())?);
-    if options.snapshot {
-        print_json(&case.snapshot)?;
+    let printed = if options.snapshot {
+        print_json(&case.snapshot)
     } else if options.json {
-        print_json(&Json { verdict: &verdict, facts: case.facts.as_ref(), attached })?;
+        print_json(&Json { verdict: &verdict, facts: case.facts.as_ref(), attached })
     } else {
         let body = render(&verdict, if options.all { Detail::Everything } else { Detail::OneScreen });
-        colour::print(options.reports.colour, &case.heading, &body, &case.footer)?;
-    }
+        colour::print(options.reports.colour, &case.heading, &body, &case.footer).map_err(Into::into)
+    };
+    // The status tells of the job, however much of the verdict was read.
+    printed.or_else(|error| if is_unread(&error) { Ok(()) } else { Err(error) })?;
     // A job that was seen working, and then went on, was only slow.
     let was_only_slow =
         verdict.busy && case.facts.as_ref().is_some_and(|facts| facts.resumed_after_seconds.is_some());

@@ -98,6 +98,15 @@ fn text_may_come_through_a_pipe_and_may_not_be_huge() {
 }
 
 #[test]
+fn a_hang_gives_3_even_if_nobody_reads_the_verdict() {
+    let party = folder_of(&[("report", sample("report.txt").as_bytes())]);
+    for form in ["", "--json"] {
+        let (_, unread) = std::io::pipe().unwrap();
+        assert_eq!(ends_with(3, party.gpuwhy(&format!("explain logs {form}")).stdout(unread)), "");
+    }
+}
+
+#[test]
 fn real_gdbs_own_wrapped_and_coloured_backtrace_is_read() {
     let mut party = Party::of(testkit::compile("c++", "attach/counted.cpp", "counted", &["-DPROFILE"]));
     party.add(&mut party.command());
