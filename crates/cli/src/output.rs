@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
@@ -49,9 +50,10 @@ pub fn is_in_recording(path: &Path, job: &Path, recording: &Recording) -> bool {
     own.into_iter().any(|own| path.starts_with(resolved(&own)))
 }
 
-/// A pipe or a device, such as `/dev/stdout`, which must not be replaced.
+/// A pipe or a device, such as `/dev/stdout`, which must not be replaced. That link may also lead to a file that has
+/// no name, where a caller captures output, and then it is the link that would be replaced.
 pub fn is_stream(path: &Path) -> bool {
-    fs::metadata(path).is_ok_and(|file| !file.is_file() && !file.is_dir())
+    fs::metadata(path).is_ok_and(|file| !file.is_dir() && (!file.is_file() || file.nlink() == 0))
 }
 
 /// The file gets its name only when it is whole.
@@ -97,4 +99,18 @@ pub fn write(path: &Path, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -
         }
     };
     Ok(draft.persist(&path)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_link_to_a_file_without_a_name_is_written_through() {
+        let (folder, captured) = (tempfile::tempdir().unwrap(), tempfile::tempfile().unwrap());
+        let link = folder.path().join("stdout");
+        std::os::unix::fs::symlink(format!("/proc/self/fd/{}", captured.as_raw_fd()), &link).unwrap();
+        write(&link, |out| out.write_all(b"trace")).unwrap();
+        assert_eq!((io::read_to_string(captured).unwrap().as_str(), link.is_symlink()), ("trace", true));
+    }
 }
