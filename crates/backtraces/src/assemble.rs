@@ -9,6 +9,7 @@ use gpuwhy_recording::snapshot::{
 
 use crate::frame::Printed;
 use crate::look::{Builder, WAVE_LANES};
+use crate::report::MOST_WAVES;
 use crate::transcript::{Group, Host, Seen, Transcript, Who, collective_call};
 use crate::wave::Wave;
 
@@ -143,7 +144,8 @@ impl Transcript {
                     builder.look.sites[site as usize].wait = GpuWait::Barrier(Default::default());
                     attached.culled.push(site);
                 }
-                let listed = &listed[..listed.len().min(*waves as usize)];
+                let waves = MOST_WAVES.min(*waves);
+                let listed = &listed[..listed.len().min(waves as usize)];
                 listed.iter().for_each(|&place| _ = builder.add_wave(kernel, Some(place), site));
                 builder.add_unplaced(kernel, waves - listed.len() as u64, u64::MAX, site);
             }

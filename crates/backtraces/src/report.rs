@@ -10,7 +10,7 @@ use crate::reader::{Reader, Target};
 use crate::transcript::{Group, Seen, Transcript, Who};
 
 /// Far more than any process has.
-const MOST_WAVES: u64 = 1 << 20;
+pub const MOST_WAVES: u64 = 1 << 20;
 const MOST_RANKS: usize = 1 << 16;
 
 pub fn read(reader: &mut Reader, text: &str) {
@@ -38,7 +38,8 @@ pub fn read(reader: &mut Reader, text: &str) {
         // Until its summary shows that it is whole.
         reader.now.is_cut = text.starts_with('=');
     } else if text.starts_with("=== Summary") {
-        let waves = reader.now.threads.iter().filter_map(group).map(|group| group.waves).sum::<u64>();
+        let waves =
+            reader.now.threads.iter().filter_map(group).map(|group| group.waves).fold(0, u64::saturating_add);
         reader.now.is_cut = reader.now.report != Some(waves);
     } else if let Some(pid) = number_after("Process(es):").or_else(|| number_after("SKIP: PID")) {
         reader.now.pid = u32::try_from(pid).ok();

@@ -117,6 +117,12 @@ fn a_report_across_ranks_gives_each_rank() {
 }
 
 #[test]
+fn a_total_without_its_ranks_is_bounded() {
+    let pattern = format!("--- Pattern 1 ---\n  Total wavefronts: {}\n    #0  f () at a.c:1\n", u64::MAX);
+    assert_eq!(only(&(pattern.repeat(2) + "=== Summary ===\n"))[0], "2097152 x f@a.c:1");
+}
+
+#[test]
 fn cuda_gdbs_table_takes_the_stack_of_the_thread_in_focus() {
     let lines = only(CUDA_GDB);
     assert_eq!(
