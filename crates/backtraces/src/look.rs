@@ -1,6 +1,6 @@
 //! Builds a `GpuLook`, storing each frame and each stack once.
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use gpuwhy_recording::snapshot::{Frame, GpuBlock, GpuDevice, GpuKernel, GpuLanes, GpuLook, GpuSite};
 
 use crate::frame::Printed;
@@ -16,7 +16,8 @@ pub struct Builder<'a> {
     frames: HashMap<&'a Frame, u32>,
     sites: HashMap<Vec<u32>, u32>,
     blocks: HashMap<(usize, [u32; 3]), usize>,
-    taken: HashSet<(usize, [u32; 3], u8)>,
+    /// The lanes that each warp has so far.
+    taken: HashMap<(usize, [u32; 3], u8), u64>,
 }
 
 impl<'a> Builder<'a> {
@@ -62,7 +63,21 @@ impl<'a> Builder<'a> {
         self.look.kernels.len() - 1
     }
 
-    pub fn add(&mut self, kernel: usize, index: [u32; 3], lanes: GpuLanes) {
+    /// Lanes that were listed before stay where they were first seen.
+    pub fn add_warp(&mut self, kernel: usize, index: [u32; 3], first_warp: u8, mask: u64, site: u32) {
+        let mask = self.take(kernel, index, first_warp, mask);
+        if mask != 0 {
+            self.add(kernel, index, GpuLanes { first_warp, warps: 1, mask, site });
+        }
+    }
+
+    /// Gives those of the lanes that are new.
+    fn take(&mut self, kernel: usize, index: [u32; 3], warp: u8, mask: u64) -> u64 {
+        let taken = self.taken.entry((kernel, index, warp)).or_default();
+        mask & !std::mem::replace(taken, *taken | mask)
+    }
+
+    fn add(&mut self, kernel: usize, index: [u32; 3], lanes: GpuLanes) {
         let blocks = &mut self.look.kernels[kernel].blocks;
         let at = *self.blocks.entry((kernel, index)).or_insert_with(|| {
             blocks.push(GpuBlock { index, lanes: Vec::new() });
@@ -73,7 +88,7 @@ impl<'a> Builder<'a> {
 
     /// Gives the place that the wave got. One that is unknown, or another wave's, is replaced.
     pub fn add_wave(&mut self, kernel: usize, place: Option<([u32; 3], u8)>, site: u32) -> ([u32; 3], u8) {
-        let place = place.filter(|&(index, number)| self.taken.insert((kernel, index, number)));
+        let place = place.filter(|&(index, number)| self.take(kernel, index, number, u64::MAX) != 0);
         let (index, first_warp) = place.unwrap_or((self.nowhere(kernel), 0));
         self.add(kernel, index, GpuLanes { first_warp, warps: 1, mask: u64::MAX, site });
         (index, first_warp)

@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 use gpuwhy_diagnose::coalesce::coalesce;
-use gpuwhy_recording::snapshot::{Frame, GpuKernel, GpuLanes};
+use gpuwhy_recording::snapshot::{Frame, GpuKernel};
 
 use crate::cuda::{Kernel, Run};
 use crate::look::{Builder, WARP_LANES};
@@ -65,7 +65,7 @@ fn add_run(builder: &mut Builder<'_>, kernel: usize, run: &Run, extent: [[u32; 3
             site,
         );
     };
-    for (block, first_warp, mask) in lanes {
-        builder.add(kernel, block, GpuLanes { first_warp, warps: 1, mask, site });
+    for (block, warp, mask) in lanes {
+        builder.add_warp(kernel, block, warp, mask, site);
     }
 }

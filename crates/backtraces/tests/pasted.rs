@@ -138,6 +138,13 @@ fn cuda_gdbs_table_takes_the_stack_of_the_thread_in_focus() {
 }
 
 #[test]
+fn threads_that_cuda_gdb_listed_twice_count_once() {
+    let at = |command| CUDA_GDB.find(command).unwrap();
+    let table = &CUDA_GDB[at("(cuda-gdb) info cuda threads")..at("(cuda-gdb) info cuda warps")];
+    assert_eq!(only(&CUDA_GDB.replace(table, &table.repeat(2))), only(CUDA_GDB));
+}
+
+#[test]
 fn py_spy_gives_python_and_native_frames_and_no_locals() {
     let timer = "1354: begin.<locals>.timer@hang.py:25 Thread.run@threading.py:1010 Thread._bootstrap_inner@threading.py:1073 Thread._bootstrap@threading.py:1030";
     assert_eq!(only(LOCALS), ["666: synchronize@__init__.py:1162 <module>@profiled_hang.py:66", timer]);
