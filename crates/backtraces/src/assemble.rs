@@ -9,6 +9,7 @@ use gpuwhy_recording::snapshot::{
 
 use crate::frame::Printed;
 use crate::look::{Builder, WAVE_LANES};
+use crate::py_spy;
 use crate::report::MOST_WAVES;
 use crate::transcript::{Group, Host, Seen, Transcript, Who, collective_call};
 use crate::wave::Wave;
@@ -53,6 +54,7 @@ impl Transcript {
         };
         let pid = self.pid.or_else(|| hosts().find(|(_, host)| host.is_main)?.1.tid).unwrap_or(0);
         let mut main_is_taken = hosts().any(|(_, host)| host.tid == Some(pid));
+        let scripts = py_spy::scripts(hosts().flat_map(|(_, host)| &host.spied));
         let thread = |((seen, host), invented): ((&Seen, &Host), u32)| Thread {
             tid: match host.is_main && !std::mem::replace(&mut main_is_taken, true) {
                 true => pid,
@@ -60,9 +62,9 @@ impl Transcript {
             },
             name: host.name.clone(),
             state: if host.is_running { RunState::Running } else { RunState::Sleeping },
-            python: host.python.clone(),
+            python: py_spy::stack(&host.spied, &scripts, true),
             native: match seen.stack.is_empty() {
-                true => host.native.clone(),
+                true => py_spy::stack(&host.spied, &scripts, false),
                 false => seen.stack.iter().flat_map(Printed::frames).cloned().collect(),
             },
             gil: host.holds_gil.then_some(Gil::Holds),

@@ -1,14 +1,13 @@
 //! What `py-spy dump` prints, with or without `--native` and `--locals`.
 
+use foldhash::HashSet;
 use gpuwhy_recording::snapshot::Frame;
 
 use crate::leading;
-use crate::reader::{Reader, Target};
+use crate::reader::{MOST_FRAMES, Reader, Target};
 use crate::records::{Kind, Record, is_unclosed};
 use crate::transcript::{Host, Who};
 use crate::wave::quoted;
-
-const MOST_FRAMES: usize = 256;
 
 pub fn is_thread(line: &str) -> bool {
     line.starts_with("Thread ")
@@ -75,18 +74,28 @@ pub fn frame(reader: &mut Reader, text: &str) {
         .and_then(|(file, line)| Some((file, line.parse().ok()?)))
         .map_or((place, None), |(file, line)| (file, Some(line)));
     let function = Some(name.trim().to_owned()).filter(|name| !name.starts_with("0x"));
-    let (stack, frame) = match line {
-        _ if file.ends_with(".py") || file.starts_with('<') => {
-            (&mut host.python, Frame { file: Some(file.into()), ..Frame::default() })
-        }
-        Some(_) => (&mut host.native, Frame { file: Some(file.into()), ..Frame::default() }),
-        None if file.contains(' ') => return,
-        None => (
-            &mut host.native,
-            Frame { module: file.rsplit('/').next().map(String::from), ..Frame::default() },
-        ),
+    let frame = match line {
+        _ if line.is_some() || is_python(file) => Frame { file: Some(file.into()), ..Frame::default() },
+        _ if file.contains(' ') => return,
+        _ => Frame { module: file.rsplit('/').next().map(String::from), ..Frame::default() },
     };
-    if stack.len() < MOST_FRAMES {
-        stack.push(Frame { function, line, ..frame });
-    }
+    host.spied.push(Frame { function, line, ..frame });
+}
+
+fn is_python(file: &str) -> bool {
+    file.ends_with(".py") || file.starts_with('<')
+}
+
+/// The files that Python runs whatever their names are, as it does `torchrun` and `vllm`.
+pub fn scripts<'a>(frames: impl Iterator<Item = &'a Frame>) -> HashSet<&'a str> {
+    let tops = frames.filter(|frame| frame.function.as_deref() == Some("<module>"));
+    tops.filter_map(|frame| frame.file.as_deref()).collect()
+}
+
+/// A thread's Python frames, or else its native ones.
+pub fn stack(frames: &[Frame], scripts: &HashSet<&str>, python: bool) -> Vec<Frame> {
+    let is_wanted = |frame: &&Frame| {
+        python == frame.file.as_deref().is_some_and(|file| is_python(file) || scripts.contains(file))
+    };
+    frames.iter().filter(is_wanted).take(MOST_FRAMES).cloned().collect()
 }

@@ -6,7 +6,7 @@ use crate::transcript::{Host, Lane, Transcript, Who};
 use crate::wave::{Wave, quoted};
 use crate::{cuda, leading, pid_in_name, py_spy, rank_in_name, report};
 
-const MOST_FRAMES: usize = 256;
+pub const MOST_FRAMES: usize = 256;
 
 /// Whose frames come next.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]

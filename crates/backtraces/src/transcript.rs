@@ -58,9 +58,8 @@ pub(crate) struct Host {
     pub is_main: bool,
     pub is_running: bool,
     pub holds_gil: bool,
-    pub python: Vec<Frame>,
-    /// What py-spy showed of native code.
-    pub native: Vec<Frame>,
+    /// What py-spy showed, of Python and of native code.
+    pub spied: Vec<Frame>,
 }
 
 #[derive(Clone, Default)]
@@ -114,7 +113,7 @@ impl Transcript {
 
     pub(crate) fn is_empty(&self) -> bool {
         let shows = |seen: &Seen| match &seen.who {
-            Who::Host(host) => !(seen.stack.is_empty() && host.python.is_empty() && host.native.is_empty()),
+            Who::Host(host) => !(seen.stack.is_empty() && host.spied.is_empty()),
             Who::Group(_) => true,
             _ => !seen.stack.is_empty(),
         };

@@ -153,6 +153,14 @@ fn py_spy_gives_python_and_native_frames_and_no_locals() {
 }
 
 #[test]
+fn a_script_is_python_whatever_its_name() {
+    let text = LOCALS.replace("profiled_hang.py", "vllm").replace("hang.py", "vllm");
+    let threads = &read(&text)[0].host.threads;
+    let depths: Vec<_> = threads.iter().map(|thread| (thread.python.len(), thread.native.len())).collect();
+    assert_eq!(depths, [(2, 0), (4, 0)]);
+}
+
+#[test]
 fn colours_line_ends_prompts_and_log_prefixes_change_nothing() {
     let changes: [fn(usize, &str) -> String; 12] = [
         |_, line| format!("{line}\r"),
