@@ -27,7 +27,7 @@ mod turns;
 pub use cupti::{Signs, cupti_signs};
 pub use find::{Debugger, find};
 pub use look::{look, timed_look};
-pub use proof::{OVERRIDE, SafeToAttach};
+pub use proof::SafeToAttach;
 
 use gpuwhy_recording::snapshot::Gap;
 

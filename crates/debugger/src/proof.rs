@@ -42,7 +42,7 @@ enum Doubt {
 }
 
 /// The flag of `attach` that settles a doubt.
-pub const OVERRIDE: &str = "--assume-no-cupti";
+const OVERRIDE: &str = "--assume-no-cupti";
 const STARTED: &str = "a profiler has started CUPTI in the process, after which a debugger would kill it";
 const FULL_QUEUE: &str = "the driver lets no debugger in while a launch waits for room in its queue";
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use gpuwhy_debugger::{Debugger, rocgdb};
@@ -138,7 +138,7 @@ fn hosts(family: &Family) -> Snapshot {
         parallel::map_on(MOST_DEBUGGERS, watched.into_values(), |pid| ask_watcher(pid, WATCHER_PATIENCE));
     let own = Snapshot {
         host: gpuwhy_sampler::host_name(),
-        taken_unix_ms: SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64,
+        taken_unix_ms: gpuwhy_sampler::unix_ms(),
         stall_ms: STALL_MS,
         ..Snapshot::default()
     };

@@ -117,8 +117,7 @@ fn gpu_of(pid: u32) -> Option<Gpu> {
 
 /// The size of the process's job, and the part of it that runs on this node.
 pub fn size_of_job(pid: u32, rank: u32) -> Option<(u32, f64)> {
-    let number =
-        |name: &str| environment(pid, &[name]).pop()?.1.parse::<u32>().ok().filter(|_| !name.is_empty());
+    let number = |name: &str| environment(pid, &[name]).pop()?.1.parse::<u32>().ok();
     SIZES.into_iter().find_map(|[own, size, local]| {
         let size = number(size).filter(|&size| rank < size && number(own) == Some(rank))?;
         let share = match local {

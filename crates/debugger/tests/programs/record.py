@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Stands between gpuwhy and cuda-gdb, and records each attach for `replay.py`.
+"""Stands between gpuwhy and cuda-gdb, and records each attach for `stand_in.py`.
 
-    RECORD=FOLDER GPUWHY_CUDA_GDB=record.py look --never-profiled PID
+    RECORD=FOLDER GPUWHY_CUDA_GDB=record.py warps --never-profiled PID
 
 FOLDER gets `1.txt` and `2.txt`, in which commands start with "> ", and the cubins that they name.
 """
