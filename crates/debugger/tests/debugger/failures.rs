@@ -60,10 +60,14 @@ fn no_debugger_starts_after_the_deadline() {
 #[test]
 fn a_late_debugger_that_lets_the_job_run_is_not_killed() {
     let (job, stand_in) = (Job::start(), StandIn::new(&["replay 1.txt attach hold"]));
-    let short = Duration::from_millis(100);
-    let gap = look_at(job.pid(), &stand_in.debugger().with_patience(short), short, &AtomicBool::new(false));
-    assert!(gap.unwrap_err().why.contains("will detach"));
-    stand_in.wait_until_held();
+    let (debugger, cancel) =
+        (stand_in.debugger().with_patience(Duration::from_millis(100)), AtomicBool::new(false));
+    thread::scope(|scope| {
+        let look = scope.spawn(|| look_at(job.pid(), &debugger, LONG, &cancel));
+        stand_in.wait_until_held();
+        cancel.store(true, Ordering::Relaxed);
+        assert!(look.join().unwrap().unwrap_err().why.contains("will detach"));
+    });
     stand_in.go();
     wait_until("it detaches", || stand_in.log() == "launched detached");
 }

@@ -165,10 +165,10 @@ fn attaches_on_several_nodes_can_share_a_folder() {
 #[test]
 fn inside_an_allocation_srun_needs_no_options() {
     let Some(cluster) = Cluster::with_slurm(2) else { return };
-    let party = Party::of("/bin/sleep");
-    let script = r#"srun sh -c 'echo >>up; exec "$0" 600' "$1" &
+    let party = Party::of("/bin/sh");
+    let script = r#"srun "$1" -c 'echo >>up; sleep 600; :' &
         until [ "$(cat up 2>/dev/null | wc -l)" = 4 ]; do sleep 0.1; done
-        sleep 0.5; "$0" attach "$1" --via srun --no-gpu --json; kill $!"#;
+        "$0" attach "$1" --via srun --no-gpu --json; kill $!"#;
     let mut salloc = cluster.command("salloc");
     salloc
         .args(["-N2", "--ntasks-per-node=2", "sh", "-c", script, GPUWHY, &party.program()])
