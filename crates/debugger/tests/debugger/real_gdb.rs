@@ -1,5 +1,6 @@
 //! Plain gdb really stops the job. It finds no GPU, so these looks all end in a gap.
 
+use std::io::{self, Write};
 use std::process::{Command, Stdio};
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
@@ -100,7 +101,8 @@ fn a_second_debugger_is_refused() {
 #[test]
 fn cuda_gdb_lets_go_of_a_job_without_a_gpu() {
     let Ok(debugger) = gpuwhy_debugger::find() else {
-        return eprintln!("skipped: cuda-gdb was not found; set GPUWHY_CUDA_GDB");
+        // The test harness would swallow `eprintln!`.
+        return io::stderr().write_all(b"SKIPPED: cuda-gdb was not found; set GPUWHY_CUDA_GDB\n").unwrap();
     };
     let mut job = Job::start();
     let gap = job.look(&debugger.with_patience(LONG)).unwrap_err();
