@@ -123,6 +123,8 @@ impl<'a> Session<'a> {
     /// Waits for at most one tick. Returns whether more may come.
     fn receive(&mut self) -> Result<bool, Stop> {
         let mut buffer = [0; 1 << 16];
+        // Asked first, because it may say its last words and end just after the read has timed out.
+        let was_alive = self.is_alive();
         match self.output.read(&mut buffer) {
             Ok(length) => {
                 self.unread.extend(&buffer[..length]);
@@ -131,7 +133,7 @@ impl<'a> Session<'a> {
             Err(_) if self.freeze.is_hopeless() => Err(Stop::Frozen),
             // A child of the debugger may hold the socket open.
             Err(error) => {
-                Ok(matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) && self.is_alive())
+                Ok(matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) && was_alive)
             }
         }
     }

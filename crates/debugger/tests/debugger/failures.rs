@@ -94,6 +94,7 @@ fn a_debugger_that_cannot_start_is_named() {
 #[test]
 fn a_debugger_that_dies_before_it_attaches_is_not_tried_again() {
     let stand_in = StandIn::new(&["replay 1.txt /exe crash"]);
-    assert!(Job::start().look(&stand_in.debugger()).unwrap_err().why.contains("ended unexpectedly"));
+    let gap = Job::start().look(&stand_in.debugger()).unwrap_err();
+    assert_eq!(gap.why, "cuda-gdb ended unexpectedly: Fatal signal: Segmentation fault");
     assert_eq!(stand_in.log(), "launched");
 }
