@@ -21,6 +21,16 @@ fn samplers_so_far(job: &Job) -> usize {
     job.path("out/telemetry").read_dir().unwrap().count()
 }
 
+/// A rank can be running before its watcher has reached the sampler.
+#[track_caller]
+fn await_links(job: &mut Job, sampler: u32, count: usize) {
+    job.wait_for("every link", |_| {
+        let threads = fs::read_dir(format!("/proc/{sampler}/task")).ok()?.flatten();
+        let names = threads.filter_map(|thread| fs::read(thread.path().join("comm")).ok());
+        (names.filter(|name| name == b"link\n").count() == count).then_some(())
+    });
+}
+
 #[test]
 fn sixteen_ranks_share_one_sampler_and_none_is_left_after_sigkill() {
     let mut job = ranks(16, &probe("well", &[]));
@@ -28,7 +38,8 @@ fn sixteen_ranks_share_one_sampler_and_none_is_left_after_sigkill() {
         (1..=16).all(|rank| job.path(&format!("up-{rank}")).exists()).then_some(())
     });
     await_series(&mut job, "well  calls");
-    the_sampler(&mut job);
+    let sampler = the_sampler(&mut job);
+    await_links(&mut job, sampler, 16);
     let watchers = helpers(&job, "watch");
     kill_process_group(Pid::from_raw(job.pid() as i32).unwrap(), Signal::KILL).unwrap();
     // Whoever kills a cgroup kills the watchers too. Some may have ended already.
@@ -47,6 +58,7 @@ fn it_lasts_until_the_last_rank_ends() {
     });
     await_series(&mut job, "well  calls");
     let sampler = the_sampler(&mut job);
+    await_links(&mut job, sampler, 3);
     // Whichever has started it, it is one of the first two or outlives them.
     for rank in 1..=2 {
         put(job.path(&format!("end-{rank}")), "");
@@ -66,15 +78,7 @@ fn it_outlives_the_rank_that_started_it() {
     let sampler = the_sampler(&mut first);
     let out = format!("--stall 10m -o {}", first.path("out").display());
     let mut second = Job::start(&mut run(&out, &["cat"]));
-    let has_two_links = |_: &mut Job| {
-        let threads = fs::read_dir(format!("/proc/{sampler}/task")).ok()?.flatten();
-        (threads
-            .filter(|thread| fs::read(thread.path().join("comm")).is_ok_and(|name| name == b"link\n"))
-            .count()
-            == 2)
-            .then_some(())
-    };
-    second.wait_for("its link", has_two_links);
+    await_links(&mut second, sampler, 2);
     assert!(first.end().success());
     assert_eq!(helpers(&first, "sampler"), [sampler]);
     assert!(second.end().success() && are_all_gone(&first));

@@ -55,7 +55,9 @@ fn a_dead_gpu_is_told_at_once_and_only_once() {
 
 #[test]
 fn a_link_counts_only_if_the_job_has_opened_and_used_its_adapter() {
-    for (opens, kind) in [("uverbs0", "node-fault"), ("uverbs1", "gpu-wait")] {
+    for (opens, usage, kind) in
+        [("uverbs0", Usage::Used, "node-fault"), ("uverbs1", Usage::Unused, "gpu-wait")]
+    {
         let folder = node();
         for file in [
             "sys/class/infiniband/mlx5_0/device/infiniband_verbs/uverbs0/dev",
@@ -75,7 +77,7 @@ fn a_link_counts_only_if_the_job_has_opened_and_used_its_adapter() {
             put(job.path(PORT).join(file), value);
         }
         await_node(&mut job, "both events", |node| {
-            node.events.len() == 2 && node.events.iter().all(|event| event.usage != Usage::Unknown)
+            node.events.len() == 2 && node.events.iter().all(|event| event.usage == usage)
         });
         job.type_line("");
         let verdict = job.event("stall");
