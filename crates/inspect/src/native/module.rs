@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::ops::Range;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use object::read::elf::{ElfFile64, ProgramHeader, SectionHeader, Sym};
 use object::{NativeEndian, elf};
@@ -106,22 +106,27 @@ pub fn extent(symbol: &Symbol) -> Range<u64> {
     start..start.saturating_add(symbol.st_size(NativeEndian))
 }
 
-type Slot = Arc<OnceLock<Option<Arc<Module>>>>;
-
 /// Keyed by inode and path.
 #[derive(Default)]
-pub struct Modules(Mutex<HashMap<(u64, String), Slot>>);
+pub struct Modules(Mutex<HashMap<(u64, String), Arc<Module>>>);
 
 impl Modules {
+    fn all(&self) -> MutexGuard<'_, HashMap<(u64, String), Arc<Module>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// A failure is not remembered: it may be that of this process alone, which may just have ended.
     pub fn get(&self, pid: u32, mapping: &Mapping) -> Option<Arc<Module>> {
         let key = (mapping.inode, mapping.path.clone());
-        let slot = self.0.lock().unwrap_or_else(PoisonError::into_inner).entry(key).or_default().clone();
-        slot.get_or_init(|| open(pid, mapping).map(Arc::new)).clone()
+        let known = self.all().get(&key).cloned();
+        known.or_else(|| {
+            let module = Arc::new(open(pid, mapping)?);
+            Some(self.all().entry(key).or_insert(module).clone())
+        })
     }
 
     pub fn release(&self) {
-        let slots = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        slots.values().filter_map(|slot| slot.get()?.as_ref()).for_each(|module| module.release());
+        self.all().values().for_each(|module| module.release());
     }
 }
 
@@ -139,4 +144,18 @@ fn open(pid: u32, Mapping { path, range, .. }: &Mapping) -> Option<Module> {
     Module::open(&format!("/proc/{pid}/root{path}"))
         .or_else(|| Module::open(&format!("/proc/{pid}/map_files/{:x}-{:x}", range.start, range.end)))
         .or_else(by_link)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_process_that_has_ended_does_not_cost_the_others_their_module() {
+        let (modules, us, ended) = (Modules::default(), std::process::id(), u32::MAX);
+        let mapping = Mapping::executable(us).unwrap().remove(0);
+        assert!(modules.get(ended, &mapping).is_none());
+        let module = modules.get(us, &mapping).unwrap();
+        assert!(Arc::ptr_eq(&module, &modules.get(ended, &mapping).unwrap()));
+    }
 }

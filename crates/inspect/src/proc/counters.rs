@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use gpuwhy_recording::snapshot::RunState;
 
-use super::{NS_PER_TICK, Stat, field, link, read};
+use super::{NS_PER_TICK, Stat, field, read};
 
 pub(crate) struct Counters {
     pub at: Instant,
@@ -72,11 +72,4 @@ impl ThreadIds {
 /// How often the thread has gone to sleep.
 pub(crate) fn sleeps(pid: u32, tid: u32) -> Option<u64> {
     field(&read(format!("/proc/{pid}/task/{tid}/status")).ok()?, "voluntary_ctxt_switches")?.parse().ok()
-}
-
-pub(crate) fn opened_gpu(pid: u32) -> bool {
-    let mut files = super::numbered_entries(format!("/proc/{pid}/fd")).into_iter();
-    // WSL reaches the GPU through /dev/dxg.
-    let is_gpu = |path: String| path.starts_with("/dev/nvidia") || path == "/dev/dxg";
-    files.any(|descriptor| link(format!("/proc/{pid}/fd/{descriptor}")).is_some_and(is_gpu))
 }

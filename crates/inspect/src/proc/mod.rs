@@ -13,9 +13,9 @@ use std::{fs, io};
 
 use gpuwhy_recording::snapshot::RunState;
 
-pub(crate) use counters::{Counters, ThreadCounters, ThreadIds, opened_gpu, sleeps};
+pub(crate) use counters::{Counters, ThreadCounters, ThreadIds, sleeps};
 pub use maps::{Mapping, loaded_name};
-pub use named::{named, open_files};
+pub use named::named;
 pub use program::program;
 pub(crate) use stat::Stat;
 pub(crate) use syscall::{Blocked, Futex, wait_channel};
@@ -56,6 +56,20 @@ pub fn environment(pid: u32, names: &[&str]) -> Vec<(String, String)> {
     let all = read(format!("/proc/{}/environ", live_thread(pid))).unwrap_or_default();
     let value = |name: &str| all.split('\0').find_map(|entry| entry.strip_prefix(name)?.strip_prefix('='));
     names.iter().filter_map(|&name| Some((name.to_owned(), value(name)?.to_owned()))).collect()
+}
+
+/// The paths of its descriptors.
+pub fn open_files(pid: u32) -> Vec<String> {
+    let folder = format!("/proc/{}/fd", live_thread(pid));
+    numbered_entries(&folder)
+        .into_iter()
+        .filter_map(|descriptor| link(format!("{folder}/{descriptor}")))
+        .collect()
+}
+
+pub(crate) fn opened_gpu(pid: u32) -> bool {
+    // WSL reaches the GPU through /dev/dxg.
+    open_files(pid).iter().any(|path| path.starts_with("/dev/nvidia") || path == "/dev/dxg")
 }
 
 /// The live processes below `root`, parents before their children.

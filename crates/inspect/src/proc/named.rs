@@ -39,15 +39,6 @@ fn has_name(name: &str, command_line: &str, kernel_name: &str, executable: &str)
         && [Some(first), Some(executable), script, stem, renamed].contains(&Some(name))
 }
 
-/// The paths of its descriptors.
-pub fn open_files(pid: u32) -> Vec<String> {
-    let folder = format!("/proc/{}/fd", live_thread(pid));
-    numbered_entries(&folder)
-        .into_iter()
-        .filter_map(|descriptor| link(format!("{folder}/{descriptor}")))
-        .collect()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -68,9 +68,11 @@ impl Interpreters {
         let library = space.find(|mapping| py_spy::python_process_info::is_python_lib(&mapping.path));
         let library =
             library.or_else(|| space.find(|mapping| mapping.file_name().starts_with("libpython3.")));
-        let Some(mapping) = library.or_else(|| space.find(|m| Some(&m.path) == executable.as_ref())) else {
-            return Ok(None);
+        let program = || {
+            // What cannot be opened through this process must not pass for "no Python" in its relatives.
+            space.find(|m| Some(&m.path) == executable.as_ref() && space.loaded(m.range.start).is_some())
         };
+        let Some(mapping) = library.or_else(program) else { return Ok(None) };
         let attach =
             || Ok(Interpreter::attach(pid, memory, space, mapping, library.is_some())?.map(Arc::new));
         let key = (mapping.inode, mapping.range.start);

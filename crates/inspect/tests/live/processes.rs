@@ -30,7 +30,8 @@ fn a_process_outlives_its_main_thread() {
     let process = settled(job.pid());
     assert_eq!((process.state, process.threads.len()), (RunState::Sleeping, 4));
     assert!(functions(&thread(&process, "buffer").native).contains(&"with_buffer"));
-    assert!(proc::descendants(std::process::id()).contains(&job.pid()));
+    // The kernel's lists can skip an entry while other tests' threads and children end.
+    until(|| proc::descendants(std::process::id()), |tree| tree.contains(&job.pid()));
 }
 
 #[test]
