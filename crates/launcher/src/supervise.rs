@@ -42,7 +42,7 @@ struct Launcher {
     watcher: Option<Watcher>,
     witness: Option<Witness>,
     job: i32,
-    /// The signals that the job has ever sent to its own group.
+    /// The signals that anyone has ever sent to the group.
     sent_to_group: Mask,
     /// The signal that stopped the job, until the launcher has followed suit.
     stop: Option<i32>,
@@ -130,21 +130,37 @@ impl Launcher {
         }
     }
 
+    /// Whether the witness got the signal too. `None` if it cannot say.
+    fn ask_witness(&mut self, signal: &Signal, arrival: Instant) -> Option<bool> {
+        let witnessed = self.witness.as_mut()?.saw(signal.number, arrival);
+        if witnessed == Some(true) {
+            self.sent_to_group = self.sent_to_group.with(signal.number);
+        }
+        witnessed
+    }
+
+    /// Repeats can merge in the witness, as when the job answers the group's SIGTERM with `kill 0`. One that was
+    /// taken for the parent's could kill the user's shell.
+    fn may_be_a_repeat(&self, signal: &Signal) -> bool {
+        signal.sent_by(self.job) && self.sent_to_group.contains(signal.number)
+    }
+
+    /// Whether the job meant it for its parent, which without the launcher would be ours.
+    fn is_for_parent(&self, signal: &Signal, witnessed: Option<bool>) -> bool {
+        signal.sent_by(self.job)
+            && witnessed == Some(false)
+            && !self.may_be_a_repeat(signal)
+            && process::parent() != 0
+    }
+
     /// Makes sure that the job gets the signal once.
     fn relay(&mut self, signal: Signal, arrival: Instant) {
-        let mut witnessed = self.witness.as_mut().and_then(|witness| witness.saw(signal.number, arrival));
+        let witnessed = self.ask_witness(&signal, arrival);
         if self.inbox.cancels(signal.number) {
             return;
         }
-        if signal.sent_by(self.job) {
-            // Repeats can merge in the witness, and one taken for the parent's could kill the user's shell.
-            if witnessed == Some(true) || self.sent_to_group.contains(signal.number) {
-                self.sent_to_group = self.sent_to_group.with(signal.number);
-                witnessed = Some(true);
-            } else if witnessed == Some(false) && process::parent() != 0 {
-                // The job meant it for its parent, which without the launcher would be ours.
-                return signal.forward(process::parent());
-            }
+        if self.is_for_parent(&signal, witnessed) {
+            return signal.forward(process::parent());
         }
         let target = if witnessed.unwrap_or_else(|| is_from_terminal(&signal)) {
             match process::group_of(self.job) {
@@ -153,7 +169,7 @@ impl Launcher {
                 _ => Some(self.job),
             }
         } else {
-            Some(self.job)
+            (!self.may_be_a_repeat(&signal)).then_some(self.job)
         };
         if let Some(watcher) = self.watcher.as_mut().filter(|_| is_terminating(&signal)) {
             match target {
@@ -178,18 +194,29 @@ impl Launcher {
         }
     }
 
-    /// Sees the helpers out. Without a status, the job never started.
-    fn finish(&mut self, status: Option<ExitStatus>) {
-        self.witness.iter().for_each(Witness::kill);
-        // The signal that ended the job may still be waiting here. It is no call to hurry.
-        self.inbox.fill();
-        while let Some((signal, _)) = self.inbox.pop() {
-            if let Some(watcher) =
-                self.watcher.as_mut().filter(|_| status.is_some() && is_terminating(&signal))
-            {
-                watcher.tell_terminating(signal.number);
+    /// For a signal that was still waiting here when the job ended. It may have ended the job.
+    fn relay_late(&mut self, signal: Signal, arrival: Instant) {
+        if signal.sent_by(self.job) && !self.may_be_a_repeat(&signal) {
+            let witnessed = self.ask_witness(&signal, arrival);
+            if !self.inbox.cancels(signal.number) && self.is_for_parent(&signal, witnessed) {
+                return signal.forward(process::parent());
             }
         }
+        if let Some(watcher) = self.watcher.as_mut().filter(|_| is_terminating(&signal)) {
+            watcher.tell_terminating(signal.number);
+        }
+    }
+
+    /// Sees the helpers out. Without a status, the job never started.
+    fn finish(&mut self, status: Option<ExitStatus>) {
+        // What has come so far is no call to hurry.
+        self.inbox.fill();
+        while let Some((signal, arrival)) = self.inbox.pop() {
+            if status.is_some() {
+                self.relay_late(signal, arrival);
+            }
+        }
+        self.witness.iter().for_each(Witness::kill);
         self.watcher.iter().for_each(|watcher| watcher.tell_ended(status));
 
         let mut deadline = Instant::now() + TIME_TO_FINISH;

@@ -109,6 +109,45 @@ fn a_job_that_signals_its_group_spares_our_parent() {
 }
 
 #[test]
+fn a_signal_to_the_parent_is_not_lost_with_the_job_that_sent_it() {
+    let job = "echo $PPID; echo $$; read line; kill -USR1 $PPID";
+    let script = format!("trap 'echo parent' USR1; {TESTBED} run sh -c '{job}'; echo ended");
+    let mut running = Running::start(alone(&["bash", "-c", &script]));
+    let (launcher, job) = (running.job(), running.job());
+    // So it learns of the signal and of the end at once.
+    kill(launcher, SIGSTOP);
+    eventually(|| is_stopped(launcher));
+    running.stdin().write("\n");
+    eventually(|| is_dead(job));
+    kill(launcher, SIGCONT);
+    assert_eq!(running.stdout.rest(), "parent\nended\n");
+}
+
+/// As `trap 'kill 0' TERM` does. The witness is kept from running, so that it gets the two signals as one.
+#[test]
+fn a_job_that_repeats_the_groups_signal_spares_our_parent() {
+    let job = "trap \"\" USR1; echo $PPID; read line; kill -USR1 0; echo sent; read line";
+    let script = format!("set -m; {TESTBED} run sh -c '{job}'; echo survived");
+    let mut running = Running::start(alone(&["bash", "-c", &script]));
+    let (launcher, mut stdin) = (running.job(), running.stdin());
+    let witness = witness_of(launcher);
+    // SAFETY: these requests take no pointer.
+    let request = |request| assert_eq!(unsafe { ptrace(request, witness, 0usize, 0usize) }, 0);
+    request(PTRACE_SEIZE);
+    request(PTRACE_INTERRUPT);
+    // SAFETY: it writes only the status.
+    assert_eq!(unsafe { waitpid(witness, &mut 0, __WALL) }, witness);
+
+    kill(-launcher, SIGUSR1);
+    eventually(|| status_field(launcher, "ShdPnd") == "0000000000000000");
+    stdin.write("\n");
+    assert_eq!(running.stdout.line(), "sent");
+    request(PTRACE_DETACH);
+    kill(launcher, 40);
+    assert_eq!(running.stdout.line(), "survived");
+}
+
+#[test]
 fn the_launcher_stops_and_continues_with_the_job() {
     let mut running = Running::start(launched(&["sh", "-c", "echo $$; exec cat"]));
     let (launcher, job) = (running.pid, running.job());

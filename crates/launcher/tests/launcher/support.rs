@@ -78,6 +78,19 @@ pub fn children(pid: i32) -> Vec<i32> {
     list.split_whitespace().map(|pid| pid.parse().unwrap()).collect()
 }
 
+pub fn witness_of(launcher: i32) -> i32 {
+    let is_witness = |&pid: &i32| {
+        proc_file(pid, "comm") == "signal-witness\n"
+            && proc_file(pid, "cmdline").starts_with("signal-witness")
+    };
+    let mut witness = None;
+    eventually(|| {
+        witness = children(launcher).into_iter().find(is_witness);
+        witness.is_some()
+    });
+    witness.unwrap()
+}
+
 pub fn descriptors(pid: i32) -> Vec<String> {
     let entries = fs::read_dir(format!("/proc/{pid}/fd")).unwrap();
     let targets = entries.filter_map(|entry| fs::read_link(entry.ok()?.path()).ok());
@@ -165,16 +178,7 @@ impl Running {
     }
 
     pub fn witness(&self) -> i32 {
-        let is_witness = |&pid: &i32| {
-            proc_file(pid, "comm") == "signal-witness\n"
-                && proc_file(pid, "cmdline").starts_with("signal-witness")
-        };
-        let mut witness = None;
-        eventually(|| {
-            witness = children(self.pid).into_iter().find(is_witness);
-            witness.is_some()
-        });
-        witness.unwrap()
+        witness_of(self.pid)
     }
 
     /// Checks that a `listen` job gets these signals and no more. The launcher works in order, so a

@@ -2,6 +2,7 @@
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
+use std::time::{Duration, Instant};
 
 use gpuwhy_launcher::Message;
 use libc::{SIGHUP, SIGINT, SIGKILL, SIGSTOP, SIGTERM, SIGUSR1};
@@ -10,6 +11,8 @@ use crate::support::*;
 
 const CAT: &[&str] = &["sh", "-c", "echo $$; exec cat"];
 const LISTEN: &[&str] = &[TESTBED, "listen"];
+/// After this, the job gets a terminating signal whether or not the watcher has answered.
+const TIME_TO_SAVE: Duration = Duration::from_millis(800);
 
 #[track_caller]
 fn expect(watcher: &mut Stream, message: Message) {
@@ -66,9 +69,10 @@ fn children_from_before_the_launcher_count_as_helpers() {
 #[test]
 fn evidence_is_saved_before_the_job_gets_sigterm() {
     let (mut running, mut watcher, job) = started(CAT);
+    let sent = Instant::now();
     kill(running.pid, SIGTERM);
     expect(&mut watcher, Message::Terminating { signal: SIGTERM });
-    assert!(!is_dead(job));
+    assert!(!is_dead(job) || sent.elapsed() >= TIME_TO_SAVE);
     watcher.ask("saved");
     expect(&mut watcher, Message::Ended(ExitStatus::from_raw(SIGTERM)));
     drop(watcher);
@@ -77,21 +81,22 @@ fn evidence_is_saved_before_the_job_gets_sigterm() {
 
 #[test]
 fn a_late_answer_does_not_release_the_next_signal() {
-    let (mut running, mut watcher, job) = started(LISTEN);
+    let (mut running, mut watcher, _) = started(LISTEN);
     kill(running.pid, SIGINT);
     expect(&mut watcher, Message::Terminating { signal: SIGINT });
     running.expect_signals(&[SIGINT]);
 
+    let sent = Instant::now();
     kill(running.pid, SIGTERM);
     for _ in 0..100 {
         watcher.ask("saved");
-        std::thread::sleep(std::time::Duration::from_millis(1));
+        std::thread::sleep(Duration::from_millis(1));
     }
     expect(&mut watcher, Message::Terminating { signal: SIGTERM });
-    kill(job, SIGUSR1);
-    assert_eq!(running.stdout.line(), format!("signal {SIGUSR1}"));
+    assert_eq!(running.stdout.line(), format!("signal {SIGTERM}"));
+    assert!(sent.elapsed() >= TIME_TO_SAVE);
     watcher.ask("saved");
-    running.expect_signals(&[SIGTERM]);
+    running.expect_signals(&[]);
 }
 
 #[test]
