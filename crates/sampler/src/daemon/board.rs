@@ -13,6 +13,7 @@ pub const MOST_SERIES: usize = 4096;
 pub struct Entry {
     pub series: Arc<Series>,
     pub first: f64,
+    pub least: f64,
     pub most: f64,
     pub before: Option<f64>,
     pub last: Point,
@@ -78,6 +79,7 @@ impl Board {
             let entry = Entry {
                 series: series.into(),
                 first: 0.0,
+                least: f64::MAX,
                 most: f64::MIN,
                 before: None,
                 last,
@@ -103,7 +105,8 @@ impl Board {
         };
         (entry.first, entry.before) =
             if is_new { (value, None) } else { (entry.first, Some(entry.last.value)) };
-        (entry.most, entry.last) = (entry.most.max(value), Point { unix_us, value });
+        (entry.least, entry.most) = (entry.least.min(value), entry.most.max(value));
+        entry.last = Point { unix_us, value };
         self.samples.extend(is_recorded.then(|| (entry.series.clone(), entry.last)));
         Some(entry)
     }

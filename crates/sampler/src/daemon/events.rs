@@ -102,12 +102,41 @@ impl Events {
         for event in &mut self.list {
             let entry = |metric| board.entry(&event.source, &event.device, metric);
             let is_over = match (event.kind, entry("nvlinks_up")) {
-                (Kind::LinkDown, Some(links)) => Some(links.last.value >= links.most),
+                // A sampler that took over after the fall has never seen more links than are left.
+                (Kind::LinkDown, Some(links)) => {
+                    (links.least < links.most).then_some(links.last.value >= links.most)
+                }
                 (Kind::LinkDown, None) => entry("link_up").map(|up| up.last.value > 0.0),
                 (Kind::GpuLost, _) => entry("lost").map(|lost| lost.last.value == 0.0),
                 _ => None,
             };
             event.is_over = is_over.unwrap_or(event.is_over);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::source::{Reading, Value};
+
+    /// What a new sampler makes of these counts of links that are up.
+    fn after(inherited: Vec<NodeEvent>, counts: &[f64]) -> Vec<NodeEvent> {
+        let (mut board, mut events) = (Board::default(), Events::new(inherited));
+        for &count in counts {
+            let value = Value("nvlinks_up".into(), "".into(), Reading::Gauge(count));
+            events.observe(board.take("nvml", "gpu0", 0, value, true).unwrap());
+            events.review(&board);
+        }
+        events.list
+    }
+
+    #[test]
+    fn an_nvlink_is_back_only_when_it_has_been_seen_to_come_back() {
+        assert!(after(vec![], &[18.0, 17.0, 18.0])[0].is_over);
+        let fallen = after(vec![], &[18.0, 17.0]);
+        assert!(!fallen[0].is_over);
+        assert!(!after(fallen.clone(), &[17.0, 17.0])[0].is_over);
+        assert!(after(fallen, &[17.0, 18.0])[0].is_over);
     }
 }
