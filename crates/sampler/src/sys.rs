@@ -17,7 +17,7 @@ fn block_only(signals: impl IntoIterator<Item = i32>) -> libc::sigset_t {
     }
 }
 
-/// Calls back at SIGINT, SIGTERM and SIGHUP, unless they are ignored. The process must have only one thread.
+/// Calls back at SIGINT and SIGTERM, and at SIGHUP unless that is ignored. The process must have only one thread.
 pub fn on_termination(mut react: impl FnMut() + Send + 'static) -> io::Result<()> {
     let is_ignored = |signal| {
         // SAFETY: this only reads the action, into a valid place.
