@@ -10,7 +10,6 @@ use std::time::Duration;
 
 use gpuwhy_cubin::RawSamples;
 use gpuwhy_debugger::SafeToAttach;
-use gpuwhy_diagnose::verdict::Verdict;
 use gpuwhy_recording::snapshot::{Gap, GpuLook, GpuSamples, Process, RunState, Snapshot, Wait};
 use serde::{Deserialize, Serialize};
 
@@ -35,10 +34,6 @@ pub struct Window {
     pub samples: Vec<RawSamples>,
     pub cubins: Vec<Vec<u8>>,
     pub unattributed: u64,
-}
-
-pub fn gpu_is_suspect(verdict: &Verdict) -> bool {
-    verdict.suspects_the_gpu()
 }
 
 /// At most two: the process that has waited longest, and one that waits for something else if there is one.

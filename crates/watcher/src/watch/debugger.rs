@@ -12,14 +12,14 @@ use super::Watcher;
 use crate::episode::Episode;
 use crate::hook::Event;
 use crate::look::Pace;
-use crate::warps::{self, LiveLook, gpu_is_suspect, worth_reading};
+use crate::warps::{self, LiveLook, worth_reading};
 use crate::{dumps, millis};
 
 impl Watcher {
     /// Adds the warps that this stall has shown, or else says why they have not been seen.
     pub(super) fn diagnose_with_warps(&self, snapshot: &mut Snapshot) -> Verdict {
         let verdict = diagnose(snapshot, &self.hints);
-        if !gpu_is_suspect(&verdict) {
+        if !verdict.suspects_the_gpu() {
             return verdict;
         }
         match self.episode.as_ref().and_then(|episode| episode.warps.as_ref()) {
@@ -73,7 +73,7 @@ impl Watcher {
     pub(super) fn attach_if_due(&mut self) {
         let Some(after) = self.settings.gpu_look else { return };
         let is_due = |episode: &Episode| {
-            let is_blocked = gpu_is_suspect(&episode.verdict) && !episode.verdict.busy;
+            let is_blocked = episode.verdict.suspects_the_gpu() && !episode.verdict.busy;
             is_blocked
                 && episode.warps.is_none()
                 && !episode.told.is_empty()

@@ -15,7 +15,7 @@ use crate::launch;
 use crate::look::Pace;
 use crate::ranks::{self, Launched};
 use crate::schedule::Symptom;
-use crate::warps::{LiveLook, gpu_is_suspect};
+use crate::warps::LiveLook;
 
 const NO_GPU: &str = "no process of this job used a GPU. If it starts its work through a scheduler, a daemon or a container, put `gpuwhy run` inside that.";
 const KILL_GRACE: Duration = Duration::from_secs(2);
@@ -73,7 +73,7 @@ impl Watcher {
         self.control.exit_with(KILLED_STATUS);
         if let Some(episode) = &mut self.episode {
             self.reporter.save_incident(episode, None);
-            if gpu_is_suspect(&episode.verdict) {
+            if episode.verdict.suspects_the_gpu() {
                 let had_warps = !episode.verdict.gpu_groups.is_empty();
                 episode.show_warps(|snapshot| dump_waiters(snapshot, &self.attached), &self.hints);
                 self.reporter.save_incident(episode, None);
