@@ -65,6 +65,8 @@ pub enum HintRole {
     Wait,
     /// A wait that child processes are to end.
     WaitForChildren,
+    /// A wait for a lock that another process may hold while it works.
+    WaitForLock,
     /// Waits behind another thread or warp, which is the one to look at.
     Bystander,
     /// Waits for work to arrive.

@@ -21,19 +21,24 @@ pub fn find(scene: Scene) -> Option<Finding> {
     let process = actor.process;
     let waiting = distinct(waiters.iter().map(|(actor, _)| actor.process.rank));
     let is_waiter = |process: &Process| waiting.binary_search(&process.rank).is_ok();
-    let absent = scene
+    let elsewhere = scene
         .processes()
         .find(|other| other.rank.is_some() && !is_waiter(other))
         .filter(|_| hint.role == HintRole::Wait);
     // Ranks that wait for one in its request loop are idle too.
-    if absent.and_then(main_actor).is_some_and(|actor| scene.has_role(actor.thread, HintRole::Idle)) {
+    if elsewhere.and_then(main_actor).is_some_and(|actor| scene.has_role(actor.thread, HintRole::Idle)) {
         return None;
     }
+    let absent = match hint.role {
+        HintRole::WaitForLock => likely_holder(scene, process),
+        _ => elsewhere.filter(|_| hint.peers),
+    };
 
     let (place, what) = (scene.whereabouts(actor.thread), hint.waits_for.as_ref()?);
     let summary = match absent {
         Some(absent) => {
-            let ranks = distinct(waiters.iter().filter_map(|(actor, _)| actor.process.rank));
+            let ranks = waiters.iter().filter_map(|(actor, _)| actor.process.rank);
+            let ranks = distinct(ranks.filter(|rank| Some(*rank) != absent.rank));
             let verb = if ranks.len() == 1 { "waits" } else { "wait" };
             let there = main_actor(absent)
                 .map(|actor| scene.whereabouts(actor.thread))
@@ -67,6 +72,17 @@ pub fn find(scene: Scene) -> Option<Finding> {
     Some(finding)
 }
 
+/// A lock file does not say who holds it. Another rank that works, as by building, is the best guess.
+fn likely_holder<'a>(scene: Scene<'a>, waiter: &Process) -> Option<&'a Process> {
+    let waits_too =
+        |other| main_actor(other).is_some_and(|actor| scene.has_role(actor.thread, HintRole::WaitForLock));
+    scene.processes().find(|other| {
+        waiter.rank.zip(other.rank).is_some_and(|(own, other)| own != other)
+            && !waits_too(other)
+            && scene.work_in_progress(other).is_some()
+    })
+}
+
 /// Saved text shows one moment: neither work nor how long a wait has lasted.
 pub fn is_saved(process: &Process) -> bool {
     process.attached.as_ref().is_some_and(|attached| attached.saved)
@@ -78,9 +94,9 @@ fn waiter<'a>(scene: Scene<'a>, process: &'a Process) -> Option<(Actor<'a>, &'a 
     let joined = actors_of(process)
         .find(|actor| main.thread.lock.as_ref().is_some_and(|lock| lock.owner == Some(actor.thread.tid)));
     let actor = joined.unwrap_or(main);
-    let hint = scene
-        .hint(actor.thread)
-        .filter(|hint| matches!(hint.role, HintRole::Wait | HintRole::WaitForChildren))?;
+    let hint = scene.hint(actor.thread).filter(|hint| {
+        matches!(hint.role, HintRole::Wait | HintRole::WaitForChildren | HintRole::WaitForLock)
+    })?;
     // A loop that passes through the wait is seen at other lines of its own between the looks.
     (!actor.thread.moved || actor.thread.cpu < 0.02).then_some((actor, hint))
 }

@@ -148,7 +148,13 @@ impl Job {
     /// The verdict is the same from the brief snapshot that a large job would send.
     #[track_caller]
     pub fn gives(&self, kind: Kind, culprits: &[u32], parts: &[&str]) -> Verdict {
-        let (hints, mut brief) = (Hints::built_in(), self.0.clone());
+        self.gives_with("", kind, culprits, parts)
+    }
+
+    #[track_caller]
+    pub fn gives_with(&self, own_hints: &str, kind: Kind, culprits: &[u32], parts: &[&str]) -> Verdict {
+        let (mut hints, mut brief) = (Hints::built_in(), self.0.clone());
+        hints.extend(own_hints).unwrap();
         let verdict = diagnose(&self.0, &hints);
         let lines = render(&verdict, Detail::OneScreen);
         let screen = lines.join("\n");

@@ -52,6 +52,29 @@ fn ranks_that_all_wait_blame_nobody() {
 }
 
 #[test]
+fn a_wait_that_is_not_for_peers_blames_the_rank_that_waits() {
+    let hint = "hint = [{ side = 'host', library = 'ours', functions = ['fetch'], waits_for = 'a shard' }]";
+    let mut job = Job::new(2);
+    job.sit(&[1], "fetch", "/lib/client.py", 3).gives_with(hint, HostWait, &[1], &["for a shard"]);
+    job.work(0).gives_with(hint, HostWait, &[1], &["for a shard"]);
+}
+
+#[test]
+fn an_extensions_lock_is_stale_unless_a_rank_builds() {
+    let mut job = Job::new(3);
+    job.sit(&[1, 2], "wait", "/lib/torch/utils/file_baton.py", 50);
+    assert!(!job.gives(HostWait, &[2], &["delete the file named `lock`"]).busy);
+
+    job.sit(&[0], "_run_ninja_build", "/lib/torch/utils/cpp_extension.py", 9);
+    let mut compiler = job.process(0).clone();
+    (compiler.rank, compiler.activity, compiler.host.pid, compiler.host.parent) = (None, None, 200, 100);
+    (compiler.host.program, compiler.host.threads[0].cpu) = ("cicc".into(), 1.0);
+    compiler.host.threads[0].python.clear();
+    job.0.processes.push(compiler);
+    assert!(job.gives(HostWait, &[0], &["while ranks 1-2 wait", "its child cicc"]).busy);
+}
+
+#[test]
 fn ranks_that_create_a_communicator_wait_for_the_one_that_does_not() {
     let mut job = Job::new(4);
     job.wait(&[0, 1, 3], "ncclCommInitRank", "creating", None).gives(
