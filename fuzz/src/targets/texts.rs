@@ -17,7 +17,7 @@ pub const COUNTERS_SEED: &str = "4096|16|8|(rocshmem::IPCBackend *) 0x1000|IPC_B
 
 pub fn backtraces(input: &[u8]) {
     let path = as_file(input);
-    text::may_be_text(path.as_ref());
+    text::content_of(path.as_ref());
     let Ok(text) = text::text_of(path.as_ref()) else { return };
     let first = text.lines().next().unwrap_or_default();
     let _ = (gpuwhy_backtraces::rank_in_name(first), gpuwhy_backtraces::pid_in_name(first));
