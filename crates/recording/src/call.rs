@@ -45,6 +45,11 @@ impl Call {
     pub fn end_ns(&self) -> u64 {
         self.start_ns.saturating_add(self.duration_ns)
     }
+
+    /// How much memory it copies, sets or allocates.
+    pub fn bytes(&self) -> Option<u64> {
+        matches!(self.op, Op::Copy | Op::CopyToHost | Op::Set | Op::Alloc).then_some(self.a)
+    }
 }
 
 impl Default for Call {

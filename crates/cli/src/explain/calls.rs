@@ -61,7 +61,7 @@ fn line<'a>(process: &Process, call: &'a Call) -> Line<'a> {
             grid: unpack_dimensions(call.a),
             block: unpack_dimensions(call.b),
         }),
-        Op::Copy | Op::CopyToHost | Op::Set | Op::Alloc => Some(Detail::Memory { bytes: call.a }),
+        _ if call.bytes().is_some() => Some(Detail::Memory { bytes: call.a }),
         Op::PollStream | Op::PollEvent => Some(Detail::Poll { failed_polls: call.b }),
         _ => call.message.as_deref().map(|message| Detail::Collective {
             communicator: format!("{:#x}", message.communicator),

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 use gpuwhy_diagnose::words::count;
 use gpuwhy_recording::{Call, Name, Span, SpanKind};
-use gpuwhy_ring::Op;
 use serde::Serialize;
 
 use super::Plan;
@@ -182,13 +181,7 @@ fn shape_of_call(call: &Call, site: SiteId, tip: Tip) -> Shape {
         _ if is_wait(call.op) || call.op.is_poll() => Kind::Wait,
         _ => Kind::Call,
     };
-    let has_bytes = matches!(call.op, Op::Copy | Op::CopyToHost | Op::Set | Op::Alloc);
-    Shape {
-        kind,
-        name: tip.name(),
-        site,
-        detail: if has_bytes { Detail::Bytes(call.a) } else { Detail::None },
-    }
+    Shape { kind, name: tip.name(), site, detail: call.bytes().map_or(Detail::None, Detail::Bytes) }
 }
 
 fn shape_of_work(work: &Span, site: SiteId, tip: Tip) -> Shape {

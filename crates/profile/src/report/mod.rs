@@ -188,9 +188,7 @@ impl Report {
             program: manifests().next().map(|manifest| manifest.program.clone()).unwrap_or_default(),
             started_unix_ms,
             duration_ms: updated_unix_ms.saturating_sub(started_unix_ms),
-            ending: manifests()
-                .filter_map(|manifest| manifest.ending)
-                .min_by_key(|ending| *ending == Ending::Status(0)),
+            ending: recording.ending(),
             selection: recording.selection().clone(),
             traced: totals.work() > 0 || processes.iter().any(|process| process.trace.is_some()),
             findings,

@@ -41,8 +41,8 @@ impl Sums {
             Row::Call(call) => {
                 let (times, bytes) = self.calls.entry((names.id(&call.function), call.op)).or_default();
                 times.count(call.duration_ns);
-                if matches!(call.op, Op::Copy | Op::CopyToHost | Op::Set | Op::Alloc) {
-                    add(bytes, call.a);
+                if let Some(more) = call.bytes() {
+                    add(bytes, more);
                 } else if call.op.is_kernel_launch() {
                     let name = names.id_or(call.kernel.as_ref(), unnamed(SpanKind::Kernel));
                     self.kernel(name).1 += 1;

@@ -120,9 +120,8 @@ impl<W: Write> Perfetto<W> {
                 let kernel = self.writer.name(call.kernel.as_ref(), unnamed(SpanKind::Kernel));
                 Some(("kernel", Value::Text(Text::Label(kernel))))
             }
-            Op::Copy | Op::CopyToHost | Op::Set | Op::Alloc => Some(("bytes", Value::Number(call.a))),
             Op::PollStream | Op::PollEvent => Some(("failed_polls", Value::Number(call.b))),
-            _ => None,
+            _ => call.bytes().map(|bytes| ("bytes", Value::Number(bytes))),
         };
         let result = (call.result != 0).then_some(("result", Value::Number(call.result.into())));
         let has_work = enqueues(call.op) && survey.totals.work() > 0;

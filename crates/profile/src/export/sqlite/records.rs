@@ -152,7 +152,7 @@ impl<'a> Records<'a> {
             let symbol = self.names.names.id_or(call.kernel.as_ref(), unnamed(SpanKind::Kernel));
             self.names.row(symbol, true)
         });
-        let mut bytes = matches!(call.op, Op::Copy | Op::CopyToHost | Op::Set | Op::Alloc).then_some(call.a);
+        let mut bytes = call.bytes();
         if let Some(message) = &call.message {
             bytes = Collective { count: call.a, datatype: message.datatype.clone(), ..Collective::default() }
                 .bytes();
