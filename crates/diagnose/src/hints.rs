@@ -34,9 +34,8 @@ pub struct Hint {
     /// Each frame takes the first row that matches it. Of those, the highest priority wins, and then the innermost.
     #[serde(default)]
     pub priority: i32,
-    /// Other ranks are to end this wait, so ranks that are in it are compared with those that are not.
-    #[serde(default)]
-    pub peers: bool,
+    /// Whether other ranks are to end this wait. Where a row does not say, they may be.
+    peers: Option<bool>,
     /// For an entry: who must make the call together, with the same arguments.
     pub scope: Option<Scope>,
 }
@@ -111,6 +110,15 @@ impl Pattern {
 }
 
 impl Hint {
+    /// Ranks that are in this wait are then compared with those that are not.
+    pub fn is_for_peers(&self) -> bool {
+        self.peers == Some(true)
+    }
+
+    pub fn may_be_for_peers(&self) -> bool {
+        self.role == HintRole::Wait && self.peers != Some(false)
+    }
+
     fn matches(&self, side: Side, frame: &Frame) -> bool {
         let any = |patterns: &[Pattern], texts: [Option<&str>; 2]| {
             patterns.is_empty()

@@ -21,18 +21,16 @@ pub fn find(scene: Scene) -> Option<Finding> {
     let process = actor.process;
     let waiting = distinct(waiters.iter().map(|(actor, _)| actor.process.rank));
     let is_waiter = |process: &Process| waiting.binary_search(&process.rank).is_ok();
-    let elsewhere = scene
-        .processes()
-        .find(|other| other.rank.is_some() && !is_waiter(other))
-        .filter(|_| hint.role == HintRole::Wait);
-    // Ranks that wait for one in its request loop are idle too.
-    if elsewhere.and_then(main_actor).is_some_and(|actor| scene.has_role(actor.thread, HintRole::Idle)) {
-        return None;
-    }
     let absent = match hint.role {
         HintRole::WaitForLock => likely_holder(scene, process),
-        _ => elsewhere.filter(|_| hint.peers),
+        _ => scene
+            .processes()
+            .find(|other| hint.may_be_for_peers() && other.rank.is_some() && !is_waiter(other)),
     };
+    // Ranks that wait for one in its request loop are idle too.
+    if absent.and_then(main_actor).is_some_and(|actor| scene.has_role(actor.thread, HintRole::Idle)) {
+        return None;
+    }
 
     let (place, what) = (scene.whereabouts(actor.thread), hint.waits_for.as_ref()?);
     let summary = match absent {

@@ -46,7 +46,7 @@ pub fn refine(scene: Scene, Finding { verdict: host, cast }: Finding) -> Finding
 fn explains(scene: Scene, host: &Verdict, warps: &Verdict) -> bool {
     let first = warps.gpu_groups.first().filter(|group| group.hint.is_some());
     let hint = first.and_then(|group| scene.hints.explain(Side::Gpu, &group.frames));
-    hint.filter(|hint| hint.peers).is_some_and(|hint| match host.kind {
+    hint.filter(|hint| hint.is_for_peers()).is_some_and(|hint| match host.kind {
         Kind::Paused => true,
         Kind::GpuWait => hint.library == "NCCL" && !host.collectives.is_empty(),
         _ => false,

@@ -53,7 +53,7 @@ fn ranks_that_all_wait_blame_nobody() {
 
 #[test]
 fn a_wait_that_is_not_for_peers_blames_the_rank_that_waits() {
-    let hint = "hint = [{ side = 'host', library = 'ours', functions = ['fetch'], waits_for = 'a shard' }]";
+    let hint = "[[hint]]\nside='host'\nlibrary='ours'\nfunctions=['fetch']\nwaits_for='a shard'\npeers=false";
     let mut job = Job::new(2);
     job.sit(&[1], "fetch", "/lib/client.py", 3).gives_with(hint, HostWait, &[1], &["for a shard"]);
     job.work(0).gives_with(hint, HostWait, &[1], &["for a shard"]);

@@ -19,7 +19,7 @@ pub fn find(job: &Job) -> Option<(Finding, bool)> {
     let is_held_up = job.groups.iter().any(|(group, hint)| {
         let entry = job.scene.hints.entry(&group.frames.iter().collect::<Vec<_>>());
         hint.is_some_and(|hint| {
-            !hint.peers || entry.is_none_or(|(_, entry)| entry.scope != Some(Scope::Workgroup))
+            !hint.is_for_peers() || entry.is_none_or(|(_, entry)| entry.scope != Some(Scope::Workgroup))
         })
     });
     let mut kinds = coalesce(all, |(_, misuse)| misuse.what.clone());

@@ -82,7 +82,7 @@ impl<'a> Job<'a> {
     }
 
     fn peer_waits(&self) -> impl Iterator<Item = (&GpuGroup, &'a Hint)> {
-        self.groups.iter().filter_map(|(group, hint)| Some((group, hint.filter(|hint| hint.peers)?)))
+        self.groups.iter().filter_map(|(group, hint)| Some((group, hint.filter(|hint| hint.is_for_peers())?)))
     }
 
     /// The first finding leads, and the others are its evidence.
@@ -116,10 +116,9 @@ impl<'a> Job<'a> {
 
     /// A rank that waits for its own NIC waits for no other rank.
     fn blame_network(&self, mut finding: Finding) -> Finding {
-        let local = self
-            .groups
-            .iter()
-            .filter(|(group, hint)| group.role == Role::Culprit && hint.is_some_and(|hint| !hint.peers));
+        let local = self.groups.iter().filter(|(group, hint)| {
+            group.role == Role::Culprit && hint.is_some_and(|hint| !hint.is_for_peers())
+        });
         if finding.verdict.culprits.is_empty() {
             finding.verdict.culprits = local.flat_map(|(group, _)| group.ranks.iter().copied()).collect();
         }

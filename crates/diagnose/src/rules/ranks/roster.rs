@@ -103,7 +103,7 @@ impl<'a> Rank<'a> {
             let thread = main_actor(self.process)?.thread;
             // A loop that passes through the wait keeps calling the driver, or is seen at other lines.
             let stays = !thread.moved || thread.cpu < 0.02;
-            scene.hint(thread).filter(|hint| hint.peers && stays).map(PeerWait::Known)
+            scene.hint(thread).filter(|hint| hint.is_for_peers() && stays).map(PeerWait::Known)
         };
         self.blocking_wait().filter(in_nccl).map(PeerWait::Nccl).or_else(known)
     }

@@ -62,7 +62,7 @@ fn waiter<'a>(job: &Job<'a>, index: usize) -> Option<Waiter<'a>> {
     let for_gpu = |wait: &&Wait| wait.kind == WaitKind::Gpu && wait.lasted_ms >= scene.snapshot.stall_ms / 4;
     if let Some(wait) = rank.blocking_wait().filter(for_gpu) {
         let suspects = Suspects::new(rank.process, &wait.behind, scene.hints);
-        let (kernel, hint) = (suspects.headline()?, suspects.hint().filter(|hint| hint.peers));
+        let (kernel, hint) = (suspects.headline()?, suspects.hint().filter(|hint| hint.is_for_peers()));
         let kernel = kernel.trim_end_matches(',');
         return Some(Waiter {
             index,
