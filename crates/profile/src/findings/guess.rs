@@ -18,7 +18,9 @@ pub enum Guess {
 
 /// What a wait takes when there is nothing to wait for.
 const WAIT_NS: f64 = 10e3;
-const SMALL_KERNEL_NS: f64 = 4e3;
+/// The median and the lower quartile of the kernels of a launch-bound transformer on an H100.
+const SMALL_KERNEL_NS: f64 = 2e3;
+const TINY_KERNEL_NS: f64 = 1e3;
 const PAUSE_NS: u64 = 100_000_000;
 /// A launch or copy that takes longer was held up.
 const HELD_UP_NS: f32 = 100e3;
@@ -93,6 +95,7 @@ fn fill_until(events: &mut Events, calls: Range<usize>, wait: Option<(u64, f64)>
         let (start, until) = match () {
             _ if is_busy && later < queued => (launched.max(end - pace * (later + 1) as f64).min(next), next),
             _ if is_busy || later == 0 && blocked > WAIT_NS => (launched, next),
+            _ if guess == Guess::Idle => (launched, next.min(launched + TINY_KERNEL_NS)),
             _ => (launched, next.min(launched + SMALL_KERNEL_NS)),
         };
         (event.delay, event.work) = ((start - since(event.start_ns)) as f32, (until - start) as f32);
