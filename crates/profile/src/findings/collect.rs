@@ -40,6 +40,9 @@ pub struct Collector {
     site_of_whole: HashMap<SiteId, SiteId>,
     order: Order,
     capturing: Option<u32>,
+    captures: usize,
+    /// The launches, copies and sets in those.
+    captured: usize,
     /// Where the launch of the next work probably is.
     cursor: usize,
     /// Work whose launch has not been found, with the start of that.
@@ -85,7 +88,7 @@ impl Collector {
 
     fn call(&mut self, call: &Call) {
         match call.op {
-            Op::BeginCapture => self.capturing = Some(call.tid),
+            Op::BeginCapture => (self.capturing, self.captures) = (Some(call.tid), self.captures + 1),
             // A thread cannot wait while it captures, so the record of the end was lost.
             Op::EndCapture | Op::WaitContext | Op::WaitStream if self.capturing == Some(call.tid) => {
                 self.capturing = None;
@@ -98,6 +101,7 @@ impl Collector {
         }
         let class = class_of(call);
         if self.capturing.is_some() && class.is_some_and(Class::enqueues) {
+            self.captured += 1;
             return;
         }
         self.order.follow(call);
@@ -215,6 +219,7 @@ impl Collector {
             is_traced,
             has_trace,
             collective: collective.map(|(site, _)| site).or(launched),
+            graph_size: (self.captured / self.captures.max(1)).max(1),
         }
     }
 

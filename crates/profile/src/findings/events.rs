@@ -95,6 +95,8 @@ pub struct Events {
     pub has_trace: bool,
     /// Where the process most often began a collective, if it began any.
     pub collective: Option<SiteId>,
+    /// How many launches that of a graph stands for: the mean of the captures, and at least 1.
+    pub graph_size: usize,
 }
 
 impl Events {

@@ -11,7 +11,7 @@ use super::events::{Class, Event, Events};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Guess {
     Busy,
-    /// Busy before a wait that blocked, and idle before one that did not.
+    /// Busy at an even pace before a wait that blocked, and idle before one that did not.
     Likely,
     Idle,
 }
@@ -24,8 +24,11 @@ const TINY_KERNEL_NS: f64 = 1e3;
 const PAUSE_NS: u64 = 100_000_000;
 /// A launch or copy that takes longer was held up.
 const HELD_UP_NS: f32 = 100e3;
-/// Under each guess, in bytes for each nanosecond. The rest of a blocking copy was waiting.
-const PAGEABLE_RATES: [f64; 3] = [14.0, 10.0, 5.0];
+/// Under each guess, in bytes for each nanosecond. The host of an H100 did 7 to 8. The rest of a blocking
+/// copy was waiting.
+const PAGEABLE_RATES: [f64; 3] = [14.0, 8.0, 5.0];
+/// A kernel before a silence is unlikely to run for more than this many times the mean.
+const LONGEST_KERNEL: f64 = 3.0;
 /// The GPU has kept up with the host if it was behind by less than this share of the time that it had.
 const BEHIND: f64 = 0.03;
 
@@ -93,7 +96,12 @@ fn fill_until(events: &mut Events, calls: Range<usize>, wait: Option<(u64, f64)>
     for (later, event) in list.iter_mut().rev().filter(|event| enqueues(event)).enumerate() {
         let launched = since(event.end_ns()).min(next);
         let (start, until) = match () {
-            _ if is_busy && later < queued => (launched.max(end - pace * (later + 1) as f64).min(next), next),
+            _ if is_busy && later < queued => {
+                let start = launched.max(end - pace * (later + 1) as f64).min(next);
+                let shape = &shapes[event.shape as usize];
+                let is_usual = guess == Guess::Likely && shape.class == Class::Kernel && !shape.is_collective;
+                (start, if is_usual && later > 0 { next.min(start + LONGEST_KERNEL * pace) } else { next })
+            }
             _ if is_busy || later == 0 && blocked > WAIT_NS => (launched, next),
             _ if guess == Guess::Idle => (launched, next.min(launched + TINY_KERNEL_NS)),
             _ => (launched, next.min(launched + SMALL_KERNEL_NS)),

@@ -13,6 +13,7 @@ mod kinds;
 mod order;
 mod process;
 mod replay;
+mod rhythm;
 mod steps;
 #[cfg(test)]
 mod tests;

@@ -8,13 +8,12 @@ use serde::Serialize;
 
 use super::beats::Beats;
 use super::events::{Class, Events};
+use super::rhythm::{FEWEST_STEPS, from_launches};
 use crate::names::Names;
 use crate::report::without_numbers;
 use crate::survey::Phase;
 
-const FEWEST_STEPS: usize = 5;
 const LONGEST_WARM_UP: usize = 3;
-const QUICKEST_STEP_NS: u64 = 500_000;
 const PARTS: usize = 20;
 /// Without steps, fewer calls than this show no steady state.
 const FEWEST_CALLS: usize = 2000;
@@ -77,7 +76,14 @@ impl Steady {
         // The first step has no beginning: the time before its first call is that of the set-up.
         let starts = &starts[1..];
         let sums = sums_before(events, starts);
-        let lengths: Vec<f64> = sums.windows(2).map(|pair| pair[1].reached - pair[0].reached).collect();
+        let mut lengths: Vec<f64> = sums.windows(2).map(|pair| pair[1].reached - pair[0].reached).collect();
+        // Those calls may belong to what follows the loop, such as a checkpoint.
+        if let [others @ .., last] = &lengths[..]
+            && others.iter().rev().take(PARTS).all(|other| *last > 1.5 * other)
+        {
+            lengths.pop();
+        }
+        let (starts, sums) = (&starts[..=lengths.len()], &sums[..=lengths.len()]);
 
         let early = median(&lengths[..lengths.len().min(4 * LONGEST_WARM_UP)]);
         let is_warming = |step: &usize| {
@@ -156,9 +162,13 @@ fn from_phases(events: &Events, phases: &[Phase], names: &Names) -> Option<(Stri
         *ns = ns.saturating_add(phase.end_ns - phase.start_ns);
     }
     let index = |ns: &u64| events.list.partition_point(|event| event.end_ns() <= *ns);
+    let is_graph = |at: &usize| events.shape(*at).class == Class::Graph;
+    let graphs: Vec<usize> =
+        (0..if events.graph_size > 1 { events.list.len() } else { 0 }).filter(is_graph).collect();
+    let calls_before = |at: usize| at + (events.graph_size - 1) * graphs.partition_point(|graph| *graph < at);
     let covers = |starts: &[u64]| {
-        starts.len() >= FEWEST_STEPS
-            && 2 * (index(&starts[starts.len() - 1]) - index(&starts[0])) >= events.list.len()
+        let [first, last] = [0, starts.len() - 1].map(|start| calls_before(index(&starts[start])));
+        starts.len() >= FEWEST_STEPS && 2 * (last - first) >= calls_before(events.list.len())
     };
     let is_step =
         |name: &str| ["step", "iter", "batch"].iter().any(|word| name.to_lowercase().contains(word));
@@ -169,75 +179,4 @@ fn from_phases(events: &Events, phases: &[Phase], names: &Names) -> Option<(Stri
         families[family].0.iter().map(index).filter(|at| *at < events.list.len()).collect();
     starts.dedup();
     (starts.len() >= FEWEST_STEPS).then_some((name, starts))
-}
-
-/// How evenly one kernel from one line comes round. Distances are counted in launches.
-#[derive(Clone, Copy, Default)]
-struct Rhythm {
-    count: usize,
-    first: usize,
-    last: usize,
-    period: usize,
-    /// The starts of its first launch and its last.
-    times: [u64; 2],
-    /// The launches in periods that were about as long as the one before, and in those that were not.
-    even: usize,
-    uneven: usize,
-}
-
-impl Rhythm {
-    fn beat(&mut self, launch: usize, ns: u64) {
-        let period = launch - self.last;
-        match self.count {
-            0 => (self.first, self.times[0]) = (launch, ns),
-            // The first step does more than the others.
-            1 | 2 => {}
-            _ if 4 * period.abs_diff(self.period) <= period => self.even += period,
-            _ => self.uneven += period,
-        }
-        (self.count, self.last, self.period, self.times[1]) = (self.count + 1, launch, period, ns);
-    }
-
-    /// As an inner loop is.
-    fn is_quick(&self) -> bool {
-        self.period < 8
-            && self.times[1].saturating_sub(self.times[0]) / (self.count as u64) < QUICKEST_STEP_NS
-    }
-
-    fn evenness(&self) -> f64 {
-        self.even as f64 / (self.even + self.uneven).max(1) as f64
-    }
-}
-
-/// A kernel of a layer comes round unevenly, and one that logs comes seldom. A step is the shortest even period.
-fn from_launches(events: &Events) -> Option<Vec<usize>> {
-    let places: Vec<_> =
-        [None].into_iter().chain(events.sites.iter().map(|(_, site)| site.frame())).collect();
-    let mut numbers = HashMap::default();
-    let mut number = |key| {
-        let next = numbers.len();
-        *numbers.entry(key).or_insert(next)
-    };
-    let shapes = events.shapes.iter();
-    let marks: Vec<Option<usize>> = shapes
-        .map(|shape| shape.class.is_launch().then(|| number((&shape.kernel, places[shape.site as usize]))))
-        .collect();
-    let marked =
-        || events.list.iter().enumerate().filter_map(|(at, event)| Some((at, marks[event.shape as usize]?)));
-    let mut rhythms = vec![Rhythm::default(); numbers.len()];
-    marked()
-        .enumerate()
-        .for_each(|(launch, (at, mark))| rhythms[mark].beat(launch, events.list[at].start_ns));
-
-    let launches: usize = rhythms.iter().map(|rhythm| rhythm.count).sum();
-    let mut fit: Vec<(usize, &Rhythm)> = rhythms.iter().enumerate().collect();
-    fit.retain(|(_, rhythm)| rhythm.count >= FEWEST_STEPS && rhythm.evenness() >= 0.5);
-    let widest =
-        fit.iter().map(|(_, rhythm)| rhythm.last - rhythm.first).max().filter(|span| 3 * span >= launches)?;
-    fit.retain(|(_, rhythm)| 4 * (rhythm.last - rhythm.first) >= 3 * widest);
-    let best = fit.iter().map(|(_, rhythm)| rhythm.evenness()).fold(0.0, f64::max);
-    fit.retain(|(_, rhythm)| rhythm.evenness() >= best - 0.02);
-    let (anchor, _) =
-        fit.into_iter().min_by_key(|(_, rhythm)| (rhythm.is_quick(), Reverse(rhythm.count), rhythm.first))?;
-    Some(marked().filter(|(_, mark)| *mark == anchor).map(|(at, _)| at).collect())
 }
