@@ -109,7 +109,7 @@ def main() -> None:
         sample = [bench.gpuwhy, "sample", "-o"]
         usual = start([*sample, str(folder / "node")], "node.log")
         fields = ",".join(["timestamp", *(field for _, field, _ in FIELDS)])
-        query = [f"--query-gpu={fields}", "--format=csv,noheader,nounits", "-i0", "-lms", "1000"]
+        query = [f"--query-gpu={fields}", "--format=csv,noheader,nounits", "--id=0", "--loop=1"]
         peer = start(["nvidia-smi", *query], "nvidia-smi.csv")
 
         subprocess.run([*bench.under_gpuwhy("fault"), job, "fault"], check=False)

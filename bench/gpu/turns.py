@@ -85,6 +85,9 @@ def warm_workers(
             workers[name] = Worker("-".join(map(str, name)), command, folder)
             stack.callback(workers[name].stop)
             workers[name].ask(units)
+        # nsys takes seconds to end, so all begin to before the first is awaited.
+        for worker in workers.values():
+            stack.callback(worker.ask, 0)
         for name in commands:
             try:
                 workers[name].reply()

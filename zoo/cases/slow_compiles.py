@@ -12,7 +12,7 @@ def scale(values: tl.tensor, factor: tl.float32, constant: tl.constexpr) -> None
     tl.store(slots, tl.load(slots) * factor * constant)
 
 
-trainer = timing.Trainer()
+trainer = timing.Trainer(timing.LONG_STEP)
 values = torch.ones(1024, device=timing.DEVICE)
 
 

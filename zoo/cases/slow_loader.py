@@ -11,14 +11,14 @@ class Samples:
         return 1 << 16
 
     def __getitem__(self, index: int) -> torch.Tensor:
-        time.sleep(0.010)
+        time.sleep(0.015)
         return torch.zeros(timing.WIDTH, dtype=torch.bfloat16)
 
 
 workers = 4 if timing.TWIN else 0
 loader = torch.utils.data.DataLoader(Samples(), 4, num_workers=workers, pin_memory=timing.ON_GPU)
 batches = iter(loader)
-trainer = timing.Trainer()
+trainer = timing.Trainer(timing.LONG_STEP)
 
 
 def step(_: int) -> None:

@@ -15,23 +15,29 @@ DEVICE = os.environ.get("ZOO_DEVICE", "cuda")
 ON_GPU = DEVICE == "cuda"
 WIDTH = 4096 if ON_GPU else 32
 UNTIMED = 3
+# Behind this many micro-batches, a wait in each step costs too little to be a finding.
+LONG_STEP = 4
 # The runner makes this file when the job may go on, and deletes it when the job may end.
 TURN = os.environ.get("ZOO_TURN")
 
 
 class Trainer:
-    """A step takes an H100 about 20 ms. Its data are zeros, which keep the GPU under its power
-    limit, so that the twin's kernels run as fast as the case's."""
+    """A step takes an H100 about 9 ms for each micro-batch. Its data and weights are zeros, which
+    keep the GPU under its power limit, so that the twin's kernels run as fast as the case's."""
 
-    def __init__(self) -> None:
+    def __init__(self, micro_batches: int = 2) -> None:
         layers = [torch.nn.Linear(WIDTH, WIDTH, bias=False, device=DEVICE) for _ in range(5)]
         self.model = torch.nn.Sequential(*layers).to(torch.bfloat16)
+        for layer in layers:
+            torch.nn.init.zeros_(layer.weight)
+        self.micro_batches = micro_batches
         self.optimizer = torch.optim.SGD(self.model.parameters(), lr=0.01)
         self.inputs = torch.zeros(8 * WIDTH, WIDTH, dtype=torch.bfloat16, device=DEVICE)
 
     def step(self) -> torch.Tensor:
-        for half in self.inputs.chunk(2):
-            loss = self.model(half).mean()
+        halves = self.inputs.chunk(2)
+        for number in range(self.micro_batches):
+            loss = self.model(halves[number % 2]).mean()
             loss.backward()
         self.optimizer.step()
         self.optimizer.zero_grad()
