@@ -13,6 +13,8 @@ use crate::{exports, names, sites, sys, threads, thunks};
 
 const CUDA_ERROR_DEINITIALIZED: u16 = 4;
 const CUDA_ERROR_NOT_FOUND: i32 = 500;
+const LAUNCH: u8 = Form::of_symbol(b"cuLaunchKernel").unwrap().row;
+const LAUNCH_EX: u8 = Form::of_symbol(b"cuLaunchKernelEx").unwrap().row;
 
 /// # Safety
 /// Only the stubs call this.
@@ -21,9 +23,29 @@ pub unsafe extern "C" fn handle(stack: &Stack, stub: u32) -> i32 {
         Some(thunk) => thunks::target(thunk),
         None => exports::target(stub as usize),
     };
-    let Some(function) = FUNCTIONS.get(usize::from(form.row)).filter(|_| real != 0) else {
-        return missing(form);
-    };
+    // SAFETY: the stack has the arguments with which the job called this function.
+    unsafe {
+        match form.row {
+            _ if real == 0 => missing(form),
+            LAUNCH => launch::<LAUNCH>(real, form.per_thread, stack),
+            LAUNCH_EX => launch::<LAUNCH_EX>(real, form.per_thread, stack),
+            _ => other(real, form, stack),
+        }
+    }
+}
+
+/// Most calls are one of two launches. Each gets a copy of [`record`] in which its row of the table is a constant.
+#[inline(never)]
+unsafe fn launch<const ROW: u8>(real: usize, per_thread: bool, stack: &Stack) -> i32 {
+    // SAFETY: as the caller promises.
+    unsafe {
+        record(real, Form { row: ROW, per_thread }, const { Form::function(ROW) }, || stack.args(), stack)
+    }
+}
+
+#[inline(never)]
+unsafe fn other(real: usize, form: Form, stack: &Stack) -> i32 {
+    let Some(function) = FUNCTIONS.get(usize::from(form.row)) else { return missing(form) };
     let mut args = stack.args();
     // SAFETY: these are the arguments with which the job called this function.
     unsafe {
@@ -36,31 +58,37 @@ pub unsafe extern "C" fn handle(stack: &Stack, stub: u32) -> i32 {
             Op::EnqueueCallback => args[1] = thunks::wrap(args[1], Form::CALLBACK),
             _ => {}
         }
-        record(real, form, function, args, stack)
+        record(real, form, function, || args, stack)
     }
 }
 
 #[inline(always)]
-unsafe fn record(real: usize, form: Form, function: &Function, args: Args, stack: &Stack) -> i32 {
+unsafe fn record(
+    real: usize,
+    form: Form,
+    function: &Function,
+    args: impl Fn() -> Args,
+    stack: &Stack,
+) -> i32 {
     // A call inside a call comes from a tool or a hook between us and the driver: the outer one is the job's.
     let Some((region, ring)) = threads::ring().filter(|(_, ring)| !ring.in_call()) else {
         // SAFETY: the job's own call.
-        return unsafe { forward(real, args) };
+        return unsafe { forward(real, args()) };
     };
     let op = function.op;
     // SAFETY: the table describes this function's arguments.
     let [stream, a, b] =
-        unsafe { [read(function.stream, &args), read(function.a, &args), read(function.b, &args)] };
+        unsafe { [read(function.stream, &args()), read(function.a, &args()), read(function.b, &args())] };
     let stream = match stream {
         0 if function.stream != Arg::No && form.per_thread => PER_THREAD_STREAM,
         0 if function.stream != Arg::No => LEGACY_STREAM,
         stream => pack_handle(stream),
     };
     let kernel = match function.stream {
-        Arg::ConfigStream => args[1],
+        Arg::ConfigStream => args()[1],
         // SAFETY: as above.
-        Arg::ListStream => unsafe { field(args[0] as u64, 0) },
-        _ => args[0],
+        Arg::ListStream => unsafe { field(args()[0] as u64, 0) },
+        _ => args()[0],
     };
     let name = if op.is_kernel_launch() { names::cached(kernel) } else { Some(0) };
     let mut record = Record { function: form.row, tid: ring.owner(), stream, a, b, ..Record::default() };
@@ -80,12 +108,12 @@ unsafe fn record(real: usize, form: Form, function: &Function, args: Args, stack
     }
 
     // SAFETY: the job's own call.
-    let result = unsafe { forward(real, args) };
+    let result = unsafe { forward(real, args()) };
 
     (record.end, record.result) = (ticks(), u16::try_from(result).unwrap_or(u16::MAX));
     if result != 0 || !op.is_kernel_launch() {
         // SAFETY: the call has returned, so its results can be read.
-        unsafe { complete(region, function, &args, &mut record) };
+        unsafe { complete(region, function, &args(), &mut record) };
     }
     if op.is_poll() {
         // Most polls succeed at once, and leave no record.

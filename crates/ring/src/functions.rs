@@ -234,6 +234,11 @@ impl Form {
         Self { row: (index / 2) as u8, per_thread: index % 2 == 1 }
     }
 
+    /// For constants. It panics if there is no such row.
+    pub const fn function(row: u8) -> &'static Function {
+        &TABLE[row as usize]
+    }
+
     pub const fn of_symbol(symbol: &[u8]) -> Option<Self> {
         let mut row = 0;
         while row < TABLE.len() {
