@@ -233,6 +233,8 @@ impl Courier {
     }
 
     fn leave(&mut self, farewell: Snapshot) -> io::Result<Option<Snapshot>> {
+        // A job may be ended for a verdict that came after the last poll.
+        let _ = self.poll();
         let _ = self.give_up_the_floor();
         let (slack, room) = (self.slack_ms(), self.room.take().ok_or(io::ErrorKind::NotFound)?);
         let Some(now_ms) = gather::leave(&room, &farewell)? else { return Ok(None) };

@@ -1,5 +1,7 @@
 //! Each kind of verdict, from real rings and real stacks.
 
+use std::path::Path;
+
 use std::process::Command;
 
 use rustix::process::{Pid, Signal, kill_process_group};
@@ -37,6 +39,20 @@ fn one_watcher_names_the_rank_that_is_busy() {
 fn a_rank_that_ended_is_named_after_its_watcher_has_gone() {
     let steps = "comm=1 all_reduce sync 1:exit=3 all_reduce sync";
     expect(each("", steps), "exited with status 3 before all_reduce #2", "rank-exited", &[1], &[]);
+}
+
+/// The other watchers poll every half second here, so they have not yet heard of the verdict.
+#[test]
+fn a_job_that_is_ended_at_its_verdict_gets_no_second_one() {
+    let steps = "system=echo${IFS}$PPID>>pids comm=1 all_reduce sync 1:exit=3 all_reduce sync";
+    let mut job = Job::start(each("", steps).env("GPUWHY_STALL", "10s"));
+    let said = "exited with status 3 before all_reduce #2";
+    verdict_with(&mut job, said);
+    let pids = job.read("pids");
+    let waits = |pid: &&str| Path::new("/proc").join(pid).join("cwd/pids").exists();
+    assert!(command("kill").arg("-KILL").args(pids.lines().filter(waits)).status().unwrap().success());
+    job.end();
+    assert_eq!(count(&job, said), 1, "{}", job.read("stderr"));
 }
 
 #[test]
