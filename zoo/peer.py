@@ -21,7 +21,8 @@ from runner.manifest import Case
 COMPLAINT = re.compile(r"(?m)^.*(caught collective operation timeout|NCCL error|Timed out).*$")
 RANK = re.compile(r"\[rank(\d+)\]")
 TO_START = 90
-TO_DUMP = 15
+# A rank takes about ten seconds to write its dump, and the culprit begins only when another has.
+TO_DUMP = 32
 
 
 def run(case: Case, command: list[str], folder: Path, timeout: float) -> str:
@@ -66,12 +67,15 @@ def run(case: Case, command: list[str], folder: Path, timeout: float) -> str:
         r"(?m)^.*(?:issing ranks|ulprit rank|cannot decide).*$", said.stdout.decode()
     )
     speaker = RANK.search(first)
+    dumped = [dump.stat().st_mtime for dump in (folder / "dumps").iterdir()]
     cells = [
         case.name,
         "never" if after is None else f"{after:.0f} s",
         f"rank {speaker[1]}" if speaker else "",
-        str(len(list((folder / "dumps").iterdir()))),
-        "; ".join(finding.strip() for finding in findings[:2]) or "nothing",
+        f"{len(dumped)}, after {max(dumped) - float(start[1]):.0f} s"
+        if dumped and start
+        else "none",
+        "; ".join(finding.strip() for finding in list(dict.fromkeys(findings))[:2]) or "nothing",
     ]
     return f"| {' | '.join(cells)} |"
 
@@ -79,7 +83,7 @@ def run(case: Case, command: list[str], folder: Path, timeout: float) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--timeout", type=float, default=10, help="PyTorch's; its default is 600")
-    parser.add_argument("--jobs", type=int, default=4, help="cases at a time")
+    parser.add_argument("--jobs", type=int, default=6, help="cases at a time")
     parser.add_argument("--out", type=Path, default="gpuwhy-out/peer", help="for logs and dumps")
     options = parser.parse_args()
     cases = [case for case in manifest.load() if case.launcher and not case.twin]
