@@ -21,10 +21,14 @@ def values(count: int, dtype: torch.dtype = torch.float32) -> torch.Tensor:
     return torch.ones(count, device="cuda", dtype=dtype)
 
 
-dist.init_process_group("nccl", f"file://{sys.argv[2]}", rank=rank, world_size=2)
+store = dist.FileStore(sys.argv[2], 2)
+dist.init_process_group("nccl", store=store, rank=rank, world_size=2)
 weight = values(64).requires_grad_()
 weight.sin().sum().backward()  # mark: backward
 weight.cos().backward(values(64))  # mark: backward with a gradient
+# On a busy machine, a head start would make up for being late.
+store.set(f"ready-{rank}", "")
+store.wait([f"ready-{other}"])
 be_late()
 dist.all_reduce(values(5, torch.bfloat16))  # mark: first
 dist.broadcast(values(6, torch.int8), 1)

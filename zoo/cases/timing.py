@@ -23,7 +23,7 @@ TURN = os.environ.get("ZOO_TURN")
 
 class Trainer:
     """A step takes an H100 about 9 ms for each micro-batch. Its data and weights are zeros, which
-    keep the GPU under its power limit, so that the twin's kernels run as fast as the case's."""
+    need the least power, so that the twin's kernels run nearly as fast as the case's."""
 
     def __init__(self, micro_batches: int = 2) -> None:
         layers = [torch.nn.Linear(WIDTH, WIDTH, bias=False, device=DEVICE) for _ in range(5)]

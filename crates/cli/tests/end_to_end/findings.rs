@@ -140,6 +140,22 @@ fn recordings_of_a_real_gpu_have_the_findings_of_their_programs() {
     }
 }
 
+/// No kernel comes just once in their steps, and a long pause follows the last.
+#[test]
+fn on_a_real_gpu_the_costs_were_what_the_fixes_gained() {
+    let folder = tempfile::tempdir().unwrap();
+    let unpack = ["-m", "tarfile", "-e", &fixture("slow.tar.xz")];
+    assert!(command("python3").args(unpack).arg(folder.path()).status().unwrap().success());
+    let mut score = command("python3");
+    score.arg(source("../zoo/slow.py")).args(["--rescore", "--gpuwhy", GPUWHY, "--out"]).arg(folder.path());
+    let scored = score.output().unwrap();
+    assert_has(text(&scored.stdout) + &text(&scored.stderr), &["Right: 5 of 5."]);
+
+    // It makes more launches before it captures its graph than after.
+    let graphs = json(&folder.path().join("launches-twin/recording"));
+    assert_eq!((&graphs["steps"]["phase"], &graphs["findings"]), (&"step".into(), &serde_json::json!([])));
+}
+
 /// The recording is synthetic: the one warm step of a real one, twenty times.
 #[test]
 fn a_real_step_of_a_small_transformer_is_launch_bound() {
