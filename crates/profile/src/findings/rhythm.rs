@@ -9,6 +9,8 @@ use super::events::{Class, Events};
 
 pub const FEWEST_STEPS: usize = 5;
 const QUICKEST_STEP_NS: u64 = 500_000;
+/// A period of fewer launches may be that of an inner loop.
+const INNER_LOOP: usize = 8;
 /// Two rhythms whose evenness differs by less are equally even.
 const AS_EVEN: f64 = 0.02;
 
@@ -41,7 +43,7 @@ impl Rhythm {
 
     /// As an inner loop is.
     fn is_quick(&self) -> bool {
-        self.period < 8
+        self.period < INNER_LOOP
             && self.times[1].saturating_sub(self.times[0]) / (self.count as u64) < QUICKEST_STEP_NS
     }
 
@@ -74,9 +76,10 @@ pub fn from_launches(events: &Events) -> Option<Vec<usize>> {
         let (mut number, mut before) = (numbering(), usize::MAX);
         singles().map(move |(at, mark)| (at, number((std::mem::replace(&mut before, mark), mark))))
     };
-    let single = anchor(events, singles());
+    let single = anchor(events, singles(), 0);
     let to_beat = single.map_or(0.0, |(_, evenness)| evenness + AS_EVEN);
-    let pair = (to_beat < 1.0).then(|| anchor(events, pairs())).flatten();
+    // The pairs of a loop over parameters are even too, but micro-batches make a longer period.
+    let pair = (to_beat < 1.0).then(|| anchor(events, pairs(), INNER_LOOP)).flatten();
     match pair.filter(|(_, evenness)| *evenness > to_beat) {
         Some((pair, _)) => Some(launches_of(pair, pairs())),
         None => Some(launches_of(single?.0, singles())),
@@ -88,8 +91,12 @@ fn launches_of(anchor: usize, marked: impl Iterator<Item = (usize, usize)>) -> V
 }
 
 /// The mark of a step, and its evenness. A kernel of a layer comes round unevenly, and one that logs comes seldom.
-/// A step is the shortest even period.
-fn anchor(events: &Events, marked: impl Iterator<Item = (usize, usize)>) -> Option<(usize, f64)> {
+/// A step is the shortest even period that has `least` launches on average.
+fn anchor(
+    events: &Events,
+    marked: impl Iterator<Item = (usize, usize)>,
+    least: usize,
+) -> Option<(usize, f64)> {
     let (mut rhythms, mut launches) = (Vec::<Rhythm>::new(), 0);
     for (at, mark) in marked {
         if mark >= rhythms.len() {
@@ -100,6 +107,7 @@ fn anchor(events: &Events, marked: impl Iterator<Item = (usize, usize)>) -> Opti
     }
     let mut fit: Vec<(usize, &Rhythm)> = rhythms.iter().enumerate().collect();
     fit.retain(|(_, rhythm)| rhythm.count >= FEWEST_STEPS && rhythm.evenness() >= 0.5);
+    fit.retain(|(_, rhythm)| rhythm.last - rhythm.first >= least * (rhythm.count - 1));
     let widest =
         fit.iter().map(|(_, rhythm)| rhythm.last - rhythm.first).max().filter(|span| 3 * span >= launches)?;
     fit.retain(|(_, rhythm)| 4 * (rhythm.last - rhythm.first) >= 3 * widest);
