@@ -6,7 +6,7 @@
 use std::hash::{DefaultHasher, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, fs};
+use std::{env, fs, thread};
 
 fn main() {
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("Cargo sets OUT_DIR"));
@@ -34,16 +34,15 @@ fn main() {
         "-Clink-arg=-nostartfiles",
         "-Clink-arg=-Wl,-z,nodelete,--no-as-needed,-l:libdl.so.2,-l:libpthread.so.0",
     ];
-    let aborting = ring("abort");
-    library("blackbox", "blackbox", &aborting, &bare);
-    library("tracing", "blackbox", &aborting, &[bare[0], bare[1], r#"--cfg=feature="tracing""#]);
+    let tracing = [bare[0], bare[1], r#"--cfg=feature="tracing""#];
     // CUPTI keeps its callbacks, so it must never be unloaded.
-    library(
-        "tracer",
-        "tracer",
-        &ring("unwind"),
-        &["-Clink-arg=-Wl,-z,nodelete,-soname,libcupti_collector.so"],
-    );
+    let kept = ["-Clink-arg=-Wl,-z,nodelete,-soname,libcupti_collector.so"];
+    let aborting = ring("abort");
+    thread::scope(|scope| {
+        scope.spawn(|| library("blackbox", "blackbox", &aborting, &bare));
+        scope.spawn(|| library("tracing", "blackbox", &aborting, &tracing));
+        library("tracer", "tracer", &ring("unwind"), &kept);
+    });
 }
 
 fn compile(name: &str, output: &Path, options: &[&str]) {
