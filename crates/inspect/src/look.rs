@@ -115,6 +115,7 @@ impl<'a> First<'a> {
             opened_gpu: proc::opened_gpu(reader),
             black_box_loaded: sample.black_box_loaded,
             threads,
+            handles: None,
         };
         Seen { process, stacks, gap: sample.gap.filter(|_| proc::thread_exists(pid, reader)) }
     }

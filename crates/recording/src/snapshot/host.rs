@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Frame;
+use super::{Blocked, Frame, Handles};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -24,6 +24,9 @@ pub struct HostProcess {
     /// The black box is among its mappings. `None` when they could not be read.
     pub black_box_loaded: Option<bool>,
     pub threads: Vec<Thread>,
+    /// `None` when its descriptors could not be read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub handles: Option<Handles>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -62,6 +65,9 @@ pub struct Thread {
     /// It is running Python's garbage collector.
     pub collecting: bool,
     pub lock: Option<LockWait>,
+    /// What else it sleeps on, if not a `lock`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub blocked: Option<Blocked>,
 }
 
 /// The system call in which a thread sleeps.

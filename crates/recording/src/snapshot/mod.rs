@@ -4,6 +4,7 @@
 
 mod activity;
 mod attached;
+mod blocking;
 mod gpu;
 mod host;
 mod merge;
@@ -12,6 +13,7 @@ mod trace;
 
 pub use activity::*;
 pub use attached::*;
+pub use blocking::*;
 pub use gpu::*;
 pub use host::*;
 pub use node::*;

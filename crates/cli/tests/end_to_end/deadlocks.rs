@@ -1,0 +1,1 @@
+//! Hangs among threads and processes, which need no GPU.

@@ -1,0 +1,1 @@
+//! What is saved stays saved, and says when it was written.

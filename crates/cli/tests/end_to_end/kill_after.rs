@@ -1,0 +1,1 @@
+//! `--kill-after` ends a stuck job, and nothing else.

@@ -1,0 +1,1 @@
+//! No secret of the job's reaches anything that gpuwhy writes.

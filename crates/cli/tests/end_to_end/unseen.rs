@@ -1,0 +1,1 @@
+//! Hangs in processes and threads that are hard to reach.
