@@ -5,6 +5,7 @@
 mod activity;
 mod attached;
 mod blocking;
+mod frame;
 mod gpu;
 mod host;
 mod merge;
@@ -14,6 +15,7 @@ mod trace;
 pub use activity::*;
 pub use attached::*;
 pub use blocking::*;
+pub use frame::*;
 pub use gpu::*;
 pub use host::*;
 pub use node::*;
@@ -99,22 +101,6 @@ pub enum Ending {
     KillAfter,
     /// The launcher was killed, and the job with it.
     LauncherKilled,
-}
-
-/// One frame of a Python, native or GPU stack.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Frame {
-    /// Demangled, without its parameter list.
-    pub function: Option<String>,
-    pub file: Option<String>,
-    pub line: Option<u32>,
-    /// The file name of the executable or library, for a native frame.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub module: Option<String>,
-    /// The text of the line, trimmed, where the file was at hand.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub source: Option<String>,
 }
 
 /// Something that could not be seen.
