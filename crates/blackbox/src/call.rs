@@ -9,7 +9,7 @@ use gpuwhy_ring::{
 
 use crate::arch::{Args, Stack, forward, prefetch_to_write, ticks};
 use crate::process::{self, Region};
-use crate::{exports, names, sites, sys, threads, thunks};
+use crate::{exports, fault, names, sites, sys, threads, thunks};
 
 const CUDA_ERROR_DEINITIALIZED: u16 = 4;
 const CUDA_ERROR_NOT_FOUND: i32 = 500;
@@ -109,6 +109,10 @@ unsafe fn record(
 
     // SAFETY: the job's own call.
     let result = unsafe { forward(real, args()) };
+    if op.waits_for_gpu() && result == 0 && fault::is_armed() {
+        // SAFETY: the driver has just returned.
+        unsafe { fault::after_wait() };
+    }
 
     (record.end, record.result) = (ticks(), u16::try_from(result).unwrap_or(u16::MAX));
     if result != 0 || !op.is_kernel_launch() {

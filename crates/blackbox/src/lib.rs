@@ -17,6 +17,7 @@ mod arch;
 mod call;
 mod dlsym;
 mod exports;
+mod fault;
 mod loaded;
 mod loader_lock;
 mod names;

@@ -9,7 +9,7 @@ use gpuwhy_ring::{Header, Layout, Names, RANK_VARIABLES, RINGS_MESSAGE, flag};
 use crate::arch::{LARGEST_PAGE, syscall};
 use crate::loaded;
 use crate::sys::{self, Descriptor};
-use crate::{names, sites, watcher};
+use crate::{fault, names, sites, watcher};
 
 /// What a forked child must not inherit. The kernel zeroes these pages, even in a raw `fork` that runs no handler.
 #[repr(C, align(4096))]
@@ -177,13 +177,16 @@ pub fn map_sealed(bytes: usize) -> Result<(usize, Descriptor), u8> {
 
 fn describe(header: &Header) {
     for (rank, name) in header.ranks.iter().zip(RANK_VARIABLES) {
-        rank.store(sys::variable(name).and_then(sys::number).map_or(0, |n| n.wrapping_add(1)), Relaxed);
+        let number = sys::with_variable(name, |value| sys::number(value?));
+        rank.store(number.map_or(0, |n| n.wrapping_add(1)), Relaxed);
     }
-    let wanted = sys::variable(c"GPUWHY_CALL_SITES");
-    sites::OFF.fetch_or(wanted == Some(b"0"), Relaxed);
-    sites::ALL.store(wanted == Some(b"all"), Relaxed);
+    sys::with_variable(c"GPUWHY_CALL_SITES", |wanted| {
+        sites::OFF.fetch_or(wanted == Some(b"0"), Relaxed);
+        sites::ALL.store(wanted == Some(b"all"), Relaxed);
+    });
+    fault::decide();
     // A hook ahead of ours hides who calls `dlsym`, and an injected tool may carry CUPTI under any name.
     let hooked = !loaded::is_ours(loaded::function_after(0, [b"dlsym", b""]));
-    let injected = sys::variable(c"CUDA_INJECTION64_PATH").is_some_and(|path| !path.is_empty());
+    let injected = sys::with_variable(c"CUDA_INJECTION64_PATH", |path| matches!(path, Some([_, ..])));
     raise(if hooked || injected { flag::CUPTI_UNSEEN } else { 0 });
 }

@@ -94,10 +94,10 @@ pub fn utf8(units: impl Iterator<Item = u32>, buffer: &mut [u8]) -> &[u8] {
     buffer.get(..length).unwrap_or_default()
 }
 
-/// A variable's value. Use it at once: the job may change its environment.
-pub fn variable(name: &CStr) -> Option<&'static [u8]> {
+/// Lends a variable's value. It cannot be kept, because the job may change its environment.
+pub fn with_variable<T>(name: &CStr, read: impl FnOnce(Option<&[u8]>) -> T) -> T {
     // SAFETY: `getenv` takes a C string and returns one or null.
-    unsafe { text(getenv(name.as_ptr()) as usize) }
+    read(unsafe { text(getenv(name.as_ptr()) as usize) })
 }
 
 /// # Safety

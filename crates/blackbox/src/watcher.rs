@@ -14,11 +14,12 @@ const MAX_NAME: usize = 64;
 fn name() -> ([u8; MAX_NAME], usize) {
     static NAME: [AtomicU8; MAX_NAME] = [const { AtomicU8::new(0) }; MAX_NAME];
     static LENGTH: AtomicUsize = AtomicUsize::new(0);
-    if LENGTH.load(Acquire) == 0
-        && let Some(value) = sys::variable(WATCHER_VARIABLE)
-    {
-        NAME.iter().zip(value).for_each(|(cell, byte)| cell.store(*byte, Relaxed));
-        LENGTH.store(value.len().min(MAX_NAME), Release);
+    if LENGTH.load(Acquire) == 0 {
+        sys::with_variable(WATCHER_VARIABLE, |value| {
+            let value = value.unwrap_or_default();
+            NAME.iter().zip(value).for_each(|(cell, byte)| cell.store(*byte, Relaxed));
+            LENGTH.fetch_max(value.len().min(MAX_NAME), Release);
+        });
     }
     let length = LENGTH.load(Acquire);
     (core::array::from_fn(|at| NAME[at].load(Relaxed)), length)

@@ -88,6 +88,12 @@ impl Op {
         matches!(self, Self::PollStream | Self::PollEvent)
     }
 
+    /// Whether its success means that work on the GPU has ended.
+    pub const fn waits_for_gpu(self) -> bool {
+        use Op::*;
+        self.is_poll() || matches!(self, WaitContext | WaitStream | WaitEvent | CopyToHost)
+    }
+
     /// Whether its call site is noted as it begins. The others are many, and only order the work.
     pub const fn has_site(self) -> bool {
         use Op::*;

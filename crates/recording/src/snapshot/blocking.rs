@@ -18,17 +18,31 @@ pub struct Blocked {
 #[serde(rename_all = "kebab-case")]
 pub enum Resource {
     /// A pipe or a FIFO: an empty one to read, or a full one to write.
-    Pipe { inode: u64, direction: Direction },
+    Pipe {
+        inode: u64,
+        direction: Direction,
+    },
     /// One of the process's [`Socket`]s. To accept is to read.
-    Socket { inode: u64, direction: Direction },
+    Socket {
+        inode: u64,
+        direction: Direction,
+    },
     /// A child's exit; with `None`, any child's.
     Child(Option<u32>),
     /// `flock` or `fcntl`, with the processes that hold it.
-    FileLock { path: String, holders: Vec<u32> },
+    FileLock {
+        path: String,
+        holders: Vec<u32>,
+    },
     /// A POSIX semaphore that processes share, as `multiprocessing`'s locks and conditions are.
-    Semaphore { id: u64 },
+    Semaphore {
+        id: u64,
+    },
     /// An object of Python's that another thread of the process must act on.
-    Python { object: PythonObject, address: u64 },
+    Python {
+        object: PythonObject,
+        address: u64,
+    },
     /// A condition, a semaphore or an eventfd of native code, which any thread of the process may signal.
     Wakeup,
     /// A file, or a device that is no terminal.
@@ -98,7 +112,11 @@ pub enum SocketPeer {
     /// A connected Unix socket, with the inode of its other end.
     Unix(u64),
     /// `accepted` if this host listens on its local port, so that the peer is a client.
-    Tcp { local: SocketAddr, remote: SocketAddr, accepted: bool },
+    Tcp {
+        local: SocketAddr,
+        remote: SocketAddr,
+        accepted: bool,
+    },
     Unknown,
 }
 
