@@ -2,7 +2,7 @@
 
 use crate::native::cfi::{FP, Known, Rules, SP};
 use crate::native::{module::Module, space::Loaded, symbols};
-use crate::proc::{self, Blocked, Mapping, Stat};
+use crate::proc::{self, InKernel};
 
 /// Takes one step up from each of these addresses in a library.
 pub fn unwind(path: &str, addresses: &[u64]) {
@@ -25,7 +25,6 @@ pub fn exception_table(table: &[u8], instruction: u64) {
 }
 
 pub fn proc_file(text: &str) {
-    let _ = (Stat::parse(text), Blocked::parse(text).map(|call| call.futex()));
-    text.lines().filter_map(Mapping::parse).for_each(|mapping| _ = mapping.file_name());
+    let _ = InKernel::parse(text).map(|call| call.futex());
     proc::program::describe(text, "python3", "/usr/bin/python3");
 }

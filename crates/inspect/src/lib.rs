@@ -19,6 +19,7 @@ mod python;
 mod sample;
 #[allow(unsafe_code)]
 mod sys;
+mod waits;
 
 use gpuwhy_recording::snapshot::{Gap, HostProcess};
 use serde::{Deserialize, Serialize};

@@ -6,12 +6,13 @@ use std::time::{Duration, Instant};
 use gpuwhy_recording::snapshot::{Gap, Gil, HostProcess, RunState, Thread};
 
 use crate::native::{Location, Symbols};
-use crate::proc::{self, Counters, ThreadCounters};
+use crate::proc::{self, Counters, Descriptor, ThreadCounters};
 use crate::python;
 use crate::sample::{Sample, Shared, ThreadSample};
+use crate::waits::{self, Held};
 use crate::{Look, Target, access, parallel};
 
-/// A thread that woke more often than this is taking turns at a busy lock. Fewer may be signals.
+/// A thread that woke more often than this is taking turns at a busy lock, queue or pipe. Fewer may be signals.
 const MOST_WAKEUPS: u64 = 2;
 
 /// Looks at the targets twice, `interval` apart.
@@ -40,13 +41,16 @@ fn twice(targets: &[Target], interval: Duration, shared: Shared) -> Look {
 
     let mut look =
         Look { gaps: access::registers_are_shown().err().into_iter().collect(), ..Look::default() };
-    for Seen { mut process, stacks, gap } in seen {
+    let mut all_held = Vec::new();
+    for Seen { mut process, stacks, held, gap } in seen {
+        all_held.push(held);
         for (thread, stack) in process.threads.iter_mut().zip(stacks) {
             thread.native = symbols.frames(&stack);
         }
         look.processes.push(process);
         look.gaps.extend(gap.filter(|gap| !look.gaps.contains(gap)));
     }
+    waits::add_handles(&mut look.processes, &all_held);
     look
 }
 
@@ -61,6 +65,7 @@ struct First<'a> {
 struct Seen {
     process: HostProcess,
     stacks: Vec<Vec<Location>>,
+    held: Held,
     gap: Option<Gap>,
 }
 
@@ -81,20 +86,24 @@ impl<'a> First<'a> {
             let (parent, program) = (before.stat.parent, before.stat.name.clone());
             let process =
                 HostProcess { pid, parent, program, state: RunState::Ended, ..HostProcess::default() };
-            return Seen { process, stacks: Vec::new(), gap: None };
+            return Seen { process, stacks: Vec::new(), held: Held::default(), gap: None };
         };
 
         let mut sample = Sample::take(self.target, &now, shared);
 
         let seconds = (now.at - before.at).as_secs_f64().max(1e-6);
         let rate = |now: u64, before: u64| now.saturating_sub(before) as f64 / seconds;
-        let cpu_before: HashMap<u32, u64> =
-            before.threads.iter().map(|thread| (thread.tid, thread.cpu_ns)).collect();
+        let threads_before: HashMap<u32, &ThreadCounters> =
+            before.threads.iter().map(|thread| (thread.tid, thread)).collect();
         let (mut threads, mut stacks) = (Vec::new(), Vec::new());
         for counters in &now.threads {
-            let cpu_before = cpu_before.get(&counters.tid).copied();
+            let before = threads_before.get(&counters.tid);
+            let cpu_before = before.map(|before| before.cpu_ns);
+            let slept =
+                before.is_some_and(|before| counters.wakeups.saturating_sub(before.wakeups) <= MOST_WAKEUPS);
             let earlier = self.sample.threads.remove(&counters.tid).unwrap_or_default();
-            let (mut thread, stack) = compare(pid, counters, earlier, sample.threads.remove(&counters.tid));
+            let (mut thread, stack) =
+                compare(pid, counters, slept, earlier, sample.threads.remove(&counters.tid));
             thread.cpu = (rate(counters.cpu_ns, cpu_before.unwrap_or(0)) / 1e9).min(1.0) as f32;
             thread.moved |= cpu_before.is_none();
             threads.push(thread);
@@ -103,6 +112,7 @@ impl<'a> First<'a> {
 
         let reader = proc::live_thread(pid);
         python::add_sources(reader, threads.iter_mut().flat_map(|thread| &mut thread.python));
+        let descriptors = Descriptor::all(reader);
         let process = HostProcess {
             pid,
             parent: now.stat.parent,
@@ -112,18 +122,20 @@ impl<'a> First<'a> {
             forked: now.stat.forked,
             cpu: (rate(now.cpu_ns(), before.cpu_ns()) / 1e9) as f32,
             io_rate: now.io_bytes.zip(before.io_bytes).map_or(0, |(now, before)| rate(now, before) as u64),
-            opened_gpu: proc::opened_gpu(reader),
+            opened_gpu: descriptors.iter().flatten().any(Descriptor::is_gpu),
             black_box_loaded: sample.black_box_loaded,
             threads,
             handles: None,
         };
-        Seen { process, stacks, gap: sample.gap.filter(|_| proc::thread_exists(pid, reader)) }
+        let held = Held { descriptors, semaphores: sample.semaphores };
+        Seen { process, stacks, held, gap: sample.gap.filter(|_| proc::thread_exists(pid, reader)) }
     }
 }
 
 fn compare(
     pid: u32,
     counters: &ThreadCounters,
+    slept: bool,
     before: ThreadSample,
     now: Option<ThreadSample>,
 ) -> (Thread, Vec<Location>) {
@@ -134,16 +146,21 @@ fn compare(
     } else {
         before.python.frames != now.python.frames
     };
-    let lock = now.lock.zip(before.lock).and_then(|((wait, sleeps), (earlier, earlier_sleeps))| {
-        (wait == earlier && sleeps.saturating_sub(earlier_sleeps) <= MOST_WAKEUPS).then_some(wait)
+    let is_asleep = !matches!(counters.stat.state, RunState::Stopped | RunState::Traced);
+    let blocked = now.blocked.filter(|blocked| {
+        is_asleep
+            && now.lock.is_none()
+            && Some(blocked) == before.blocked.as_ref()
+            && (slept || blocked.has_timeout)
     });
-    let syscall = match now.blocked {
+    let lock = now.lock.filter(|wait| slept && Some(wait) == before.lock.as_ref());
+    let syscall = match now.in_kernel {
         Some(blocked) => blocked.describe(pid, tid),
         None if counters.stat.state == RunState::Running => None,
         None => proc::wait_channel(pid, tid),
     };
     // A waiter wakes every 5 ms to ask for the GIL, and on a busy machine may be caught waiting for a core.
-    let waits_for_gil = now.waits_for_gil || (before.waits_for_gil && now.blocked.is_none() && !moved);
+    let waits_for_gil = now.waits_for_gil || (before.waits_for_gil && now.in_kernel.is_none() && !moved);
     let thread = Thread {
         tid,
         name: now.python.name.unwrap_or_else(|| counters.stat.name.clone()),
@@ -154,6 +171,7 @@ fn compare(
         gil: if now.python.holds_gil { Some(Gil::Holds) } else { waits_for_gil.then_some(Gil::Waits) },
         collecting: now.python.collecting,
         lock,
+        blocked,
         ..Thread::default()
     };
     (thread, now.native)

@@ -4,7 +4,7 @@ use gpuwhy_recording::snapshot::{LockKind, LockWait};
 
 use crate::memory::Memory;
 use crate::native::AddressSpace;
-use crate::proc::{Blocked, Futex, Mapping, ThreadIds};
+use crate::proc::{Futex, InKernel, Mapping, ThreadIds};
 
 /// Where glibc's `struct pthread` keeps the kernel's thread id.
 const TID_OFFSET: u64 = if cfg!(target_arch = "aarch64") { 0xd0 } else { 0x2d0 };
@@ -21,7 +21,7 @@ pub fn lock_wait(
     memory: &Memory,
     space: &AddressSpace,
     ids: &ThreadIds,
-    blocked: &Blocked,
+    blocked: &InKernel,
 ) -> Option<LockWait> {
     let futex = blocked.futex().filter(|futex| !futex.timed)?;
     // OpenMP and others make futex calls of their own, on words that mean something else.

@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 
-use gpuwhy_recording::snapshot::{Gap, LockWait, RunState};
+use gpuwhy_recording::snapshot::{Blocked, Gap, LockWait, RunState, Semaphore};
 
 use crate::memory::Memory;
 use crate::native::{self, AddressSpace, Location, Modules, Start, is_black_box};
-use crate::proc::{self, Blocked, Counters, Stat, ThreadIds};
+use crate::proc::{Counters, InKernel, Mapping, Stat, ThreadIds};
 use crate::python::{Interpreters, PythonThread};
+use crate::waits::Calls;
 use crate::{Registers, Target, access, pause, pthread};
 
 /// What is worked out once for all processes and both looks.
@@ -30,18 +31,19 @@ pub struct Sample {
     /// Empty where the process's memory cannot be read.
     pub threads: HashMap<u32, ThreadSample>,
     pub black_box_loaded: Option<bool>,
+    pub semaphores: Vec<Semaphore>,
     pub gap: Option<Gap>,
 }
 
 #[derive(Default)]
 pub struct ThreadSample {
+    pub in_kernel: Option<InKernel>,
     pub blocked: Option<Blocked>,
     pub native: Vec<Location>,
     pub was_paused: bool,
     pub python: PythonThread,
     pub waits_for_gil: bool,
-    /// With the number of times that the thread had gone to sleep.
-    pub lock: Option<(LockWait, u64)>,
+    pub lock: Option<LockWait>,
 }
 
 impl Sample {
@@ -49,12 +51,16 @@ impl Sample {
         let Shared { modules, interpreters, pauses } = shared;
         let mut sample = Self::default();
         let Some(reader) = counters.threads.first().map(|thread| thread.tid) else { return sample };
-        let space = AddressSpace::read(reader, modules);
+        let mappings = Mapping::all(reader).unwrap_or_default();
+        let space = (!mappings.is_empty()).then(|| AddressSpace::new(reader, &mappings, modules));
+        let unexamined = |id| Semaphore { id, is_lock: false, holder: None };
+        sample.semaphores = mappings.iter().filter_map(Mapping::semaphore).map(unexamined).collect();
         sample.black_box_loaded =
             space.as_ref().map(|space| space.find(|m| is_black_box(m.file_name())).is_some());
         match (Memory::open(reader), space) {
             (Ok(memory), Some(space)) => {
                 let ids = ThreadIds::read(target.pid, &counters.threads);
+                let mut calls = Calls::new(target.pid, reader, &memory, &mappings, &ids);
                 for thread in &counters.threads {
                     let mut seen = native_side(target, thread.tid, &memory, &space, &ids);
                     if *pauses && seen.native.is_empty() && is_running(target.pid, thread.tid) {
@@ -67,6 +73,7 @@ impl Sample {
                         let stack = native::spinning_in_mpi(target.pid, &memory, &space).unwrap_or_default();
                         seen.native = stack.into_iter().map(|address| space.locate(address)).collect();
                     }
+                    seen.blocked = seen.in_kernel.and_then(|thread| calls.blocked(&thread));
                     sample.threads.insert(thread.tid, seen);
                 }
                 sample.gap = sample.add_python(reader, &memory, &space, &ids, interpreters).err();
@@ -76,11 +83,6 @@ impl Sample {
             }
             // It is ending.
             _ => {}
-        }
-        for (&tid, thread) in &mut sample.threads {
-            if let Some((_, sleeps)) = &mut thread.lock {
-                *sleeps = proc::sleeps(target.pid, tid).unwrap_or(0);
-            }
         }
         modules.release();
         sample
@@ -97,11 +99,11 @@ impl Sample {
         let Some(interpreter) = interpreters.find(reader, memory, space)? else { return Ok(()) };
         for thread in self.threads.values_mut() {
             if thread
-                .blocked
+                .in_kernel
                 .and_then(|blocked| blocked.futex())
                 .is_some_and(|futex| interpreter.is_gil(futex.address))
             {
-                (thread.waits_for_gil, thread.lock) = (true, None);
+                (thread.waits_for_gil, thread.lock, thread.blocked) = (true, None, None);
             }
         }
         let python = interpreter.threads(reader, memory, ids)?;
@@ -109,8 +111,7 @@ impl Sample {
             for (&tid, thread) in
                 self.threads.iter_mut().filter(|(_, t)| t.lock.is_none() && !t.waits_for_gil)
             {
-                thread.lock =
-                    thread.blocked.and_then(|blocked| locks.wait(tid, &blocked)).map(|wait| (wait, 0));
+                thread.lock = thread.in_kernel.and_then(|blocked| locks.wait(tid, &blocked));
             }
         }
         for (tid, python) in python {
@@ -142,36 +143,36 @@ fn native_side(
     ids: &ThreadIds,
 ) -> ThreadSample {
     let seed = target.seeds.iter().find(|(seeded, _)| *seeded == tid).map(|&(_, registers)| registers);
-    let mut blocked = Blocked::read(target.pid, tid);
+    let mut blocked = InKernel::read(target.pid, tid);
     let mut stack = Vec::new();
     // A thread that woke meanwhile has rewritten the stack that was being read.
     for _ in 0..3 {
         let Some(start) = start(seed, blocked) else { break };
         let read = native::unwind(memory, space, start);
-        let before = std::mem::replace(&mut blocked, Blocked::read(target.pid, tid));
-        let place = |blocked: Option<Blocked>| blocked.map(|blocked| (blocked.pc, blocked.sp));
+        let before = std::mem::replace(&mut blocked, InKernel::read(target.pid, tid));
+        let place = |blocked: Option<InKernel>| blocked.map(|blocked| (blocked.pc, blocked.sp));
         if start.fp.is_some() || place(before) == place(blocked) {
             stack = read;
             break;
         }
     }
     ThreadSample {
-        blocked,
+        in_kernel: blocked,
         native: stack.into_iter().map(|address| space.locate(address)).collect(),
-        lock: blocked
-            .and_then(|blocked| pthread::lock_wait(memory, space, ids, &blocked))
-            .map(|wait| (wait, 0)),
+        lock: blocked.and_then(|blocked| pthread::lock_wait(memory, space, ids, &blocked)),
         ..ThreadSample::default()
     }
 }
 
-fn start(seed: Option<Registers>, blocked: Option<Blocked>) -> Option<Start> {
+fn start(seed: Option<Registers>, blocked: Option<InKernel>) -> Option<Start> {
     // A thread that sleeps above its seed has returned from the function that left it.
     match seed.filter(|seed| seed.pc != 0 && blocked.is_none_or(|blocked| blocked.sp <= seed.sp)) {
         Some(Registers { pc, sp, fp }) => Some(Start { pc, sp, fp: Some(fp) }),
         // In a system call, the kernel gives the address of the next instruction.
-        None => {
-            blocked.map(|Blocked { call, sp, pc }| Start { pc: pc - u64::from(call.is_some()), sp, fp: None })
-        }
+        None => blocked.map(|InKernel { call, sp, pc }| Start {
+            pc: pc - u64::from(call.is_some()),
+            sp,
+            fp: None,
+        }),
     }
 }

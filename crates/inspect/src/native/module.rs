@@ -153,7 +153,7 @@ mod tests {
     #[test]
     fn a_process_that_has_ended_does_not_cost_the_others_their_module() {
         let (modules, us, ended) = (Modules::default(), std::process::id(), u32::MAX);
-        let mapping = Mapping::executable(us).unwrap().remove(0);
+        let mapping = Mapping::all(us).unwrap().into_iter().find(|mapping| mapping.executable).unwrap();
         assert!(modules.get(ended, &mapping).is_none());
         let module = modules.get(us, &mapping).unwrap();
         assert!(Arc::ptr_eq(&module, &modules.get(ended, &mapping).unwrap()));

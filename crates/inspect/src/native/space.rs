@@ -32,9 +32,9 @@ pub struct Location {
 }
 
 impl<'a> AddressSpace<'a> {
-    pub fn read(pid: u32, modules: &'a Modules) -> Option<Self> {
-        let mappings = Mapping::executable(pid).ok().filter(|all| !all.is_empty())?;
-        Some(Self { pid, modules, mappings: mappings.into_iter().map(|m| (m, OnceCell::new())).collect() })
+    pub fn new(pid: u32, mappings: &[Mapping], modules: &'a Modules) -> Self {
+        let code = mappings.iter().filter(|mapping| mapping.executable);
+        Self { pid, modules, mappings: code.map(|mapping| (mapping.clone(), OnceCell::new())).collect() }
     }
 
     fn entry(&self, address: u64) -> Option<&(Mapping, OnceCell<Option<Loaded>>)> {

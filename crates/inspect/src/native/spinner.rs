@@ -27,7 +27,7 @@ fn is_mpi(mapping: &Mapping) -> bool {
 /// From MPI's entry point outwards.
 pub fn spinning_in_mpi(pid: u32, memory: &Memory, space: &AddressSpace) -> Option<Vec<u64>> {
     space.find(is_mpi)?;
-    let top = stack_top(pid)? & !7;
+    let top = Stat::of_thread(pid, pid)?.stack_top & !7;
     let pages = (1..=MOST_BYTES / PAGE).map_while(|count| (top & !(PAGE - 1)).checked_sub(count * PAGE));
     let bottom = pages.take_while(|page| memory.u64(*page, 0).is_some()).last()?;
     let words = memory.words(bottom, (top - bottom) as usize / 8);
@@ -49,12 +49,6 @@ pub fn spinning_in_mpi(pid: u32, memory: &Memory, space: &AddressSpace) -> Optio
         std::thread::sleep(Duration::from_micros(200));
     }
     None
-}
-
-/// `startstack` of proc_pid_stat(5).
-fn stack_top(pid: u32) -> Option<u64> {
-    let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
-    String::from_utf8_lossy(&stat).rsplit_once(')')?.1.split_ascii_whitespace().nth(28 - 3)?.parse().ok()
 }
 
 /// Whether it reaches the program's start, and the call into MPI is still the one being made.

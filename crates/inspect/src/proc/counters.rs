@@ -19,6 +19,8 @@ pub(crate) struct ThreadCounters {
     pub tid: u32,
     pub stat: Stat,
     pub cpu_ns: u64,
+    /// How often it has been given a core.
+    pub wakeups: u64,
 }
 
 impl Counters {
@@ -28,7 +30,10 @@ impl Counters {
         let bytes = |name| field(&io, name)?.parse::<u64>().ok();
         let thread = |tid| {
             let stat = Stat::of_thread(pid, tid).filter(|stat| stat.state != RunState::Ended)?;
-            Some(ThreadCounters { tid, cpu_ns: super::thread_cpu_ns(pid, tid, &stat), stat })
+            let (cpu_ns, wakeups) = super::scheduled(pid, tid).unwrap_or_else(|| {
+                (stat.cpu_ticks.saturating_mul(NS_PER_TICK), sleeps(pid, tid).unwrap_or(0))
+            });
+            Some(ThreadCounters { tid, cpu_ns, wakeups, stat })
         };
         Some(Self {
             at,
@@ -50,26 +55,35 @@ impl Counters {
 }
 
 /// Translates the thread ids in a process's memory, which are those of its own PID namespace, into ours.
-pub(crate) struct ThreadIds(HashMap<u32, u32>);
+pub(crate) struct ThreadIds {
+    nested: bool,
+    live: HashMap<u32, u32>,
+}
 
 impl ThreadIds {
     pub fn read(pid: u32, threads: &[ThreadCounters]) -> Self {
-        let inner = |tid: u32| {
-            let status = read(format!("/proc/{pid}/task/{tid}/status")).ok()?;
-            field(&status, "NSpid")?.split_ascii_whitespace().last()?.parse::<u32>().ok()
-        };
-        let nested = inner(pid).is_some_and(|inner| inner != pid);
-        let pair = |tid| Some((if nested { inner(tid)? } else { tid }, tid));
-        Self(threads.iter().filter_map(|thread| pair(thread.tid)).collect())
+        let nested = inner_id(pid).is_some_and(|inner| inner != pid);
+        let pair = |tid| Some((if nested { inner_id(tid)? } else { tid }, tid));
+        Self { nested, live: threads.iter().filter_map(|thread| pair(thread.tid)).collect() }
     }
 
     /// `None` unless it is a live thread of the process.
     pub fn live(&self, inner: u32) -> Option<u32> {
-        self.0.get(&inner).copied()
+        self.live.get(&inner).copied()
+    }
+
+    pub fn child(&self, parent: u32, inner: u32) -> Option<u32> {
+        if !self.nested {
+            return Some(inner);
+        }
+        super::listed_children(parent).into_iter().find(|&child| inner_id(child) == Some(inner))
     }
 }
 
-/// How often the thread has gone to sleep.
-pub(crate) fn sleeps(pid: u32, tid: u32) -> Option<u64> {
+fn inner_id(tid: u32) -> Option<u32> {
+    field(&read(format!("/proc/{tid}/status")).ok()?, "NSpid")?.split_ascii_whitespace().last()?.parse().ok()
+}
+
+fn sleeps(pid: u32, tid: u32) -> Option<u64> {
     field(&read(format!("/proc/{pid}/task/{tid}/status")).ok()?, "voluntary_ctxt_switches")?.parse().ok()
 }

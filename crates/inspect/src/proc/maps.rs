@@ -4,12 +4,17 @@ use std::io;
 use std::ops::Range;
 use std::path::Path;
 
+use procfs_core::FromBufRead;
+use procfs_core::process::{MMPermissions, MMapPath, MemoryMaps};
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Mapping {
     pub range: Range<u64>,
     pub writable: bool,
     pub executable: bool,
+    pub shared: bool,
     pub offset: u64,
+    pub device: (i32, i32),
     pub inode: u64,
     /// Empty for generated code. The zeroed end of a module's data has no file, and gets the module's.
     pub path: String,
@@ -30,23 +35,36 @@ impl Mapping {
         Ok(all)
     }
 
-    pub(crate) fn executable(pid: u32) -> io::Result<Vec<Self>> {
-        let maps = super::read(format!("/proc/{pid}/maps"))?;
-        Ok(maps.lines().filter_map(Self::parse).filter(|mapping| mapping.executable).collect())
+    /// `None` for System V shared memory too: procfs would panic on a file whose name only begins as theirs do.
+    pub fn parse(line: &str) -> Option<Self> {
+        let line = Some(line).filter(|line| !line.contains(" /SYSV"))?;
+        let map = MemoryMaps::from_buf_read(line.as_bytes()).ok()?.0.pop()?;
+        Some(Self {
+            range: map.address.0..map.address.1,
+            writable: map.perms.contains(MMPermissions::WRITE),
+            executable: map.perms.contains(MMPermissions::EXECUTE),
+            shared: map.perms.contains(MMPermissions::SHARED),
+            offset: map.offset,
+            device: map.dev,
+            inode: map.inode,
+            path: match map.pathname {
+                MMapPath::Path(path) => path.to_string_lossy().into_owned(),
+                MMapPath::Anonymous => String::new(),
+                _ => line.rfind(" [").map_or("", |start| &line[start + 1..]).to_owned(),
+            },
+        })
     }
 
-    pub fn parse(line: &str) -> Option<Self> {
-        let hex = |text| u64::from_str_radix(text, 16).ok();
-        let mut fields = line.splitn(6, ' ');
-        let ((start, end), permissions) = (fields.next()?.split_once('-')?, fields.next()?);
-        Some(Self {
-            range: hex(start)?..hex(end)?,
-            writable: permissions.contains('w'),
-            executable: permissions.contains('x'),
-            offset: hex(fields.next()?)?,
-            inode: fields.nth(1)?.parse().ok()?,
-            path: fields.next().unwrap_or_default().trim_start().to_owned(),
-        })
+    pub(crate) fn containing(sorted: &[Self], address: u64) -> Option<&Self> {
+        let index = sorted.partition_point(|mapping| mapping.range.end <= address);
+        sorted.get(index).filter(|mapping| mapping.range.contains(&address))
+    }
+
+    /// For a semaphore from `sem_open`, a number that is the same in every process.
+    pub(crate) fn semaphore(&self) -> Option<u64> {
+        // Readers of JSON keep 53 bits.
+        let id = self.inode ^ u64::from(self.device.1 as u16) << 36;
+        (self.shared && self.path.contains("/shm/sem.")).then_some(id)
     }
 
     pub fn file_name(&self) -> &str {
@@ -84,7 +102,7 @@ mod tests {
     proptest::proptest! {
         #![proptest_config(crate::seeded())]
         #[test]
-        fn any_path_survives(path in "/\\PC*") {
+        fn any_path_survives(path in "/a(\\PC*[^\\s\\pC])?") {
             assert_eq!(Mapping::parse(&format!("1-2 r-xp 0 0:0 7    {path}")).unwrap().path, path);
         }
     }

@@ -1,6 +1,7 @@
 //! What `/proc` says about a process. The public functions are cheap enough to call every second.
 
 mod counters;
+mod descriptors;
 mod maps;
 mod named;
 pub(crate) mod program;
@@ -12,13 +13,16 @@ use std::path::Path;
 use std::{fs, io};
 
 use gpuwhy_recording::snapshot::RunState;
+use procfs_core::FromRead;
+use procfs_core::process::Schedstat;
 
-pub(crate) use counters::{Counters, ThreadCounters, ThreadIds, sleeps};
+pub(crate) use counters::{Counters, ThreadCounters, ThreadIds};
+pub(crate) use descriptors::{Descriptor, MOST_DESCRIPTORS};
 pub use maps::{Mapping, loaded_name};
 pub use named::named;
 pub use program::program;
 pub(crate) use stat::Stat;
-pub(crate) use syscall::{Blocked, Futex, wait_channel};
+pub(crate) use syscall::{Futex, InKernel, wait_channel};
 
 /// Linux reports times in hundredths of a second on every architecture that has GPUs.
 pub(crate) const NS_PER_TICK: u64 = 10_000_000;
@@ -67,9 +71,9 @@ pub fn open_files(pid: u32) -> Vec<String> {
         .collect()
 }
 
-pub(crate) fn opened_gpu(pid: u32) -> bool {
-    // WSL reaches the GPU through /dev/dxg.
-    open_files(pid).iter().any(|path| path.starts_with("/dev/nvidia") || path == "/dev/dxg")
+/// The status that `waitpid` will give for a process that has ended. It is there only until its parent reaps it.
+pub fn zombie_status(pid: u32) -> Option<i32> {
+    Stat::of_process(pid).filter(|stat| stat.state == RunState::Ended)?.exit_status
 }
 
 /// The live processes below `root`, parents before their children.
@@ -132,10 +136,15 @@ pub(crate) fn process_state(pid: u32, leader: &Stat) -> RunState {
 }
 
 pub(crate) fn thread_cpu_ns(pid: u32, tid: u32, stat: &Stat) -> u64 {
+    scheduled(pid, tid).map_or(stat.cpu_ticks.saturating_mul(NS_PER_TICK), |(ns, _)| ns)
+}
+
+/// For how long, and how often, a thread has had a core.
+fn scheduled(pid: u32, tid: u32) -> Option<(u64, u64)> {
     // Kernels without scheduler statistics have no such file, or fill it with zeros.
-    let exact = read(format!("/proc/{pid}/task/{tid}/schedstat")).ok();
-    let exact = exact.and_then(|text| text.split(' ').next()?.parse().ok()).filter(|&ns| ns != 0);
-    exact.unwrap_or(stat.cpu_ticks.saturating_mul(NS_PER_TICK))
+    let text = read(format!("/proc/{pid}/task/{tid}/schedstat")).ok()?;
+    let times = Schedstat::from_read(text.as_bytes()).ok().filter(|times| times.sum_exec_runtime != 0)?;
+    Some((times.sum_exec_runtime, times.pcount))
 }
 
 pub(crate) fn numbered_entries(folder: impl AsRef<Path>) -> Vec<u32> {

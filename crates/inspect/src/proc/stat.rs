@@ -1,9 +1,8 @@
 //! `/proc/PID/stat` and its per-thread twin.
 
 use gpuwhy_recording::snapshot::RunState;
-
-/// The kernel's `PF_FORKNOEXEC`.
-const FORKED_WITHOUT_EXEC: u64 = 0x40;
+use procfs_core::FromRead;
+use procfs_core::process::StatFlags;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Stat {
@@ -15,6 +14,9 @@ pub(crate) struct Stat {
     pub reaped_cpu_ticks: u64,
     pub threads: u64,
     pub started_ticks: u64,
+    pub stack_top: u64,
+    /// As `waitpid` would give it.
+    pub exit_status: Option<i32>,
 }
 
 impl Stat {
@@ -26,28 +28,26 @@ impl Stat {
         Self::parse(&super::read(format!("/proc/{pid}/task/{tid}/stat")).ok()?)
     }
 
-    pub fn parse(text: &str) -> Option<Self> {
-        // The name may hold spaces and parentheses of its own.
-        let (name, rest) = text.split_once('(')?.1.rsplit_once(')')?;
-        let fields: Vec<&str> = rest.split_ascii_whitespace().collect();
-        // Numbered as in proc_pid_stat(5).
-        let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
+    fn parse(text: &str) -> Option<Self> {
+        let stat = procfs_core::process::Stat::from_read(text.as_bytes()).ok()?;
         Some(Self {
-            name: name.to_owned(),
-            state: match *fields.first()? {
-                "R" => RunState::Running,
-                "D" => RunState::Uninterruptible,
-                "T" => RunState::Stopped,
-                "t" => RunState::Traced,
-                "Z" | "X" | "x" => RunState::Ended,
+            name: stat.comm,
+            state: match stat.state {
+                'R' => RunState::Running,
+                'D' => RunState::Uninterruptible,
+                'T' => RunState::Stopped,
+                't' => RunState::Traced,
+                'Z' | 'X' | 'x' => RunState::Ended,
                 _ => RunState::Sleeping,
             },
-            parent: field(4)?.try_into().ok()?,
-            forked: field(9)? & FORKED_WITHOUT_EXEC != 0,
-            cpu_ticks: field(14)?.saturating_add(field(15)?),
-            reaped_cpu_ticks: field(16)?.saturating_add(field(17)?),
-            threads: field(20)?,
-            started_ticks: field(22)?,
+            parent: stat.ppid.try_into().ok()?,
+            forked: stat.flags & StatFlags::PF_FORKNOEXEC.bits() != 0,
+            cpu_ticks: stat.utime.saturating_add(stat.stime),
+            reaped_cpu_ticks: stat.cutime.saturating_add(stat.cstime).try_into().ok()?,
+            threads: stat.num_threads.try_into().ok()?,
+            started_ticks: stat.starttime,
+            stack_top: stat.startstack,
+            exit_status: stat.exit_code,
         })
     }
 }
@@ -60,10 +60,10 @@ mod tests {
         #![proptest_config(crate::seeded())]
         #[test]
         fn any_name_survives(name in "[a-zS0-9() \n]{0,15}") {
-            let stat = Stat::parse(&format!("7 ({name}) D 3 7 7 0 -1 64 0 0 0 0 1 2 3 4 20 0 5 0 99 0\n")).unwrap();
-            let state = RunState::Uninterruptible;
-            let (cpu_ticks, reaped_cpu_ticks, threads, started_ticks) = (3, 7, 5, 99);
-            assert_eq!(stat, Stat { name, state, parent: 3, forked: true, cpu_ticks, reaped_cpu_ticks, threads, started_ticks });
+            let rest = " 0".repeat(30);
+            let stat = Stat::parse(&format!("7 ({name}) D 3 7 7 0 -1 64 0 0 0 0 1 2 3 4 20 0 5 0 99{rest}\n")).unwrap();
+            assert_eq!((stat.name, stat.state, stat.parent, stat.forked), (name, RunState::Uninterruptible, 3, true));
+            assert_eq!((stat.cpu_ticks, stat.reaped_cpu_ticks, stat.threads, stat.started_ticks), (3, 7, 5, 99));
         }
     }
 }

@@ -3,7 +3,7 @@
 use gpuwhy_recording::snapshot::Syscall;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Blocked {
+pub(crate) struct InKernel {
     /// `None` in a page fault, or when stopped between two instructions.
     pub call: Option<(i64, [u64; 6])>,
     pub sp: u64,
@@ -20,7 +20,7 @@ pub(crate) struct Futex {
     pub timed: bool,
 }
 
-impl Blocked {
+impl InKernel {
     /// `None` for a running thread, and where the file cannot be read.
     pub fn read(pid: u32, tid: u32) -> Option<Self> {
         Self::parse(&super::read(format!("/proc/{pid}/task/{tid}/syscall")).ok()?)
@@ -46,19 +46,26 @@ impl Blocked {
         })
     }
 
+    fn name_in(&self, table: &[(i64, &'static str)]) -> Option<&'static str> {
+        let (number, _) = self.call?;
+        table.iter().find(|entry| entry.0 == number).map(|entry| entry.1.trim_start_matches("SYS_"))
+    }
+
+    pub fn name(&self) -> Option<&'static str> {
+        self.name_in(OTHERS).or_else(|| self.name_in(ON_A_DESCRIPTOR))
+    }
+
+    pub fn is_on_a_descriptor(&self) -> bool {
+        self.name_in(ON_A_DESCRIPTOR).is_some()
+    }
+
     pub fn describe(&self, pid: u32, tid: u32) -> Option<Syscall> {
         let (number, [descriptor, ..]) = self.call?;
-        let find = |table: &[(i64, &'static str)]| {
-            table
-                .iter()
-                .find(|entry| entry.0 == number)
-                .map(|entry| entry.1.trim_start_matches("SYS_").to_owned())
-        };
-        if let Some(name) = find(ON_A_DESCRIPTOR) {
-            let file = super::link(format!("/proc/{pid}/task/{tid}/fd/{}", descriptor as i32));
-            return Some(Syscall { name, file });
-        }
-        Some(Syscall { name: find(OTHERS).unwrap_or_else(|| format!("syscall {number}")), file: None })
+        let file = || super::link(format!("/proc/{pid}/task/{tid}/fd/{}", descriptor as i32));
+        Some(Syscall {
+            name: self.name().map_or_else(|| format!("syscall {number}"), str::to_owned),
+            file: self.is_on_a_descriptor().then(file).flatten(),
+        })
     }
 }
 
@@ -78,7 +85,7 @@ const ON_A_DESCRIPTOR: &[(i64, &str)] = calls! {
     SYS_pwritev2 SYS_ioctl SYS_fcntl SYS_flock SYS_fsync SYS_fdatasync SYS_syncfs SYS_ftruncate SYS_fallocate
     SYS_fstat SYS_getdents64 SYS_close SYS_splice SYS_copy_file_range SYS_accept SYS_accept4 SYS_connect
     SYS_recvfrom SYS_recvmsg SYS_recvmmsg SYS_sendto SYS_sendmsg SYS_sendmmsg SYS_epoll_pwait SYS_epoll_pwait2
-    SYS_io_uring_enter
+    SYS_io_uring_enter SYS_tee
     #[cfg(target_arch = "x86_64")] SYS_epoll_wait
     #[cfg(target_arch = "x86_64")] SYS_sendfile
 };
@@ -109,12 +116,12 @@ mod tests {
 
     #[test]
     fn reads_the_three_forms() {
-        assert_eq!(Blocked::parse("running\n"), None);
-        assert_eq!(Blocked::parse("-1 0x10 0x20\n"), Some(Blocked { call: None, sp: 16, pc: 32 }));
+        assert_eq!(InKernel::parse("running\n"), None);
+        assert_eq!(InKernel::parse("-1 0x10 0x20\n"), Some(InKernel { call: None, sp: 16, pc: 32 }));
         let call = Some((7, [1, 2, 3, 4, 5, 6]));
         assert_eq!(
-            Blocked::parse("7 0x1 0x2 0x3 0x4 0x5 0x6 0x10 0x20\n"),
-            Some(Blocked { call, sp: 16, pc: 32 })
+            InKernel::parse("7 0x1 0x2 0x3 0x4 0x5 0x6 0x10 0x20\n"),
+            Some(InKernel { call, sp: 16, pc: 32 })
         );
     }
 
@@ -122,7 +129,7 @@ mod tests {
         #![proptest_config(crate::seeded())]
         #[test]
         fn a_call_needs_all_its_arguments(text in "-?[0-9]{1,3}( 0x[0-9a-f]{0,17}){0,10}") {
-            if Blocked::parse(&text).is_some_and(|blocked| blocked.call.is_some()) {
+            if InKernel::parse(&text).is_some_and(|blocked| blocked.call.is_some()) {
                 assert_eq!(text.split(' ').count(), 9);
             }
         }

@@ -11,7 +11,7 @@ use super::PythonThread;
 use super::frames::Frames;
 use super::layout::{self, Layout};
 use crate::memory::Memory;
-use crate::proc::Blocked;
+use crate::proc::InKernel;
 
 pub struct Locks<'a> {
     frames: Frames<'a>,
@@ -33,7 +33,7 @@ impl<'a> Locks<'a> {
         Self { frames, threads, states: frames.thread_states(interpreter), entered: OnceCell::new() }
     }
 
-    pub fn wait(&self, tid: u32, blocked: &Blocked) -> Option<LockWait> {
+    pub fn wait(&self, tid: u32, blocked: &InKernel) -> Option<LockWait> {
         let memory = self.frames.memory;
         // The semaphores of `multiprocessing` are not private.
         let semaphore = blocked.futex().filter(|futex| futex.private && !futex.timed)?.address;
