@@ -3,6 +3,7 @@
 use crate::native::cfi::{FP, Known, Rules, SP};
 use crate::native::{module::Module, space::Loaded, symbols};
 use crate::proc::{self, InKernel};
+use crate::python::tables;
 
 /// Takes one step up from each of these addresses in a library.
 pub fn unwind(path: &str, addresses: &[u64]) {
@@ -21,7 +22,8 @@ pub fn symbol(name: &str) {
 }
 
 pub fn exception_table(table: &[u8], instruction: u64) {
-    crate::python::frames::handler_depth(table, instruction);
+    tables::handler_depth(table, instruction);
+    [9, 10, 11].into_iter().for_each(|minor| _ = tables::line_offset(minor, table, instruction));
 }
 
 pub fn proc_file(text: &str) {

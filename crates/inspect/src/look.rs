@@ -1,6 +1,6 @@
 //! Two looks at each process, and what their difference shows.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use gpuwhy_recording::snapshot::{Gap, Gil, HostProcess, RunState, Thread};
@@ -36,7 +36,8 @@ fn twice(targets: &[Target], interval: Duration, shared: Shared) -> Look {
         first.iter().flat_map(|first| first.sample.threads.values()).flat_map(|thread| &thread.native),
     );
 
-    let seen = parallel::map(first, |first| first.look_again(&shared));
+    let semaphores = first.iter().flat_map(|first| first.sample.awaited_semaphores()).collect();
+    let seen = parallel::map(first, |first| first.look_again(&shared, &semaphores));
     symbols.learn(seen.iter().flat_map(|seen| &seen.stacks).flatten());
 
     let mut look =
@@ -72,13 +73,13 @@ struct Seen {
 impl<'a> First<'a> {
     fn take(target: &'a Target, shared: &Shared, interval: Duration) -> Option<Self> {
         let counters = Counters::read(target.pid)?;
-        let sample = Sample::take(target, &counters, shared);
+        let sample = Sample::take(target, &counters, shared, &HashSet::new());
         // Setting up counts towards the interval, but stacks need time between them to differ.
         let again_at = (counters.at + interval).max(Instant::now() + interval / 2);
         Some(Self { target, counters, sample, again_at })
     }
 
-    fn look_again(mut self, shared: &Shared) -> Seen {
+    fn look_again(mut self, shared: &Shared, awaited_semaphores: &HashSet<u64>) -> Seen {
         std::thread::sleep(self.again_at.saturating_duration_since(Instant::now()));
         let (pid, before) = (self.target.pid, &self.counters);
         let Some(now) = Counters::read(pid).filter(|now| now.stat.started_ticks == before.stat.started_ticks)
@@ -89,7 +90,7 @@ impl<'a> First<'a> {
             return Seen { process, stacks: Vec::new(), held: Held::default(), gap: None };
         };
 
-        let mut sample = Sample::take(self.target, &now, shared);
+        let mut sample = Sample::take(self.target, &now, shared, awaited_semaphores);
 
         let seconds = (now.at - before.at).as_secs_f64().max(1e-6);
         let rate = |now: u64, before: u64| now.saturating_sub(before) as f64 / seconds;
@@ -127,7 +128,10 @@ impl<'a> First<'a> {
             threads,
             handles: None,
         };
-        let held = Held { descriptors, semaphores: sample.semaphores };
+        let held = Held {
+            descriptors,
+            semaphores: sample.semaphores.into_iter().map(|(_, semaphore)| semaphore).collect(),
+        };
         Seen { process, stacks, held, gap: sample.gap.filter(|_| proc::thread_exists(pid, reader)) }
     }
 }

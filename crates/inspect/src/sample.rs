@@ -1,13 +1,13 @@
 //! One look at the threads of one process.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use gpuwhy_recording::snapshot::{Blocked, Gap, LockWait, RunState, Semaphore};
+use gpuwhy_recording::snapshot::{Blocked, Gap, LockWait, Resource, RunState, Semaphore};
 
 use crate::memory::Memory;
 use crate::native::{self, AddressSpace, Location, Modules, Start, is_black_box};
 use crate::proc::{Counters, InKernel, Mapping, Stat, ThreadIds};
-use crate::python::{Interpreters, PythonThread};
+use crate::python::{self, Interpreter, Interpreters, PythonThread, Wait};
 use crate::waits::Calls;
 use crate::{Registers, Target, access, pause, pthread};
 
@@ -31,7 +31,8 @@ pub struct Sample {
     /// Empty where the process's memory cannot be read.
     pub threads: HashMap<u32, ThreadSample>,
     pub black_box_loaded: Option<bool>,
-    pub semaphores: Vec<Semaphore>,
+    /// With their addresses.
+    pub semaphores: Vec<(u64, Semaphore)>,
     pub gap: Option<Gap>,
 }
 
@@ -47,14 +48,17 @@ pub struct ThreadSample {
 }
 
 impl Sample {
-    pub fn take(target: &Target, counters: &Counters, shared: &Shared) -> Self {
+    /// The holders of the `awaited` semaphores are searched for.
+    pub fn take(target: &Target, counters: &Counters, shared: &Shared, awaited: &HashSet<u64>) -> Self {
         let Shared { modules, interpreters, pauses } = shared;
         let mut sample = Self::default();
         let Some(reader) = counters.threads.first().map(|thread| thread.tid) else { return sample };
         let mappings = Mapping::all(reader).unwrap_or_default();
         let space = (!mappings.is_empty()).then(|| AddressSpace::new(reader, &mappings, modules));
-        let unexamined = |id| Semaphore { id, is_lock: false, holder: None };
-        sample.semaphores = mappings.iter().filter_map(Mapping::semaphore).map(unexamined).collect();
+        let semaphore = |at: &Mapping| {
+            Some((at.range.start, Semaphore { id: at.semaphore()?, is_lock: false, holder: None }))
+        };
+        sample.semaphores = mappings.iter().filter_map(semaphore).collect();
         sample.black_box_loaded =
             space.as_ref().map(|space| space.find(|m| is_black_box(m.file_name())).is_some());
         match (Memory::open(reader), space) {
@@ -76,7 +80,12 @@ impl Sample {
                     seen.blocked = seen.in_kernel.and_then(|thread| calls.blocked(&thread));
                     sample.threads.insert(thread.tid, seen);
                 }
-                sample.gap = sample.add_python(reader, &memory, &space, &ids, interpreters).err();
+                sample.gap = match interpreters.find(reader, &memory, &space) {
+                    Ok(found) => {
+                        found.and_then(|python| sample.add_python(&python, &memory, &ids, awaited).err())
+                    }
+                    Err(gap) => Some(gap),
+                };
             }
             (Err(error), _) if error.raw_os_error() != Some(libc::ESRCH) => {
                 sample.gap = Some(access::denied(reader))
@@ -90,34 +99,38 @@ impl Sample {
 
     fn add_python(
         &mut self,
-        reader: u32,
+        interpreter: &Interpreter,
         memory: &Memory,
-        space: &AddressSpace,
         ids: &ThreadIds,
-        interpreters: &Interpreters,
+        awaited: &HashSet<u64>,
     ) -> Result<(), Gap> {
-        let Some(interpreter) = interpreters.find(reader, memory, space)? else { return Ok(()) };
-        for thread in self.threads.values_mut() {
-            if thread
-                .in_kernel
-                .and_then(|blocked| blocked.futex())
-                .is_some_and(|futex| interpreter.is_gil(futex.address))
-            {
+        let mut asleep = HashMap::new();
+        for (&tid, thread) in &mut self.threads {
+            let Some(call) = thread.in_kernel else { continue };
+            if call.futex().is_some_and(|futex| interpreter.is_gil(futex.address)) {
                 (thread.waits_for_gil, thread.lock, thread.blocked) = (true, None, None);
+            } else if thread.lock.is_none() {
+                asleep.insert(tid, call);
             }
         }
-        let python = interpreter.threads(reader, memory, ids)?;
-        if let Some(locks) = interpreter.locks(memory, &python) {
-            for (&tid, thread) in
-                self.threads.iter_mut().filter(|(_, t)| t.lock.is_none() && !t.waits_for_gil)
-            {
-                thread.lock = thread.in_kernel.and_then(|blocked| locks.wait(tid, &blocked));
+        let semaphores = self.semaphores.iter_mut().filter(|(_, semaphore)| awaited.contains(&semaphore.id));
+        let semaphores = semaphores.map(|(address, semaphore)| (*address, semaphore)).collect();
+        for (tid, mut python) in python::sample(interpreter, memory, ids, &asleep, semaphores)? {
+            let thread = self.threads.entry(tid).or_default();
+            match (python.wait.take(), &mut thread.blocked) {
+                (Some(Wait::Lock(wait)), _) => thread.lock = Some(wait),
+                (Some(Wait::Notification(object)), Some(blocked)) => blocked.on = vec![object],
+                _ => {}
             }
-        }
-        for (tid, python) in python {
-            self.threads.entry(tid).or_default().python = python;
+            thread.python = python;
         }
         Ok(())
+    }
+
+    pub fn awaited_semaphores(&self) -> impl Iterator<Item = u64> {
+        let awaited =
+            self.threads.values().flat_map(|thread| &thread.blocked).flat_map(|blocked| &blocked.on);
+        awaited.filter_map(|on| if let Resource::Semaphore { id } = *on { Some(id) } else { None })
     }
 }
 

@@ -1,23 +1,38 @@
-//! Reads the objects on the value stacks of Python frames.
+//! Reads a thread's frames, and the objects in their variables and on their value stacks.
 
-use std::iter::successors;
+use std::collections::HashMap;
+use std::rc::Rc;
 
-use super::layout::{self, Handlers, Layout};
-use crate::memory::Memory;
+use gpuwhy_recording::snapshot::Frame;
+
+use super::layout::{self, Layout};
+use super::objects::{Objects, non_null};
+use super::tables::{handler_depth, line_offset};
 
 /// Bounds on what a torn read can make us follow.
-const MOST_LINKS: usize = 4096;
+const MOST_FRAMES: usize = 4096;
 const MOST_SLOTS: u64 = 1024;
-const MOST_TABLE_BYTES: u64 = 1 << 16;
+/// A thread that runs can leave a frame while it is read.
+const ATTEMPTS: usize = 12;
+/// From this `owner` on, a frame is the interpreter's own.
+const OWNED_BY_C: u8 = 3;
 
-#[derive(Clone, Copy)]
-pub struct Frames<'a> {
-    pub memory: &'a Memory,
-    pub layout: Layout,
+pub struct Code {
+    pub name: String,
+    pub file: String,
+    first_line: u32,
+    line_table: Vec<u8>,
+    exception_table: Vec<u8>,
+    local_count: u64,
+    stack_size: u64,
 }
 
-fn non_null(pointer: Option<u64>) -> Option<u64> {
-    pointer.filter(|&pointer| pointer != 0)
+pub struct PythonFrame {
+    address: u64,
+    pub code: Rc<Code>,
+    pub globals: u64,
+    /// In units of two bytes. `None` before the first has run.
+    instruction: Option<u64>,
 }
 
 /// From 3.14, references on a frame carry flags in their low bits.
@@ -25,113 +40,139 @@ fn untagged(reference: u64) -> u64 {
     reference & !3
 }
 
-impl Frames<'_> {
-    /// The ident and the address of each thread's state.
-    pub fn thread_states(self, interpreter: u64) -> Vec<(u64, u64)> {
-        let first = non_null(self.memory.u64(interpreter, self.layout.first_thread));
-        let states = successors(first, |&state| non_null(self.memory.u64(state, layout::NEXT_THREAD)));
-        states
-            .take(MOST_LINKS)
-            .filter_map(|state| Some((self.memory.u64(state, self.layout.ident)?, state)))
-            .collect()
+/// Threads mostly run the same functions, so each is read once.
+pub struct Stacks<'a> {
+    objects: &'a Objects<'a>,
+    codes: HashMap<u64, Rc<Code>>,
+}
+
+impl<'a> Stacks<'a> {
+    pub fn new(objects: &'a Objects<'a>) -> Self {
+        Self { objects, codes: HashMap::new() }
     }
 
-    /// Innermost first.
-    pub fn of_thread(self, state: u64) -> impl Iterator<Item = u64> {
-        let mut first = self.memory.u64(state, self.layout.frame);
-        if let Some(offset) = self.layout.inner_frame {
-            first = first.and_then(|outer| self.memory.u64(outer, offset));
+    /// Innermost first. Of a stack that changed each time that it was read, the longest part.
+    pub fn of_thread(&mut self, state: u64) -> Vec<PythonFrame> {
+        let mut longest = Vec::new();
+        for _ in 0..ATTEMPTS {
+            let mut frames = Vec::new();
+            if self.walk(state, &mut frames).is_some() {
+                return frames;
+            }
+            longest = std::cmp::max_by_key(longest, frames, Vec::len);
         }
-        successors(non_null(first), move |&frame| non_null(self.memory.u64(frame, self.layout.previous)))
-            .take(MOST_LINKS)
+        longest
+    }
+
+    fn walk(&mut self, state: u64, frames: &mut Vec<PythonFrame>) -> Option<()> {
+        let Objects { memory, layout, .. } = *self.objects;
+        let mut address = memory.u64(state, layout.current_frame)?;
+        if let Some(offset) = layout.inner_frame {
+            address = memory.u64(address, offset)?;
+        }
+        for _ in 0..MOST_FRAMES {
+            if address == 0 {
+                return Some(());
+            }
+            let bytes = memory.bytes(address, layout.frame.locals as usize);
+            let word = |offset: u64| Some(u64::from_ne_bytes(*bytes.get(offset as usize..)?.first_chunk()?));
+            let owner = layout.frame.owner.and_then(|offset| bytes.get(offset as usize).copied());
+            if owner.is_none_or(|owner| owner < OWNED_BY_C) {
+                let code_address = untagged(word(layout.frame.code)?);
+                let (code, globals) = (self.code(code_address)?, word(layout.frame.globals)?);
+                let instruction = self.instruction(address, code_address, word(layout.frame.instruction)?);
+                // The interpreter has code of its own too, such as that which checks what `__init__` returns.
+                if !matches!(code.file.as_str(), "" | "<shim>" | "__init__") {
+                    frames.push(PythonFrame { address, code, globals, instruction });
+                }
+            }
+            address = word(layout.frame.previous)?;
+        }
+        None
+    }
+
+    fn instruction(&self, frame: u64, code: u64, word: u64) -> Option<u64> {
+        let Objects { memory, layout, .. } = *self.objects;
+        if layout.minor < 11 {
+            let index = u64::try_from(word as i32).ok()?;
+            return Some(if layout.minor == 10 { index } else { index / 2 });
+        }
+        let bytecode = match layout.free_threaded.and_then(|build| build.copies) {
+            Some((copies, index)) => {
+                memory.u64(memory.u64(code, copies)?, 8 + 8 * u64::from(memory.u32(frame, index)?))?
+            }
+            None => code + layout.code.bytecode,
+        };
+        Some(word.checked_sub(bytecode)? / 2)
+    }
+
+    fn code(&mut self, address: u64) -> Option<Rc<Code>> {
+        if let Some(known) = self.codes.get(&address) {
+            return Some(known.clone());
+        }
+        let objects = Some(self.objects).filter(|objects| objects.is(address, "code"))?;
+        let Objects { memory, layout: Layout { minor, code, .. }, .. } = *objects;
+        let handlers = || objects.bytes(objects.field(address, layout::EXCEPTION_TABLE)?);
+        let code = Code {
+            name: objects.string(memory.u64(address, code.name)?)?,
+            file: objects.string(memory.u64(address, code.file)?)?,
+            first_line: memory.u32(address, code.first_line)?,
+            line_table: objects.bytes(memory.u64(address, code.line_table)?)?,
+            exception_table: if minor >= 11 { handlers()? } else { Vec::new() },
+            local_count: memory.u32(address, code.local_count)?.into(),
+            stack_size: memory.u32(address, code.stack_size)?.into(),
+        };
+        Some(self.codes.entry(address).or_insert(code.into()).clone())
+    }
+}
+
+impl PythonFrame {
+    pub fn describe(&self, minor: u64) -> Frame {
+        let Code { name, file, first_line, line_table, .. } = &*self.code;
+        let offset = self.instruction.map_or(Some(0), |at| line_offset(minor, line_table, at));
+        let line = offset.and_then(|offset| u32::try_from(offset.checked_add((*first_line).into())?).ok());
+        let line = line.filter(|&line| line != 0);
+        Frame { function: Some(name.clone()), file: Some(file.clone()), line, ..Frame::default() }
+    }
+
+    /// Its name without its class's, as it is before 3.11.
+    pub fn function(&self) -> &str {
+        self.code.name.rsplit('.').next().unwrap_or_default()
+    }
+
+    /// Arguments first.
+    pub fn locals(&self, objects: &Objects) -> Vec<u64> {
+        references(objects, self.address + objects.layout.frame.locals, self.code.local_count)
     }
 
     /// The frame's whole value stack. Slots above its top point to objects that may be gone.
-    pub fn all_slots(self, frame: u64) -> Option<Vec<u64>> {
-        let code = self.code(frame)?;
-        self.slots(frame, code, self.memory.u32(code, self.layout.stack_size)?.into())
+    pub fn all_slots(&self, objects: &Objects) -> Option<Vec<u64>> {
+        self.slots(objects, self.code.stack_size)
     }
 
     /// The slots that the innermost handler would keep, bottom first. They are certainly alive, and include
     /// the `__exit__` of each `with` that has been entered, but not of one that is still being entered.
-    pub fn guarded_slots(self, frame: u64) -> Option<Vec<u64>> {
-        let (memory, code) = (self.memory, self.code(frame)?);
-        let depth = match self.layout.handlers {
-            Handlers::Blocks { count } => {
-                // Each block is three ints, of which the last is the depth. They begin 8 bytes after the count.
-                let blocks = u64::from(memory.u32(frame, count)?);
-                memory.u32(frame, count + 8 + blocks.checked_sub(1)? * 12 + 8)?.into()
-            }
-            Handlers::Table { bytecode, .. } => {
-                let instruction =
-                    memory.u64(frame, layout::INSTRUCTION)?.checked_sub(code.checked_add(bytecode)?)?;
-                let table = memory.u64(code, layout::EXCEPTION_TABLE)?;
-                let length = memory.u64(table, layout::BYTES_LENGTH)?.min(MOST_TABLE_BYTES);
-                handler_depth(&memory.bytes(table + layout::BYTES_DATA, length as usize), instruction / 2)?
-            }
+    pub fn guarded_slots(&self, objects: &Objects) -> Option<Vec<u64>> {
+        let Objects { memory, layout, .. } = *objects;
+        let depth = if layout.minor >= 11 {
+            handler_depth(&self.code.exception_table, self.instruction?)?
+        } else {
+            // Each block is three ints, of which the last is the depth. They begin 8 bytes after the count.
+            let last = u64::from(memory.u32(self.address, layout.frame.blocks)?).checked_sub(1)?;
+            memory.u32(self.address, layout.frame.blocks + 8 + last * 12 + 8)?.into()
         };
-        self.slots(frame, code, depth)
+        self.slots(objects, depth)
     }
 
-    fn code(self, frame: u64) -> Option<u64> {
-        let code = untagged(self.memory.u64(frame, self.layout.code)?);
-        (self.type_name(code)? == "code").then_some(code)
-    }
-
-    fn slots(self, frame: u64, code: u64, count: u64) -> Option<Vec<u64>> {
-        let bottom = match self.layout.handlers {
-            Handlers::Blocks { .. } => self.memory.u64(frame, layout::VALUE_STACK)?,
-            Handlers::Table { local_count, .. } => {
-                frame + self.layout.locals + 8 * u64::from(self.memory.u32(code, local_count)?)
-            }
+    fn slots(&self, objects: &Objects, count: u64) -> Option<Vec<u64>> {
+        let bottom = match objects.layout.minor {
+            ..11 => non_null(objects.memory.u64(self.address, layout::VALUE_STACK))?,
+            _ => self.address + objects.layout.frame.locals + 8 * self.code.local_count,
         };
-        Some(self.memory.words(bottom, count.min(MOST_SLOTS) as usize).into_iter().map(untagged).collect())
-    }
-
-    pub fn type_name(self, object: u64) -> Option<String> {
-        self.memory.name(self.memory.u64(self.memory.u64(object, layout::TYPE)?, layout::TYPE_NAME)?)
+        Some(references(objects, bottom, count))
     }
 }
 
-/// The stack depth of the entry in `co_exceptiontable` that covers an instruction.
-pub fn handler_depth(table: &[u8], instruction: u64) -> Option<u64> {
-    let mut bytes = table.iter();
-    // Six bits to a byte, the highest first; bit 6 says that more follow.
-    let mut number = || {
-        let mut value = 0u64;
-        loop {
-            let byte = bytes.next()?;
-            value = value << 6 | u64::from(byte & 63);
-            if byte & 64 == 0 {
-                return Some(value);
-            }
-        }
-    };
-    loop {
-        let (start, length, _target, depth_and_flag) = (number()?, number()?, number()?, number()?);
-        if instruction.checked_sub(start)? < length {
-            return Some(depth_and_flag >> 1);
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-
-    use super::handler_depth;
-
-    proptest! {
-        #![proptest_config(crate::seeded())]
-        #[test]
-        fn an_entry_covers_its_own_instructions(start in 0..4096u64, length in 0..64u8, depth in 0..32u8, at in 0..99u64) {
-            let table = [128 | 64 | (start >> 6) as u8, start as u8 & 63, length, 9, depth << 1 | 1];
-            assert_eq!(handler_depth(&table, start + at), (at < length.into()).then_some(depth.into()));
-        }
-
-        #[test]
-        fn torn_tables_do_not_panic(table: Vec<u8>, instruction: u64) {
-            assert!(handler_depth(&table, instruction).is_none() || table.len() >= 4);
-        }
-    }
+fn references(objects: &Objects, first: u64, count: u64) -> Vec<u64> {
+    objects.memory.words(first, count.min(MOST_SLOTS) as usize).into_iter().map(untagged).collect()
 }

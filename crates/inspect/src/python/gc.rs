@@ -1,22 +1,14 @@
-//! Finds the flag that is set during a garbage collection, without symbols.
+//! Finds the flag that is set during a garbage collection, in versions that do not publish it.
 
 use std::ops::Range;
 
 use crate::memory::Memory;
 
-/// Where 3.14's `_Py_DebugOffsets` gives the offsets of `interpreter.gc` and of `gc.collecting`.
-const DEBUG_OFFSETS_3_14: (u64, u64) = (88, 656);
-
 pub fn find_flag(memory: &Memory, minor: u64, runtime: Option<&Range<u64>>, interpreter: u64) -> Option<u64> {
     match minor {
         7 => beside_generations(memory, runtime?.start, 144, 136),
         8 => beside_generations(memory, runtime?.start, 72, 104),
-        9..=13 => beside_generations(memory, interpreter, 72, 104),
-        14 => {
-            let offset = |place| memory.u64(runtime?.start, place);
-            interpreter.checked_add(offset(DEBUG_OFFSETS_3_14.0)?)?.checked_add(offset(DEBUG_OFFSETS_3_14.1)?)
-        }
-        _ => None,
+        _ => beside_generations(memory, interpreter, 72, 104),
     }
 }
 

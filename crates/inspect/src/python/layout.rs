@@ -1,107 +1,233 @@
-//! Offsets within CPython's structures on 64-bit Linux, for what py-spy does not expose.
+//! Offsets within CPython's structures on 64-bit Linux.
 //!
-//! They come from `offsetof` on each version's own headers. Whatever is reached through them is checked by
-//! its type's name, so a wrong offset loses evidence and does not invent any.
+//! From 3.13 the interpreter publishes most of them, as `_Py_DebugOffsets`. The others come from `offsetof` on
+//! each version's own headers. What is reached through them is checked by its type's name, so a wrong offset
+//! loses evidence and does not invent any.
 
-#[derive(Clone, Copy)]
+use crate::memory::Memory;
+
+#[derive(Clone, Copy, Default)]
 pub struct Layout {
+    pub minor: u64,
+    /// The size of `PyObject`, which is larger in free-threaded builds. An object's type is its last word.
+    pub header: u64,
     /// In the interpreter's state.
     pub first_thread: u64,
-    /// In a thread's state.
+    /// In a thread's state. From 3.11, the kernel's id follows the ident.
     pub ident: u64,
-    pub frame: u64,
+    pub current_frame: u64,
     /// In the `_PyCFrame` that stands between a thread and its frame in 3.11 and 3.12.
     pub inner_frame: Option<u64>,
-    /// In a frame.
-    pub previous: u64,
-    pub code: u64,
-    pub locals: u64,
-    /// In a code object.
-    pub stack_size: u64,
-    pub handlers: Handlers,
+    pub frame: FrameLayout,
+    pub code: CodeLayout,
+    /// In a class: the attribute names that its instances share.
+    pub shared_keys: u64,
+    pub free_threaded: Option<FreeThreaded>,
 }
 
-/// How a frame records the `with` and `try` statements that it is inside.
+#[derive(Clone, Copy, Default)]
+pub struct FrameLayout {
+    pub previous: u64,
+    pub code: u64,
+    pub globals: u64,
+    /// An index before 3.11, and then a pointer.
+    pub instruction: u64,
+    pub locals: u64,
+    /// From 3.12, a byte that tells the interpreter's own frames from Python's.
+    pub owner: Option<u64>,
+    /// Before 3.11, the count of the `with` and `try` blocks that follow it.
+    pub blocks: u64,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct CodeLayout {
+    pub file: u64,
+    pub name: u64,
+    pub first_line: u64,
+    pub line_table: u64,
+    pub local_count: u64,
+    pub stack_size: u64,
+    /// From 3.11.
+    pub bytecode: u64,
+}
+
 #[derive(Clone, Copy)]
-pub enum Handlers {
-    /// A stack of blocks in the frame, after their count.
-    Blocks { count: u64 },
-    /// A table in the code object, looked up by the frame's instruction.
-    Table { local_count: u64, bytecode: u64 },
+pub struct FreeThreaded {
+    /// In a thread's state: 1 while it may run Python code.
+    pub attached: u64,
+    /// From 3.14 each thread runs its own copy of the bytecode: the copies in a code object, and a frame's index.
+    pub copies: Option<(u64, u64)>,
+}
+
+/// Offsets in `_PyRuntime` and in the interpreter's state that only attaching needs.
+pub struct Published {
+    pub layout: Layout,
+    pub first_interpreter: u64,
+    pub next_interpreter: u64,
+    pub modules: u64,
+    pub gil: u64,
+    pub collecting: u64,
 }
 
 pub const NEXT_THREAD: u64 = 8;
+/// In a frame, before 3.11.
 pub const VALUE_STACK: u64 = 64;
-pub const INSTRUCTION: u64 = 56;
-pub const EXCEPTION_TABLE: u64 = 40;
-
-pub const TYPE: u64 = 8;
-pub const TYPE_NAME: u64 = 24;
-pub const BYTES_LENGTH: u64 = 16;
-pub const BYTES_DATA: u64 = 32;
-pub const BUILTIN_DEFINITION: u64 = 16;
-pub const BUILTIN_SELF: u64 = 24;
-pub const DESCRIPTOR_DEFINITION: u64 = 40;
-pub const WEAKREF_TARGET: u64 = 16;
-
-/// In a lock object: a pointer to a semaphore, or in later versions a `PyMutex` itself.
-pub const LOCK: u64 = 16;
-pub const RLOCK_OWNER: u64 = 24;
 /// In a `ThreadHandle`, from 3.13.
 pub const HANDLE_IDENT: u64 = 32;
 pub const HANDLE_EXITING: u64 = 57;
 
+/// The rest are counted from the end of an object's header.
+pub const EXCEPTION_TABLE: u64 = 24;
+pub const TYPE_NAME: u64 = 8;
+pub const TYPE_SIZE: u64 = 16;
+pub const TYPE_FLAGS: u64 = 152;
+pub const TYPE_DICT_OFFSET: u64 = 272;
+pub const DICT_KEYS: u64 = 16;
+pub const DICT_VALUES: u64 = 24;
+pub const BYTES_DATA: u64 = 16;
+pub const STRING_STATE: u64 = 16;
+/// A method's function or definition comes first, and then its object.
+pub const METHOD_SELF: u64 = 8;
+pub const DESCRIPTOR_DEFINITION: u64 = 24;
+/// A lock and a `SimpleQueue` begin with a pointer to a semaphore, or in later versions with the byte to park on.
+pub const LOCK: u64 = 0;
+pub const RLOCK_OWNER: u64 = 8;
+pub const LOCK_WEAKREFS: u64 = 8;
+/// A `SemLock` begins with a pointer to its semaphore.
+pub const SEMLOCK_OWNER: u64 = 8;
+pub const SEMLOCK_COUNT: u64 = 16;
+
 impl Layout {
-    pub fn of(major: u64, minor: u64) -> Option<Self> {
-        let blocks = |ident, locals, stack_size, count| Self {
+    /// For the versions that publish nothing.
+    pub fn of(minor: u64) -> Option<Self> {
+        let base = Self { minor, header: 16, ..Self::default() };
+        let with_blocks = |ident, instruction, locals, stack_size: u64, file| Self {
             first_thread: 8,
             ident,
-            frame: 24,
-            inner_frame: None,
-            previous: 24,
-            code: 32,
-            locals,
-            stack_size,
-            handlers: Handlers::Blocks { count },
-        };
-        let table = |local_count, bytecode| Handlers::Table { local_count, bytecode };
-        let v3_13 = Self {
-            first_thread: 7344,
-            ident: 152,
-            frame: 72,
-            inner_frame: None,
-            previous: 8,
-            code: 0,
-            locals: 72,
-            stack_size: 64,
-            handlers: table(72, 200),
-        };
-        Some(match (major, minor) {
-            (3, 6) => blocks(152, 376, 28, 128),
-            (3, 7) => blocks(176, 360, 28, 112),
-            (3, 8 | 9) => blocks(176, 360, 32, 112),
-            (3, 10) => blocks(176, 352, 32, 104),
-            (3, 11) => Self {
-                first_thread: 16,
-                frame: 56,
-                inner_frame: Some(8),
-                previous: 48,
+            current_frame: 24,
+            frame: FrameLayout {
+                previous: 24,
                 code: 32,
-                stack_size: 68,
-                handlers: table(76, 184),
-                ..v3_13
+                globals: 48,
+                instruction,
+                locals,
+                owner: None,
+                blocks: instruction + 8,
             },
-            (3, 12) => Self {
+            code: CodeLayout {
+                file,
+                name: file + 8,
+                first_line: stack_size + 8,
+                line_table: file + 16,
+                local_count: stack_size - 4,
+                stack_size,
+                bytecode: 0,
+            },
+            ..base
+        };
+        let frame = |previous, code, globals, owner| FrameLayout {
+            previous,
+            code,
+            globals,
+            instruction: 56,
+            locals: 72,
+            owner,
+            blocks: 0,
+        };
+        let code = |first_line: u64, bytecode| CodeLayout {
+            file: 112,
+            name: 128,
+            first_line,
+            line_table: 136,
+            local_count: first_line + 4,
+            stack_size: first_line - 4,
+            bytecode,
+        };
+        Some(match minor {
+            6 => with_blocks(152, 120, 376, 28, 96),
+            7 => with_blocks(176, 104, 360, 28, 96),
+            8 | 9 => with_blocks(176, 104, 360, 32, 104),
+            10 => with_blocks(176, 96, 352, 32, 104),
+            11 => Self {
+                first_thread: 16,
+                ident: 152,
+                current_frame: 56,
+                inner_frame: Some(8),
+                frame: frame(48, 32, 8, None),
+                code: code(72, 184),
+                shared_keys: 872,
+                ..base
+            },
+            12 => Self {
                 first_thread: 72,
                 ident: 136,
-                frame: 56,
+                current_frame: 56,
                 inner_frame: Some(0),
-                handlers: table(72, 192),
-                ..v3_13
+                frame: frame(8, 0, 24, Some(70)),
+                code: code(68, 192),
+                shared_keys: 880,
+                ..base
             },
-            (3, 13) => v3_13,
-            (3, 14) => Self { locals: 80, handlers: table(72, 208), ..v3_13 },
             _ => return None,
+        })
+    }
+}
+
+impl Published {
+    /// `None` before 3.13, and for a later version than these: the table's own order changes with each.
+    pub fn read(memory: &Memory, runtime: u64) -> Option<Self> {
+        let table: [u64; 96] = memory.words(runtime, 96).try_into().ok()?;
+        let [cookie, version, is_free_threaded, ..] = table;
+        // Each value is used as an offset, and the job may have overwritten any.
+        let table = table.map(|offset| offset & 0xff_ffff);
+        let minor = version >> 16 & 0xff;
+        // The index of each field or section in the table.
+        let (gc, ident, frame, code, object, gc_section) = match (&cookie.to_ne_bytes(), minor) {
+            (b"xdebugpy", 13) => (10, 24, 28, 34, 44, 71),
+            (b"xdebugpy", 14) => (11, 27, 31, 39, 50, 81),
+            (b"xdebugpy", 15) => (11, 30, 39, 47, 58, 94),
+            _ => return None,
+        };
+        let (header, first_line) = (table[object], table[code + 5]);
+        let layout = Layout {
+            minor,
+            header,
+            first_thread: table[9],
+            ident: table[ident],
+            current_frame: table[if minor == 13 { 23 } else { 26 }],
+            inner_frame: None,
+            frame: FrameLayout {
+                previous: table[frame + 1],
+                code: table[frame + 2],
+                globals: 24,
+                instruction: table[frame + 3],
+                locals: table[frame + 4],
+                owner: Some(table[frame + 5]),
+                blocks: 0,
+            },
+            code: CodeLayout {
+                file: table[code + 1],
+                name: table[code + 3],
+                first_line,
+                line_table: table[code + 4],
+                local_count: first_line + 4,
+                stack_size: first_line.checked_sub(4)?,
+                bytecode: table[code + 9],
+            },
+            shared_keys: if minor >= 15 { table[67] } else { header + 864 },
+            free_threaded: (is_free_threaded != 0).then(|| FreeThreaded {
+                // It follows the thread's status, and one more field in each version.
+                attached: table[ident + 3] + 8 + 4 * (minor - 13),
+                copies: (minor >= 14).then(|| (table[code + 10], table[frame + 7])),
+            }),
+        };
+        matches!(header, 16 | 32).then_some(Self {
+            layout,
+            first_interpreter: table[5],
+            next_interpreter: table[8],
+            modules: table[gc + 1],
+            gil: table[gc + 5],
+            collecting: table[gc] + table[gc_section + 1],
         })
     }
 }

@@ -26,10 +26,7 @@ impl FileLocks {
         let blocks = |held: &Lock| wanted.iter().any(|wanted| conflict(held, wanted));
 
         // The table names whoever took a lock, but a `flock` or an open file's lock passes to children.
-        let takers =
-            self.held.iter().filter(|held| blocks(held)).filter_map(|held| u32::try_from(held.pid?).ok());
-        let mut holders: Vec<u32> =
-            takers.filter(|&pid| proc::thread_exists(pid, proc::live_thread(pid))).collect();
+        let mut holders = Vec::new();
         for &(pid, descriptors) in job {
             let mut infos =
                 descriptors.iter().filter(|other| other.target == file.target).map(Descriptor::info);
@@ -39,6 +36,12 @@ impl FileLocks {
                 holders.push(pid);
             }
         }
+        let is_accounted_for = |pid: u32| !holders.is_empty() && job.iter().any(|&(known, _)| known == pid);
+        let is_alive = |pid| proc::thread_exists(pid, proc::live_thread(pid));
+        let takers =
+            self.held.iter().filter(|held| blocks(held)).filter_map(|held| u32::try_from(held.pid?).ok());
+        let takers: Vec<u32> = takers.filter(|&pid| !is_accounted_for(pid) && is_alive(pid)).collect();
+        holders.extend(takers);
         holders.sort_unstable();
         holders.dedup();
         holders

@@ -1,9 +1,11 @@
 //! Looks at real C and Python programs.
 
 mod access;
+mod deadlocks;
 mod harmless;
 mod native;
 mod processes;
 mod python;
 mod python_locks;
 mod support;
+mod waits;

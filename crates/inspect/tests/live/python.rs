@@ -1,3 +1,5 @@
+use std::process::Command;
+
 use gpuwhy_inspect::{Target, look};
 use gpuwhy_recording::snapshot::{Gil, RunState};
 
@@ -24,13 +26,41 @@ fn frames_have_full_paths_and_the_users_source() {
 #[test]
 fn the_gil_has_a_holder_and_a_waiter() {
     for python in pythons() {
-        let job = Job::python(&python, "states.py", "hogging");
+        // This gives a free-threaded build a GIL, as importing an older extension does.
+        let job =
+            Job::start(Command::new(python).arg(source("states.py")).arg("hogging").env("PYTHON_GIL", "1"));
         let process = look_until(job.pid(), |process| {
             let busy = process.cpu > 0.0 && process.threads[0].state == RunState::Running;
             busy && process.threads.iter().map(|thread| thread.gil).eq([Some(Gil::Holds), Some(Gil::Waits)])
         });
         assert_eq!(thread(&process, "waiter").gil, Some(Gil::Waits));
         assert!(process.threads.iter().all(|thread| thread.lock.is_none() && !thread.collecting));
+    }
+}
+
+#[test]
+fn a_free_threaded_build_has_no_gil_to_hold() {
+    for python in pythons().into_iter().filter(|python| python.ends_with("t/bin/python3")) {
+        let job = Job::python(&python, "states.py", "hogging");
+        let process = look_until(job.pid(), |process| {
+            process.threads[0].cpu > 0.0 && process.threads[1].blocked.is_some()
+        });
+        assert_eq!(process.threads[0].python[0].source.as_deref(), Some("sum(range(1 << 60))"));
+        assert_eq!(process.threads[1].python[0].source.as_deref(), Some("time.sleep(0.001)"));
+        assert!(process.threads.iter().all(|thread| thread.gil.is_none()));
+    }
+}
+
+#[test]
+fn stacks_are_those_that_python_reports() {
+    for python in pythons() {
+        let job = Job::python(&python, "states.py", "intricate");
+        let process = settled(job.pid());
+        let frames = thread(&process, "intricate").python.iter();
+        let places = frames.map(|f| {
+            format!("{}:{}", f.function.as_ref().unwrap().rsplit('.').next().unwrap(), f.line.unwrap())
+        });
+        assert_eq!(places.collect::<Vec<_>>().join(" "), job.ready);
     }
 }
 

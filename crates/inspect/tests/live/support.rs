@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use gpuwhy_inspect::{Look, Target, look};
-use gpuwhy_recording::snapshot::{Frame, HostProcess, RunState, Thread};
+use gpuwhy_inspect::{Look, Target, look, proc};
+use gpuwhy_recording::snapshot::{Frame, Handles, HostProcess, Resource, RunState, Thread};
 use tempfile::TempDir;
 
 pub const INTERVAL: Duration = Duration::from_millis(60);
@@ -22,9 +22,20 @@ pub fn compile(folder: &TempDir, name: &str, output: &str, flags: &[&str]) -> Pa
     output
 }
 
+/// The system's Python, those that `scripts/setup-pythons` installs, and any in `GPUWHY_TEST_PYTHONS`.
 pub fn pythons() -> Vec<String> {
+    let mut all = vec!["python3".to_owned()];
+    let tools = std::env::var("GPUWHY_TEST_TOOLS").unwrap_or_default();
+    match std::fs::read_dir(format!("{tools}/pythons")) {
+        Ok(folders) => {
+            let programs = folders.map(|folder| folder.unwrap().path().join("bin/python3"));
+            all.extend(programs.filter(|path| path.exists()).map(|path| path.display().to_string()));
+        }
+        Err(_) => eprintln!("SKIPPED: other Pythons than the system's. Run scripts/setup-pythons."),
+    }
     let listed = std::env::var("GPUWHY_TEST_PYTHONS").unwrap_or_default();
-    ["python3"].into_iter().chain(listed.split(':')).filter(|p| !p.is_empty()).map(str::to_owned).collect()
+    all.extend(listed.split(':').filter(|path| !path.is_empty()).map(str::to_owned));
+    all
 }
 
 /// Polls for a state that a program cannot announce, such as being asleep in the kernel.
@@ -99,6 +110,15 @@ pub fn look_until(pid: u32, reached: impl Fn(&HostProcess) -> bool) -> HostProce
     until(|| look_at(pid), |look| look.gaps.is_empty() && reached(&look.processes[0])).processes.remove(0)
 }
 
+/// Samples a job and its descendants until they are as wanted.
+pub fn tree_until(root: u32, reached: impl Fn(&[HostProcess]) -> bool) -> Vec<HostProcess> {
+    let sample = || {
+        let pids = [root].into_iter().chain(proc::descendants(root));
+        look(&pids.map(|pid| Target { pid, seeds: Vec::new() }).collect::<Vec<_>>(), INTERVAL)
+    };
+    until(sample, |look| look.gaps.is_empty() && reached(&look.processes)).processes
+}
+
 /// A look in which every thread slept throughout.
 pub fn settled(pid: u32) -> HostProcess {
     let rests = |t: &Thread| t.state == RunState::Sleeping && t.cpu == 0.0 && !t.moved && t.gil.is_none();
@@ -115,4 +135,22 @@ pub fn thread<'a>(process: &'a HostProcess, name: &str) -> &'a Thread {
 
 pub fn functions(frames: &[Frame]) -> Vec<&str> {
     frames.iter().map(|frame| frame.function.as_deref().unwrap_or("?")).collect()
+}
+
+/// Runs a case with a folder for its files, which it finds in `SCRATCH`.
+pub fn with_scratch(python: &str, script: &str, case: &str) -> (Job, TempDir) {
+    println!("{python} {script} {case}");
+    let folder = TempDir::new().unwrap();
+    let mut command = Command::new(python);
+    command.args(["-B", "-Wignore"]).arg(source(script)).arg(case);
+    (Job::start(command.env("SCRATCH", folder.path()).env("TMPDIR", folder.path())), folder)
+}
+
+/// What the thread waits on without a timeout.
+pub fn awaited(thread: &Thread) -> &[Resource] {
+    thread.blocked.as_ref().filter(|blocked| !blocked.has_timeout).map_or(&[], |blocked| &blocked.on)
+}
+
+pub fn handles(process: &HostProcess) -> &Handles {
+    process.handles.as_ref().unwrap()
 }

@@ -40,4 +40,35 @@ def moving():
             descend(depth)
 
 
+def intricate():
+    entered = threading.Event()
+
+    class Slow:
+        def __init__(self, waits):
+            if waits:
+                entered.set()
+                os.read(0, 1)
+
+    def generator():
+        for turn in range(100):
+            yield Slow(
+                turn == 99,
+            )
+
+    source = "def f_\u4e16(g):" + "\n" * 300 + "    return list(" + "\n" * 200 + "g())"
+    scope = {}
+    exec(source, scope)
+    thread = threading.Thread(name="intricate", target=scope["f_\u4e16"], args=(generator,))
+    thread.start()
+    entered.wait()
+    while True:
+        frame, places = sys._current_frames()[thread.ident], []
+        is_reading = frame.f_code is Slow.__init__.__code__ and frame.f_lineno == frame.f_code.co_firstlineno + 3
+        while frame:
+            places.append("%s:%d" % (frame.f_code.co_name, frame.f_lineno))
+            frame = frame.f_back
+        if is_reading:
+            return os.write(1, " ".join(places).encode() + b"\n")
+
+
 globals()[sys.argv[1]]()

@@ -79,6 +79,8 @@ pub enum PythonObject {
 }
 
 /// What a process holds that another may wait on.
+///
+/// Only what bears on a wait of some sampled thread is listed, and a few TCP sockets on which another host may wait.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Handles {
