@@ -226,7 +226,8 @@ impl Published {
             first_interpreter: table[5],
             next_interpreter: table[8],
             modules: table[gc + 1],
-            gil: table[gc + 5],
+            // A free-threaded build puts a flag before the fields that all have, of which the holder is the second.
+            gil: table[gc + 8].checked_sub(8)?,
             collecting: table[gc] + table[gc_section + 1],
         })
     }
