@@ -13,6 +13,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
@@ -153,12 +154,22 @@ static struct Buffer *take_one(void) {
     return buffer;
 }
 
+/* Another profiler's buffer, of the size of the tracer's and with nothing behind it. */
+static void return_foreign_buffer(void) {
+    enum { BYTES = 256 << 10 };
+    uint8_t *bytes = mmap(NULL, 2 * BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    mprotect(bytes, BYTES, PROT_READ | PROT_WRITE);
+    completed(NULL, 0, bytes, BYTES, 0);
+    munmap(bytes, 2 * BYTES);
+}
+
 static void *work(void *unused) {
     for (;; sem_post(&done)) {
         while (sem_wait(&asked)) {}
         result = pthread_mutex_timedlock(&standin_driver_lock, &(struct timespec){time(NULL) + standin_patience_seconds}) ? DEADLOCK : 0;
         if (result) continue;
         pthread_mutex_unlock(&standin_driver_lock);
+        if (getenv("STANDIN_FOREIGN_BUFFER")) return_foreign_buffer();
         for (struct Buffer *buffer; (buffer = take_one()); free(buffer)) completed(NULL, 0, buffer->bytes, buffer->size, buffer->used);
     }
     return unused;

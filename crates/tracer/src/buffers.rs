@@ -1,6 +1,7 @@
 //! The buffers that CUPTI fills.
 
 use std::alloc::{GlobalAlloc, Layout, System};
+use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use crate::sys::Clock;
@@ -10,8 +11,11 @@ use crate::{contained, lock, pc, sys, tracer};
 const BYTES: usize = 256 << 10;
 /// About this many kernels fit.
 const FULL: usize = 1200;
-/// When it was handed out is noted behind it. A profiler that takes over may `free` it, so nothing is in front.
-const WHOLE: Layout = Layout::new::<[u64; BYTES / 8 + 1]>();
+/// From `malloc`, because a profiler that takes over may `free` it.
+const WHOLE: Layout = Layout::new::<[u64; BYTES / 8]>();
+
+/// The buffers that CUPTI has from us, and when each was handed out. It may also have another profiler's.
+static LENT: Mutex<BTreeMap<usize, u64>> = Mutex::new(BTreeMap::new());
 
 /// A fresh buffer would cost the launching thread a page fault for every 20 kernels.
 static SPARE: Mutex<Vec<usize>> = Mutex::new(Vec::new());
@@ -29,17 +33,17 @@ fn records_for(last: usize, lasted_ns: u64) -> Option<usize> {
 
 /// Declining can crash CUPTI before 12.9, so it happens only when the process is out of memory.
 pub extern "C" fn requested(buffer: &mut *mut u8, size: &mut usize, most_records: &mut usize) {
-    // SAFETY: the layout is not empty, and the last word of it lies behind what CUPTI is told of.
-    unsafe {
-        *buffer = lock(&SPARE).pop().map_or_else(|| System.alloc(WHOLE), |spare| spare as *mut u8);
-        if !buffer.is_null() {
-            buffer.add(BYTES).cast::<u64>().write(sys::ticks());
-        }
-    }
+    (*buffer, *size, *most_records) = contained(None, lend).unwrap_or((std::ptr::null_mut(), 0, 0));
+}
+
+fn lend() -> Option<(*mut u8, usize, usize)> {
+    // SAFETY: the layout is not empty.
+    let buffer = lock(&SPARE).pop().unwrap_or_else(|| unsafe { System.alloc(WHOLE) } as usize);
+    lock(&LENT).insert(Some(buffer).filter(|buffer| *buffer != 0)?, sys::ticks());
     let (now, mut pace) = (sys::nanoseconds(Clock::Monotonic), lock(&PACE));
     let records = records_for(pace.1, now.saturating_sub(pace.0));
     *pace = (now, records.unwrap_or(FULL));
-    (*size, *most_records) = (if buffer.is_null() { 0 } else { BYTES }, records.unwrap_or(0));
+    Some((buffer as *mut u8, BYTES, records.unwrap_or(0)))
 }
 
 /// # Safety
@@ -48,28 +52,28 @@ pub unsafe extern "C" fn completed(
     _context: usize,
     _stream: u32,
     buffer: *mut u8,
-    size: usize,
+    _size: usize,
     valid: usize,
 ) {
-    // A buffer of another size is one that another profiler gave out before we came.
-    let Some(tracer) = tracer::running().filter(|_| !buffer.is_null() && size == BYTES) else { return };
     contained((), || {
+        let Some(tracer) = tracer::running() else { return };
+        let Some(lent_at) = lock(&LENT).remove(&(buffer as usize)) else { return };
         let (mut sink, sampler) = (lock(&tracer.sink), pc::sampler());
+        sink.begin_buffer(lent_at);
         // SAFETY: it is one of ours, and CUPTI is done with it.
         let dropped = unsafe {
-            sink.begin_buffer(buffer.add(BYTES).cast::<u64>().read());
             tracer.cupti.read_buffer(buffer, valid, |activity| {
                 sampler.inspect(|sampler| sampler.see(&activity));
                 sink.take(&activity, &tracer.cupti);
             })
         };
         sink.end_buffer(dropped);
+        let mut spare = lock(&SPARE);
+        if spare.len() < MOST_SPARE {
+            spare.push(buffer as usize);
+        } else {
+            // SAFETY: it was allocated so.
+            unsafe { System.dealloc(buffer, WHOLE) };
+        }
     });
-    let mut spare = lock(&SPARE);
-    if spare.len() < MOST_SPARE {
-        spare.push(buffer as usize);
-    } else {
-        // SAFETY: it was allocated so.
-        unsafe { System.dealloc(buffer, WHOLE) };
-    }
 }

@@ -131,10 +131,13 @@ pub fn print(text: &str) {
     }
 }
 
+/// # Safety
 /// All zeros is a value, and the watcher may change any bit.
-pub trait Region {}
-impl Region for TraceRegion {}
-impl Region for SamplingRegion {}
+pub unsafe trait Region {}
+// SAFETY: it is all atomics.
+unsafe impl Region for TraceRegion {}
+// SAFETY: it is all atomics.
+unsafe impl Region for SamplingRegion {}
 
 /// Memory that the watcher reads, if this process has one that traces.
 pub fn shared_region<R: Region>() -> Option<&'static R> {
@@ -168,7 +171,7 @@ pub fn announce_cupti(library: Library) {
     }
 }
 
-/// The black box's phases. Copies of this library in users' hands rely on these two for good.
+/// The black box's phases.
 #[derive(Clone, Copy)]
 pub struct RecordedPhases {
     begin: extern "C" fn(*const c_char) -> u64,

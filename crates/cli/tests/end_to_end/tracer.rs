@@ -216,3 +216,10 @@ fn tracing_that_does_not_happen_gets_one_line() {
     }
     assert_eq!(Job::complete(&mut traced("--dump-on-fault", &["true"])).1.code(), Some(2));
 }
+
+#[test]
+fn another_profilers_buffer_is_left_alone_whatever_its_size() {
+    let (job, status) =
+        Job::complete(traced("", &[&program("steps"), "2"]).env("STANDIN_FOREIGN_BUFFER", "1"));
+    assert_eq!((status.code(), names(&job, SpanKind::Kernel).len()), (Some(0), 1001));
+}
