@@ -18,7 +18,7 @@ const LAUNCH_EX: u8 = Form::of_symbol(b"cuLaunchKernelEx").unwrap().row;
 
 /// # Safety
 /// Only the stubs call this.
-pub unsafe extern "C" fn handle(stack: &Stack, stub: u32) -> i32 {
+pub unsafe extern "C" fn handle(stack: Stack, stub: u32) -> i32 {
     let (real, form) = match (stub as usize).checked_sub(Form::COUNT) {
         Some(thunk) => thunks::target(thunk),
         None => exports::target(stub as usize),
@@ -35,20 +35,24 @@ pub unsafe extern "C" fn handle(stack: &Stack, stub: u32) -> i32 {
 }
 
 /// Most calls are one of two launches. Each gets a copy of [`record`] in which its row of the table is a constant.
+///
+/// # Safety
+/// As for [`record`].
 #[inline(never)]
-unsafe fn launch<const ROW: u8>(real: usize, per_thread: bool, stack: &Stack) -> i32 {
+unsafe fn launch<const ROW: u8>(real: usize, per_thread: bool, stack: Stack) -> i32 {
+    let function = const { Form::function(ROW) };
     // SAFETY: as the caller promises.
-    unsafe {
-        record(real, Form { row: ROW, per_thread }, const { Form::function(ROW) }, || stack.args(), stack)
-    }
+    unsafe { record(real, Form { row: ROW, per_thread }, function, || stack.args(function.arguments), stack) }
 }
 
+/// # Safety
+/// As for [`record`].
 #[inline(never)]
-unsafe fn other(real: usize, form: Form, stack: &Stack) -> i32 {
+unsafe fn other(real: usize, form: Form, stack: Stack) -> i32 {
     let Some(function) = FUNCTIONS.get(usize::from(form.row)) else { return missing(form) };
-    let mut args = stack.args();
     // SAFETY: these are the arguments with which the job called this function.
     unsafe {
+        let mut args = stack.args(function.arguments);
         match function.op {
             Op::ProcAddress => return proc_address(real, args),
             Op::ContextState => {
@@ -62,16 +66,16 @@ unsafe fn other(real: usize, form: Form, stack: &Stack) -> i32 {
     }
 }
 
+/// # Safety
+/// The job has called `real`, which is this row's function, with this stack and these arguments.
 #[inline(always)]
-unsafe fn record(
-    real: usize,
-    form: Form,
-    function: &Function,
-    args: impl Fn() -> Args,
-    stack: &Stack,
-) -> i32 {
+unsafe fn record(real: usize, form: Form, function: &Function, args: impl Fn() -> Args, stack: Stack) -> i32 {
+    let own = threads::ring();
+    if own.is_none() {
+        count_unrecorded(form);
+    }
     // A call inside a call comes from a tool or a hook between us and the driver: the outer one is the job's.
-    let Some((region, ring)) = threads::ring().filter(|(_, ring)| !ring.in_call()) else {
+    let Some((region, ring)) = own.filter(|(_, ring)| !ring.in_call()) else {
         // SAFETY: the job's own call.
         return unsafe { forward(real, args()) };
     };
@@ -92,18 +96,17 @@ unsafe fn record(
     };
     let name = if op.is_kernel_launch() { names::cached(kernel) } else { Some(0) };
     let mut record = Record { function: form.row, tid: ring.owner(), stream, a, b, ..Record::default() };
-    record = record.with_site(if op.has_site() {
-        sites::here(region, ring, stack.caller(), op.is_kernel_launch())
-    } else {
-        0
-    });
+    // SAFETY: the ring and the stack are this thread's.
+    let site = || unsafe { sites::here(region, ring, stack.caller(), op.is_kernel_launch()) };
+    record = record.with_site(if op.has_site() { site() } else { 0 });
     (record.name, record.start) = (name.unwrap_or(0), ticks());
     ring.enter(&record, stack.caller());
     // The watcher's core was the last to read it. The fetch overlaps with the driver's work.
     prefetch_to_write(ring.next_slot());
     if name.is_none() {
         // After `enter`, because the driver can block here too.
-        record.name = names::learn(region, kernel);
+        // SAFETY: the job is about to launch it.
+        record.name = unsafe { names::learn(region, kernel) };
         ring.rename(&record);
     }
 
@@ -122,7 +125,7 @@ unsafe fn record(
     if op.is_poll() {
         // Most polls succeed at once, and leave no record.
         if result != 0 {
-            record = record.with_site(sites::here(region, ring, stack.caller(), false));
+            record = record.with_site(site());
         }
         ring.leave_poll(&record);
     } else {
@@ -131,6 +134,16 @@ unsafe fn record(
     result
 }
 
+#[cold]
+fn count_unrecorded(form: Form) {
+    let counter = |region: Region| region.header().unrecorded_calls.get(usize::from(form.row));
+    if let Some(counter) = process::existing_region().and_then(counter) {
+        counter.fetch_add(1, Relaxed);
+    }
+}
+
+/// # Safety
+/// The call with these arguments has just returned the record's result.
 unsafe fn complete(region: Region, function: &Function, args: &Args, record: &mut Record) {
     match (function.op, record.result) {
         // A callback returns nothing.
@@ -164,6 +177,9 @@ fn arg(args: &Args, index: u8) -> u64 {
 }
 
 /// A null pointer is the driver's to refuse, so it reads as zeros.
+///
+/// # Safety
+/// Any other is to a struct that has a `T` at that offset.
 #[inline(always)]
 unsafe fn field<T: Default>(pointer: u64, offset: usize) -> T {
     if pointer == 0 {
@@ -174,6 +190,8 @@ unsafe fn field<T: Default>(pointer: u64, offset: usize) -> T {
     }
 }
 
+/// # Safety
+/// `from` is in the row of the function that was called with these arguments.
 #[inline(always)]
 unsafe fn read(from: Arg, args: &Args) -> u64 {
     let at = |index| arg(args, index);
@@ -196,6 +214,9 @@ unsafe fn read(from: Arg, args: &Args) -> u64 {
 }
 
 /// Wraps the pointer that came back, because it depends on the version and flags as well as on the name.
+///
+/// # Safety
+/// The job has called `cuGetProcAddress`, which is `real`, with these arguments.
 #[inline(never)]
 unsafe fn proc_address(real: usize, args: Args) -> i32 {
     const PER_THREAD_DEFAULT_STREAM: usize = 2;

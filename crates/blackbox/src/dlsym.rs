@@ -61,6 +61,9 @@ pub unsafe extern "C" fn answer(handle: usize, name: *const c_char, caller: usiz
 }
 
 /// `None` where the next `dlsym` gives the right answer by itself.
+///
+/// # Safety
+/// The last three are the arguments of a call of `dlsym`, and the address from which it came.
 unsafe fn driver_symbol(
     real: Dlsym,
     next: Dlsym,

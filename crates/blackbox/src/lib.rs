@@ -1,7 +1,8 @@
 //! The black box: preloaded into every process of the job, it records driver calls to shared memory.
 //!
-//! This is someone else's process. Beyond `loader_lock`, the code here never locks, prints, sets `errno`, starts a thread, keeps a
-//! descriptor or waits for the watcher, and allocates only when NVTX registers a string. It may call only what
+//! This is someone else's process. Beyond `loader_lock`, the code here never locks, prints, sets `errno`, starts a thread or waits
+//! for the watcher. It allocates only when NVTX registers a string, and keeps a descriptor only when it cannot reach
+//! the watcher. It may call only what
 //! `sys` declares, and once a thread has its ring, a kernel its name and a site its frames, a call makes no system call either.
 //! When anything fails, it steps aside.
 #![no_std]
@@ -25,6 +26,7 @@ mod nccl;
 mod nvtx;
 mod phases;
 mod process;
+mod ptracer;
 mod sites;
 mod sys;
 mod threads;
@@ -38,7 +40,8 @@ mod watcher;
 static AT_LOAD: extern "C" fn() = at_load;
 
 extern "C" fn at_load() {
-    watcher::let_in();
+    sites::stack::at_load();
+    ptracer::at_load();
     if let Some(register) = sys::register_atfork() {
         let (before, after) = (loader_lock::before_fork as _, loader_lock::after_fork as _);
         // SAFETY: the handlers live as long as the process, because a preloaded library is never unloaded.
@@ -47,7 +50,7 @@ extern "C" fn at_load() {
 }
 
 extern "C" fn in_forked_child() {
-    watcher::let_in();
+    ptracer::let_in();
     loader_lock::forget_parent();
     process::forget_parent();
 }

@@ -32,6 +32,8 @@ pub fn path_of(start: &[u8]) -> Option<*const c_char> {
     find(|object| unsafe { file_name(object.path) }.starts_with(start).then_some(object.path))
 }
 
+/// # Safety
+/// `path` is null or a C string that lives for `'a`.
 unsafe fn file_name<'a>(path: *const c_char) -> &'a [u8] {
     // SAFETY: it is null or a C string.
     let path = unsafe { sys::text(path as usize) };
@@ -79,12 +81,12 @@ fn find<T>(mut search: impl FnMut(&PhdrInfo) -> Option<T>) -> Option<T> {
         // SAFETY: `data` is the closure below, and `object` is the loader's.
         unsafe { (*data.cast::<Visit>())(&*object).into() }
     }
-    let mut found = None;
+    let (mut found, mut walk) = (None, Walk::begin());
     let mut each: Visit = &mut |object| {
+        walk.has_the_lock();
         found = search(object);
         found.is_some()
     };
-    let _walk = Walk::begin();
     // SAFETY: the closure outlives the call.
     unsafe { sys::dl_iterate_phdr(visit, (&raw mut each).cast()) };
     found
@@ -121,6 +123,9 @@ impl PhdrInfo {
     }
 
     /// Where the dynamic section says a table is.
+    ///
+    /// # Safety
+    /// The object stays loaded.
     unsafe fn table<T>(&self, tag: usize) -> Option<*const T> {
         const PT_DYNAMIC: u32 = 2;
         let dynamic = self.base.wrapping_add(self.headers().find(|h| h.kind == PT_DYNAMIC)?.address);
@@ -131,6 +136,8 @@ impl PhdrInfo {
         Some(if address < self.base { self.base.wrapping_add(address) } else { address } as *const T)
     }
 
+    /// # Safety
+    /// The object stays loaded.
     #[inline(never)]
     unsafe fn symbol(&self, name: [&[u8]; 2], or_variable: bool) -> Option<usize> {
         const DT_HASH: usize = 4;

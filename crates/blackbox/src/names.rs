@@ -70,8 +70,10 @@ fn askers() -> impl Iterator<Item = usize> {
     askers.into_iter().filter(|asker| *asker != 0)
 }
 
+/// # Safety
+/// `handle` is 0 or a kernel that the driver can launch.
 #[cold]
-pub fn learn(region: Region, handle: usize) -> u32 {
+pub unsafe fn learn(region: Region, handle: usize) -> u32 {
     if handle == 0 {
         return 0;
     }

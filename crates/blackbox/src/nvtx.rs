@@ -33,6 +33,19 @@ struct Attributes {
     message: usize,
 }
 
+/// A pointer from NVTX: null, or attributes of any version, which may be shorter than ours.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+struct Passed(*const Attributes);
+
+fn whole(Passed(attributes): Passed) -> Option<Attributes> {
+    // SAFETY: every version begins with its size.
+    unsafe {
+        (!attributes.is_null() && usize::from((*attributes).size) >= size_of::<Attributes>())
+            .then(|| attributes.read())
+    }
+}
+
 /// # Safety
 /// `message` is null or a string of that type.
 unsafe fn with_text<T>(message_type: i32, message: usize, then: impl FnOnce(&[u8]) -> T) -> T {
@@ -52,18 +65,24 @@ unsafe fn with_text<T>(message_type: i32, message: usize, then: impl FnOnce(&[u8
     }
 }
 
-unsafe fn with_message<T>(attributes: Option<&Attributes>, then: impl FnOnce(&[u8]) -> T) -> T {
-    let whole = attributes.filter(|attributes| usize::from(attributes.size) >= size_of::<Attributes>());
+/// # Safety
+/// The message is null or a string of the type that is given with it.
+unsafe fn with_message<T>(attributes: Passed, then: impl FnOnce(&[u8]) -> T) -> T {
     let (message_type, message) =
-        whole.map_or((0, 0), |attributes| (attributes.message_type, attributes.message));
+        whole(attributes).map_or((0, 0), |attributes| (attributes.message_type, attributes.message));
     // SAFETY: the job has said what the message is.
     unsafe { with_text(message_type, message, then) }
 }
 
 /// From 2.26, the payload of a collective begins with its communicator's id. A peer or a root is after two words.
-unsafe fn enter_nccl(attributes: Option<&Attributes>) -> i32 {
+///
+/// # Safety
+/// NCCL has passed these attributes.
+unsafe fn enter_nccl(attributes: Passed) -> i32 {
     const EXTENDED: u32 = 0xdfbd_0009;
-    let Some(range) = attributes.filter(|range| range.message_type == REGISTERED) else { return NOT_TRACKED };
+    let Some(range) = whole(attributes).filter(|range| range.message_type == REGISTERED) else {
+        return NOT_TRACKED;
+    };
     // SAFETY: an extended payload is a schema's id, a size, and a pointer to that many bytes.
     unsafe {
         let data = (range.payload_type == EXTENDED && range.payload != 0)
@@ -88,12 +107,12 @@ macro_rules! handlers {
 handlers! {
     push<KIND>(text: usize) -> i32 = with_text(KIND, text, phases::push);
     start<KIND>(text: usize) -> u64 = with_text(KIND, text, phases::start);
-    push_ex(attributes: Option<&Attributes>) -> i32 = with_message(attributes, phases::push);
-    start_ex(attributes: Option<&Attributes>) -> u64 = with_message(attributes, phases::start);
+    push_ex(attributes: Passed) -> i32 = with_message(attributes, phases::push);
+    start_ex(attributes: Passed) -> u64 = with_message(attributes, phases::start);
     pop() -> i32 = phases::pop();
     end(id: u64) -> () = phases::end(id);
-    domain_push(domain: usize, attributes: Option<&Attributes>) -> i32 = match domain { NCCL => enter_nccl(attributes), IGNORED => NOT_TRACKED, _ => push_ex(attributes) };
-    domain_start(domain: usize, attributes: Option<&Attributes>) -> u64 = if domain >= IGNORED { 0 } else { start_ex(attributes) };
+    domain_push(domain: usize, attributes: Passed) -> i32 = match domain { NCCL => enter_nccl(attributes), IGNORED => NOT_TRACKED, _ => push_ex(attributes) };
+    domain_start(domain: usize, attributes: Passed) -> u64 = if domain >= IGNORED { 0 } else { start_ex(attributes) };
     domain_pop(domain: usize) -> i32 = if domain >= IGNORED { pop_payload(domain) } else { phases::pop() };
     pop_payload(domain: usize) -> i32 = { (domain == NCCL).then(nccl::leave); NOT_TRACKED };
     domain_end(_domain: usize, id: u64) -> () = phases::end(id);

@@ -112,7 +112,7 @@ pub fn catch_up(ring: &Ring) {
     }
 }
 
-/// The collector's library calls these two. Copies of it are in users' hands, so they can never change.
+/// The collector's library finds these two by name.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn gpuwhy_phase_begin(name: usize) -> u64 {
     // SAFETY: it is a C string.

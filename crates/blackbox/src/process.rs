@@ -4,9 +4,9 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use core::sync::atomic::{AtomicU32, AtomicUsize};
 
 use gpuwhy_ring::site::Sites;
-use gpuwhy_ring::{Header, Layout, Names, RANK_VARIABLES, RINGS_MESSAGE, flag};
+use gpuwhy_ring::{Header, KEPT_MESSAGE, Layout, MAX_REGIONS, Names, RANK_VARIABLES, RINGS_MESSAGE, flag};
 
-use crate::arch::{LARGEST_PAGE, syscall};
+use crate::arch::{LARGEST_PAGE, syscall, ticks};
 use crate::loaded;
 use crate::sys::{self, Descriptor};
 use crate::{fault, names, sites, watcher};
@@ -17,6 +17,8 @@ pub struct Private {
     _before: Margin,
     /// 0 at first, then [`OFF`] or a [`Region`].
     region: AtomicUsize,
+    /// The regions that hold only rings, up to the first 0.
+    more: [AtomicUsize; MAX_REGIONS - 1],
     pub names: names::Cache,
     pub memo: sites::Memo,
     /// The site that stands for the latest `backward()`, or 0.
@@ -30,6 +32,7 @@ type Margin = [u8; LARGEST_PAGE - 4096];
 pub static PRIVATE: Private = Private {
     _before: [0; _],
     region: AtomicUsize::new(0),
+    more: [const { AtomicUsize::new(0) }; _],
     names: names::Cache::new(),
     memo: sites::Memo::new(),
     backward: AtomicU32::new(0),
@@ -53,6 +56,11 @@ impl Region {
     #[inline(always)]
     pub fn layout(self) -> Layout {
         Layout::with_rings(self.0 & 0xfff)
+    }
+
+    #[inline(always)]
+    pub fn contains(self, address: usize) -> bool {
+        address.wrapping_sub(self.base()) < self.layout().bytes()
     }
 
     pub fn header(self) -> &'static Header {
@@ -86,6 +94,23 @@ pub fn region() -> Option<Region> {
     existing_region()
 }
 
+/// Those after the first.
+pub fn more_regions() -> impl Iterator<Item = Region> {
+    PRIVATE.more.iter().map(|region| region.load(Acquire)).take_while(|region| *region != 0).map(Region)
+}
+
+/// The region with this number, from 1. It is made if need be.
+#[cold]
+pub fn another_region(first: Region, number: usize) -> Option<Region> {
+    let place = PRIVATE.more.get(number.checked_sub(1)?)?;
+    if place.load(Acquire) == 0
+        && let Ok(Some((region, memory))) = create(place, first.header().id.load(Relaxed), number)
+    {
+        hand_over(region, memory);
+    }
+    Some(place.load(Acquire)).filter(|region| *region != 0).map(Region)
+}
+
 pub fn raise(flags: u32) {
     let flags = FLAGS.fetch_or(flags, SeqCst) | flags;
     core::sync::atomic::fence(SeqCst);
@@ -110,49 +135,70 @@ fn advise_private(advice: usize) {
     let _ = unsafe { syscall(sys::SYS_MADVISE, [from, to - from, advice]) };
 }
 
-/// Threads that race each make a region, and all but one throw theirs away. So none ever waits.
 fn start() {
     const MADV_WIPEONFORK: usize = 18;
     advise_private(MADV_WIPEONFORK);
-    let publish = |value| PRIVATE.region.compare_exchange(0, value, SeqCst, Acquire).is_ok();
-    let Some(connection) = watcher::connect() else {
-        publish(OFF);
+    let turn_off = || PRIVATE.region.compare_exchange(0, OFF, SeqCst, Acquire).is_ok();
+    if !watcher::is_named() {
+        turn_off();
         return;
-    };
-    match map() {
-        Ok((region, memory)) if publish(region.0) => {
+    }
+    match create(&PRIVATE.region, ticks(), 0) {
+        Ok(Some((region, memory))) => {
             describe(region.header());
-            connection.send(RINGS_MESSAGE, Some(&memory));
+            hand_over(region, memory);
         }
-        // SAFETY: no other thread has seen this mapping.
-        Ok((region, _)) => _ = unsafe { syscall(sys::SYS_MUNMAP, [region.base(), region.layout().bytes()]) },
-        Err(errno) if publish(OFF) => connection.send(errno, None),
-        Err(_) => {}
+        Err(errno) if turn_off() => {
+            _ = watcher::connect().and_then(|connection| connection.send(errno, None))
+        }
+        _ => {}
     }
 }
 
-fn map() -> Result<(Region, Descriptor), u8> {
+/// Threads that race each make a region, and all but one throw theirs away and get `None`. So none ever waits.
+#[inline(never)]
+fn create(place: &AtomicUsize, id: u64, number: usize) -> Result<Option<(Region, Descriptor)>, u8> {
     const EFBIG: u8 = 27;
-    const RLIMIT_AS: usize = 9;
     // Under `ulimit -v`, what the rings take is missing to the job.
-    let layout = Layout::within(file_limit()?.min(limit(RLIMIT_AS)? / 64)).ok_or(EFBIG)?;
+    let taken = existing_region().into_iter().chain(more_regions()).take(number);
+    let room = taken
+        .fold(sys::limit(sys::RLIMIT_AS)? / 64, |room, region| room.saturating_sub(region.layout().bytes()));
+    let layout = Layout::within(file_limit()?.min(room)).ok_or(EFBIG)?;
     let (base, memory) = map_sealed(layout.bytes())?;
+    let region = Region(base | layout.rings);
     // Rings stay inaccessible until they are claimed, so that `mlockall` does not fill them in.
+    let open = if number == 0 { layout.ring_at(0) } else { Layout::NAMES_AT };
     // SAFETY: the mapping was just made.
-    unsafe { syscall(sys::SYS_MPROTECT, [base, layout.ring_at(0), sys::PROT_READ_WRITE]) }?;
-    Ok((Region(base | layout.rings), memory))
+    let is_first = unsafe { syscall(sys::SYS_MPROTECT, [base, open, sys::PROT_READ_WRITE]) }.map(|_| {
+        region.header().id.store(id, Relaxed);
+        region.header().number.store(number as u32, Relaxed);
+        place.compare_exchange(0, region.0, SeqCst, Acquire).is_ok()
+    });
+    if is_first != Ok(true) {
+        // SAFETY: no other thread has seen this mapping.
+        let _ = unsafe { syscall(sys::SYS_MUNMAP, [base, layout.bytes()]) };
+    }
+    Ok(is_first?.then_some((region, memory)))
+}
+
+/// A watcher whose queue is full, or that is in another network namespace, fetches the region through `/proc`.
+#[inline(never)]
+fn hand_over(region: Region, memory: Descriptor) {
+    const EMFILE: u8 = 24;
+    let connection = watcher::connect();
+    let sent =
+        connection.as_ref().map_err(|errno| *errno).and_then(|to| to.send(RINGS_MESSAGE, Some(&memory)));
+    // The job's last descriptor stays the job's.
+    if sent.is_err_and(|errno| errno != EMFILE) {
+        region.header().kept_by.store(sys::process_id(), SeqCst);
+        core::mem::forget(memory);
+        let _ = connection.and_then(|connection| connection.send(KEPT_MESSAGE, None));
+    }
 }
 
 /// Growing a file past `ulimit -f` would kill the job with SIGXFSZ.
 pub fn file_limit() -> Result<usize, u8> {
-    const RLIMIT_FSIZE: usize = 1;
-    limit(RLIMIT_FSIZE)
-}
-
-fn limit(resource: usize) -> Result<usize, u8> {
-    let mut limit = [usize::MAX; 2];
-    // SAFETY: `limit` is an `rlimit`.
-    unsafe { syscall(sys::SYS_GETRLIMIT, [resource, limit.as_mut_ptr() as usize]) }.map(|_| limit[0])
+    sys::limit(sys::RLIMIT_FSIZE)
 }
 
 /// A sealed memfd takes no room in `/dev/shm` or on a disk that can fill, and no one can truncate it. It is

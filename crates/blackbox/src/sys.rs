@@ -11,6 +11,10 @@ pub const RTLD_LAZY_NOLOAD: c_int = 1 | 4;
 
 pub const PROT_READ_WRITE: usize = 3;
 
+pub const RLIMIT_FSIZE: usize = 1;
+pub const RLIMIT_STACK: usize = 3;
+pub const RLIMIT_AS: usize = 9;
+
 /// The leading fields of `dl_phdr_info`.
 #[repr(C)]
 pub struct PhdrInfo {
@@ -113,6 +117,22 @@ pub fn number(text: &[u8]) -> Option<u32> {
         text.iter().take_while(|byte| byte.is_ascii_digit()).map(|digit| u32::from(digit - b'0'));
     let first = digits.next()?;
     digits.try_fold(first, |n, digit| n.checked_mul(10)?.checked_add(digit))
+}
+
+pub fn limit(resource: usize) -> Result<usize, u8> {
+    let mut limit = [usize::MAX; 2];
+    // SAFETY: `limit` is an `rlimit`.
+    unsafe { syscall(SYS_GETRLIMIT, [resource, limit.as_mut_ptr() as usize]) }.map(|_| limit[0])
+}
+
+pub fn process_id() -> u32 {
+    // SAFETY: takes no argument.
+    unsafe { syscall(SYS_GETPID, []) }.unwrap_or(0) as u32
+}
+
+pub fn thread_id() -> u32 {
+    // SAFETY: takes no argument.
+    unsafe { syscall(SYS_GETTID, []) }.unwrap_or(0) as u32
 }
 
 /// Closed when dropped.

@@ -22,23 +22,33 @@ pub fn existing_ring() -> Option<(Region, &'static Ring)> {
     own(sys::pthread_getspecific(KEY.load(Relaxed)))
 }
 
-/// After a fork the thread still has its address in the parent's region, which this rejects.
+/// After a fork the thread still has its address in a region of the parent's, which this rejects.
 #[inline(always)]
 fn own(address: usize) -> Option<(Region, &'static Ring)> {
-    let region = process::existing_region()?;
+    let first = process::existing_region()?;
     // SAFETY: only `claim` stores an address, and it is that of a ring that it has made writable.
-    (address.wrapping_sub(region.base()) < region.layout().bytes())
-        .then(|| (region, unsafe { &*(address as *const Ring) }))
+    (first.contains(address) || holder(address).is_some())
+        .then(|| (first, unsafe { &*(address as *const Ring) }))
+}
+
+#[inline(never)]
+fn holder(address: usize) -> Option<Region> {
+    process::existing_region()
+        .into_iter()
+        .chain(process::more_regions())
+        .find(|region| region.contains(address))
 }
 
 #[cold]
 fn claim() -> Option<(Region, &'static Ring)> {
-    let region = process::region()?;
-    let claimed = key().and_then(|key| claim_in(region, key));
-    if claimed.is_none() {
-        region.header().unrecorded_calls.fetch_add(1, Relaxed);
-    }
-    claimed
+    let (first, key) = (process::region()?, key()?);
+    let mut regions = core::iter::once(first)
+        .chain((1..usize::MAX).map_while(|number| process::another_region(first, number)));
+    let (region, index) = regions.find_map(|region| {
+        let mut rings = region.header().claimed.iter().take(region.layout().rings);
+        Some((region, rings.position(|claimed| claimed.load(Relaxed) == 0 && claimed.swap(1, Acquire) == 0)?))
+    })?;
+    set_up(region, index, key)
 }
 
 fn key() -> Option<u32> {
@@ -51,11 +61,8 @@ fn key() -> Option<u32> {
 }
 
 /// A ring's pages are touched only as it fills, so a thread that makes few calls costs a page or two.
-fn claim_in(region: Region, key: u32) -> Option<(Region, &'static Ring)> {
+fn set_up(region: Region, index: usize, key: u32) -> Option<(Region, &'static Ring)> {
     let (header, layout) = (region.header(), region.layout());
-    let mut rings = header.claimed.iter().take(layout.rings).enumerate();
-    let (index, claimed) =
-        rings.find(|(_, claimed)| claimed.load(Relaxed) == 0 && claimed.swap(1, Acquire) == 0)?;
     let address = region.base() + layout.ring_at(index);
     // Where pages are large, a ring begins inside one.
     let early = layout.ring_at(index) % LARGEST_PAGE;
@@ -64,14 +71,12 @@ fn claim_in(region: Region, key: u32) -> Option<(Region, &'static Ring)> {
         syscall(sys::SYS_MPROTECT, [address - early, early + Layout::RING_BYTES, sys::PROT_READ_WRITE])
     };
     if writable.is_err() || sys::pthread_setspecific(key, address) != 0 {
-        claimed.store(0, Release);
+        header.claimed.get(index)?.store(0, Release);
         return None;
     }
     header.rings_used.fetch_max(index as u32 + 1, Release);
-    // SAFETY: takes no argument.
-    let tid = unsafe { syscall(sys::SYS_GETTID, []) }.unwrap_or(0);
     own(address).inspect(|(_, ring)| {
-        ring.set_owner(tid as u32);
+        ring.set_owner(sys::thread_id());
         ring.set_autograd(is_autograd());
         crate::phases::catch_up(ring);
     })
@@ -87,7 +92,7 @@ fn is_autograd() -> bool {
 }
 
 extern "C" fn release(address: usize) {
-    let Some((region, ring)) = own(address) else { return };
+    let Some((region, (_, ring))) = holder(address).zip(own(address)) else { return };
     ring.set_owner(0);
     let index = (address - region.base() - region.layout().ring_at(0)) / Layout::RING_BYTES;
     if let Some(claimed) = region.header().claimed.get(index) {

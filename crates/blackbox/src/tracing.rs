@@ -21,14 +21,14 @@ extern "C" fn gpuwhy_share_trace(bytes: usize) -> usize {
     let share = || {
         // The watcher must know the process first.
         process::region()?;
-        let connection = watcher::connect()?;
+        let connection = watcher::connect().ok()?;
         let (base, memory) = process::map_sealed(
             Some(bytes).filter(|bytes| process::file_limit().is_ok_and(|limit| *bytes <= limit))?,
         )
         .ok()?;
         // SAFETY: the mapping was just made.
         unsafe { syscall(sys::SYS_MPROTECT, [base, bytes, sys::PROT_READ_WRITE]) }.ok()?;
-        connection.send(gpuwhy_ring::TRACE_MESSAGE, Some(&memory));
+        connection.send(gpuwhy_ring::TRACE_MESSAGE, Some(&memory)).ok()?;
         Some(base)
     };
     share().unwrap_or(0)

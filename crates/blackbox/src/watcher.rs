@@ -1,11 +1,11 @@
-//! Finds the watcher, lets it read this process, and hands it the shared memory.
+//! Finds the watcher, and hands it the shared memory.
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU8, AtomicUsize};
 
 use gpuwhy_ring::{SOCKET_PREFIX, WATCHER_VARIABLE};
 
-use crate::arch::syscall;
+use crate::arch::{read_link, syscall};
 use crate::sys::{self, Descriptor};
 
 const MAX_NAME: usize = 64;
@@ -25,32 +25,38 @@ fn name() -> ([u8; MAX_NAME], usize) {
     (core::array::from_fn(|at| NAME[at].load(Relaxed)), length)
 }
 
-/// Yama admits only ancestors unless a process names another, and a fork forgets the name.
-pub fn let_in() {
-    const PR_SET_PTRACER: usize = 0x5961_6d61;
-    if let Some(pid) = sys::number(&name().0) {
-        // SAFETY: takes no pointer. It fails harmlessly where there is no Yama.
-        let _ = unsafe { syscall(sys::SYS_PRCTL, [PR_SET_PTRACER, pid as usize]) };
-    }
+pub fn is_named() -> bool {
+    name().1 != 0
+}
+
+/// `None` in another PID namespace, where its number is nobody's or a stranger's.
+pub fn pid() -> Option<u32> {
+    let (name, mut link) = (name().0, [0; 32]);
+    let after = |text: &[u8], mark| sys::number(text.split(|byte| *byte == mark).nth(1)?);
+    let pid = sys::number(&name)?;
+    let own = read_link(c"/proc/self/ns/pid", &mut link).ok().and_then(|_| after(&link, b'['));
+    own.zip(after(&name, b'@')).is_none_or(|(own, its)| own == its).then_some(pid)
 }
 
 /// Never blocks, even if the watcher is stopped.
 pub struct Connection(Descriptor);
 
-pub fn connect() -> Option<Connection> {
+pub fn connect() -> Result<Connection, u8> {
+    const EACCES: u8 = 13;
     const AF_UNIX: u8 = 1;
     const STREAM_NONBLOCK_CLOEXEC: usize = 1 | 0o4000 | 0o200_0000;
     let (name, length) = name();
-    let nonce = name.get(name.iter().position(|byte| *byte == b':')? + 1..length)?;
+    let nonce =
+        name.iter().position(|byte| *byte == b':').and_then(|at| name.get(at + 1..length)).ok_or(EACCES)?;
     let mut address = [0; 110];
     let parts = [AF_UNIX, 0, 0].iter().chain(SOCKET_PREFIX.as_bytes()).chain(nonce);
     address.iter_mut().zip(parts).for_each(|(to, from)| *to = *from);
     let size = 3 + SOCKET_PREFIX.len() + nonce.len();
     // SAFETY: `address` is a `sockaddr_un` of at least `size` bytes.
     unsafe {
-        let socket = Descriptor(syscall(sys::SYS_SOCKET, [AF_UNIX.into(), STREAM_NONBLOCK_CLOEXEC]).ok()?);
-        syscall(sys::SYS_CONNECT, [socket.0, address.as_ptr() as usize, size]).ok()?;
-        is_trusted(&socket).then_some(Connection(socket))
+        let socket = Descriptor(syscall(sys::SYS_SOCKET, [AF_UNIX.into(), STREAM_NONBLOCK_CLOEXEC])?);
+        syscall(sys::SYS_CONNECT, [socket.0, address.as_ptr() as usize, size])?;
+        is_trusted(&socket).then_some(Connection(socket)).ok_or(EACCES)
     }
 }
 
@@ -68,7 +74,7 @@ fn is_trusted(socket: &Descriptor) -> bool {
 }
 
 impl Connection {
-    pub fn send(self, status: u8, memory: Option<&Descriptor>) {
+    pub fn send(&self, status: u8, memory: Option<&Descriptor>) -> Result<usize, u8> {
         const MSG_NOSIGNAL: usize = 0x4000;
         const SOL_SOCKET_SCM_RIGHTS: usize = 1 | 1 << 32;
         let iovec = [&raw const status as usize, 1];
@@ -76,6 +82,6 @@ impl Connection {
         let control_size = if memory.is_some() { size_of_val(&cmsghdr) } else { 0 };
         let msghdr = [0, 0, iovec.as_ptr() as usize, 1, cmsghdr.as_ptr() as usize, control_size, 0];
         // SAFETY: the arrays have the layouts that they are named after.
-        let _ = unsafe { syscall(sys::SYS_SENDMSG, [self.0.0, msghdr.as_ptr() as usize, MSG_NOSIGNAL]) };
+        unsafe { syscall(sys::SYS_SENDMSG, [self.0.0, msghdr.as_ptr() as usize, MSG_NOSIGNAL]) }
     }
 }

@@ -13,10 +13,22 @@ pub struct Function {
     pub since: u32,
     /// What the symbol of its per-thread-stream form adds, or "" if there is none.
     pub per_thread: &'static str,
+    /// How many it takes, or 6 if fewer: that many are in registers. Past the last, a stack may end.
+    pub arguments: u8,
     pub op: Op,
     pub stream: Arg,
     pub a: Arg,
     pub b: Arg,
+}
+
+const fn arguments(symbol: &str) -> u8 {
+    match symbol.as_bytes() {
+        b"cuLaunchKernel" => 11,
+        b"cuLaunchCooperativeKernel" => 10,
+        b"cuMemcpyBatchAsync" => 9,
+        b"cuMemcpyBatchAsync_v2" | b"cuLibraryLoadData" | b"cuLibraryLoadFromFile" => 8,
+        _ => 6,
+    }
 }
 
 /// Where a value is among a call's arguments, which count from 0.
@@ -199,6 +211,7 @@ macro_rules! row {
             symbol,
             since: $since,
             per_thread: $per_thread,
+            arguments: arguments(symbol),
             op: Op::$op,
             stream: $stream,
             a: $a,

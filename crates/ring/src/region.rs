@@ -6,9 +6,9 @@ use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
 use crate::nccl::{Entry, MAX_COMMUNICATORS};
 use crate::site::Node;
-use crate::{Record, Ring, Slot};
+use crate::{FUNCTION_COUNT, Record, Ring, Slot};
 
-/// Tells the black box its watcher, as `PID:NONCE`.
+/// Tells the black box its watcher, as `PID@NAMESPACE:NONCE`. The middle is the inode of that pid's namespace.
 pub const WATCHER_VARIABLE: &CStr = c"GPUWHY_WATCHER";
 /// The watcher listens on the abstract Unix socket named by this and the nonce.
 pub const SOCKET_PREFIX: &str = "gpuwhy-";
@@ -16,12 +16,16 @@ pub const SOCKET_PREFIX: &str = "gpuwhy-";
 /// A process sends its watcher one byte: one of these with a descriptor, or the `errno` for which it has none.
 pub const RINGS_MESSAGE: u8 = 0;
 pub const TRACE_MESSAGE: u8 = 255;
+/// The kernel took no descriptor, so the process has [kept](Header::kept_by) it.
+pub const KEPT_MESSAGE: u8 = 254;
 
 /// The only variables whose values leave the job, the innermost launcher's first.
 pub const RANK_VARIABLES: [&CStr; 6] =
     [c"LOCAL_RANK", c"RANK", c"OMPI_COMM_WORLD_RANK", c"PMI_RANK", c"PALS_RANKID", c"SLURM_PROCID"];
 
+/// In one region. A process with more threads makes more regions, of which only the rings are used.
 pub const MAX_RINGS: usize = 256;
+pub const MAX_REGIONS: usize = 1024;
 pub const MAX_NAME_BYTES: usize = 16 << 10;
 
 /// The bits of [`Header::flags`].
@@ -44,8 +48,12 @@ pub struct Header {
     pub missing_function: AtomicU32,
     pub rings_used: AtomicU32,
     pub names_used: AtomicU32,
-    /// Calls by threads for which no ring was left.
-    pub unrecorded_calls: AtomicU64,
+    /// The same in all regions of one process, until it calls `exec`.
+    pub id: AtomicU64,
+    /// Which of them this is, from 0.
+    pub number: AtomicU32,
+    /// The process's own pid if it could not send this region, and holds it open for the watcher to fetch.
+    pub kept_by: AtomicU32,
     pub first_error: First,
     pub first_fault: First,
     /// One more than the value of each of [`RANK_VARIABLES`] at the first driver call, or 0.
@@ -60,6 +68,8 @@ pub struct Header {
     /// Rises after each change of an entry.
     pub communicator_changes: AtomicU32,
     pub communicators: [Entry; MAX_COMMUNICATORS],
+    /// For each function, the calls by threads for which no ring could be made.
+    pub unrecorded_calls: [AtomicU64; FUNCTION_COUNT],
 }
 
 impl Header {

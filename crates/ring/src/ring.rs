@@ -49,6 +49,8 @@ pub struct Ring<const N: usize = RING_RECORDS> {
     polls: [Poll; POLLS],
     /// The owner's own notes: each frame of its last native stack, and how to unwind it.
     pub last_stack: [[AtomicU64; 2]; MAX_NATIVE_FRAMES],
+    /// The owner's own notes: how far down its stack is known to reach, and not 0 if it ends there.
+    pub stack_bottom: [AtomicU64; 2],
     calls: [AtomicU64; FUNCTION_COUNT],
     records: [Slot; N],
 }
@@ -74,6 +76,7 @@ impl<const N: usize> Default for Ring<N> {
             inside_nccl: AtomicU64::new(0),
             communicator: AtomicU64::new(0),
             last_stack: Default::default(),
+            stack_bottom: Default::default(),
             peers: Default::default(),
             open: Slot::default(),
             caller: Default::default(),
@@ -98,6 +101,7 @@ impl<const N: usize> Ring<N> {
         }
         self.polls.iter().for_each(|poll| poll.run.store(&Record::default()));
         self.set_depth(0);
+        self.stack_bottom.iter().for_each(|word| word.store(0, Relaxed));
         self.set_inside_nccl(Inside { sequence: self.inside_nccl().sequence, ..Inside::default() });
         self.tid.store(tid.into(), Relaxed);
     }

@@ -45,6 +45,7 @@ fn every_row_reads_arguments_of_the_right_type() {
             parameters.len() <= 11
                 && !parameters.iter().any(|p| p.starts_with("float") || p.starts_with("double"))
         );
+        assert_eq!(usize::from(row.arguments), parameters.len().max(6), "{row:?}");
         let stream = parameters.iter().position(|p| p.starts_with("CUstream "));
         assert_eq!(
             stream,

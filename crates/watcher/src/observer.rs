@@ -1,5 +1,7 @@
 //! Joins the rings, the process tree and the passive looks: into suspects cheaply, and into snapshots.
 
+mod unrecorded;
+
 use std::time::{Duration, Instant};
 
 use gpuwhy_inspect::{Registers, Target, proc};
@@ -13,6 +15,7 @@ use crate::recorder::SharedRecorder;
 use crate::schedule::{Suspect, Symptom};
 use crate::tree::Tree;
 use crate::{host_name, launch, millis, unix_ms};
+use unrecorded::Unrecorded;
 
 pub struct Observer {
     pub recorder: SharedRecorder,
@@ -21,6 +24,9 @@ pub struct Observer {
     pub exits: Exits,
     /// A warning about a launcher in the tree, until it is taken.
     pub warning: Option<String>,
+    unrecorded: Unrecorded,
+    /// The scan of the tree that was last searched for processes that the recorder lacks.
+    searched: Instant,
     id: String,
     stall: Duration,
     /// When the job last had a live GPU process, or else started.
@@ -35,6 +41,8 @@ impl Observer {
             node,
             exits: Exits::default(),
             warning: None,
+            unrecorded: Unrecorded::start(),
+            searched: Instant::now(),
             id,
             stall,
             had_gpu_at: Instant::now(),
@@ -45,6 +53,7 @@ impl Observer {
     pub fn suspects(&mut self) -> Vec<Suspect> {
         self.tree.scan_if_due();
         self.meet_newcomers();
+        self.search_tree();
         let recorder = self.recorder.lock();
         self.exits.update(&recorder.processes);
         let now = Instant::now();
@@ -68,8 +77,25 @@ impl Observer {
         for (pid, member) in self.tree.members.iter().filter(|(pid, _)| !recorder.follows(**pid)) {
             suspect(Symptom::HostSilence, *pid, member.worked_at, now);
         }
+        for (pid, since) in
+            self.unrecorded.still().into_iter().filter(|(pid, _)| self.tree.members.contains_key(pid))
+        {
+            suspect(Symptom::GpuSilence, pid, since, now);
+        }
         suspect(Symptom::NoGpu, 0, self.had_gpu_at, now);
         suspects
+    }
+
+    /// Finds the GPU processes that have not come to the recorder by themselves.
+    fn search_tree(&mut self) {
+        if std::mem::replace(&mut self.searched, self.tree.scanned_at()) == self.searched {
+            return;
+        }
+        let members = self.tree.members.keys().copied();
+        self.recorder.fetch_kept(members.clone());
+        let mut recorder = self.recorder.lock();
+        self.unrecorded.read_again(members.filter(|pid| !recorder.follows(*pid)).collect());
+        self.unrecorded.programs().iter().for_each(|program| recorder.note(not_preloaded(program)));
     }
 
     fn meet_newcomers(&mut self) {
@@ -134,7 +160,9 @@ impl Observer {
             } else if let Some(member) = self.tree.members.get(&host.pid) {
                 snapshot.gaps.extend(unrecorded(&host).filter(|gap| !snapshot.gaps.contains(gap)));
                 let rank = ranks.iter().find(|(pid, _)| *pid == host.pid).and_then(|(_, rank)| *rank);
-                let silent_ms = millis(member.worked_at.max(floor).elapsed());
+                // A wait for the GPU may spin, and a job that gets on may use next to no processor time.
+                let since = self.unrecorded.in_call_since(&host).unwrap_or(member.worked_at);
+                let silent_ms = millis(since.max(floor).elapsed());
                 snapshot.processes.push(Process { rank, silent_ms, host, ..Process::default() });
             }
         }
@@ -187,15 +215,16 @@ impl Observer {
 
 /// A process that has the GPU open and no ring got past the black box. A fork inherits the open device.
 fn unrecorded(host: &HostProcess) -> Option<Gap> {
-    let what = format!("the driver calls of {}", host.program);
-    match host.black_box_loaded.filter(|_| host.opened_gpu && !host.forked)? {
-        false => Some(
-            Gap::new(what, "it was started without LD_PRELOAD")
-                .fix("pass LD_PRELOAD and GPUWHY_WATCHER on to it"),
+    Some(match host.black_box_loaded.filter(|_| host.opened_gpu && !host.forked)? {
+        false => not_preloaded(&host.program),
+        true => Gap::new(
+            format!("the driver calls of {}", host.program),
+            "it has the GPU open but made none: it uses only NVML or RTLD_DEEPBIND, or has lost GPUWHY_WATCHER",
         ),
-        true => Some(Gap::new(
-            what,
-            "it has the GPU open but made none: it uses only NVML, RTLD_DEEPBIND or a network namespace",
-        )),
-    }
+    })
+}
+
+fn not_preloaded(program: &str) -> Gap {
+    Gap::new(format!("the driver calls of {program}"), "it was started without LD_PRELOAD")
+        .fix("pass LD_PRELOAD and GPUWHY_WATCHER on to it")
 }

@@ -14,7 +14,7 @@ pub enum Symptom {
     Wait,
     /// A collective is not known to have finished.
     Collective,
-    /// A GPU process makes no calls.
+    /// A GPU process makes no calls, or one without the black box seems to stay inside one.
     GpuSilence,
     /// The main thread of any other process rests.
     HostSilence,

@@ -56,6 +56,10 @@ impl Tree {
         }
     }
 
+    pub fn scanned_at(&self) -> Instant {
+        self.scanned_at
+    }
+
     pub fn scan(&mut self) {
         let (now, cpu_before) = (Instant::now(), thread_cpu());
         let outside: Vec<u32> =
@@ -114,6 +118,6 @@ impl Tree {
     }
 }
 
-fn thread_cpu() -> Duration {
+pub fn thread_cpu() -> Duration {
     rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }

@@ -13,8 +13,7 @@ int main(void) {
     size_t page = sysconf(_SC_PAGESIZE);
     char *stack = (char *)mmap(NULL, 3 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) + page;
     CHECK(mprotect(stack, page, PROT_READ | PROT_WRITE) == 0 && getcontext(&coroutine) == 0);
-    /* A wrapper reads five words above its return address, as if they were arguments. */
-    coroutine.uc_stack = (stack_t){.ss_sp = stack, .ss_size = 4096 - 48}, coroutine.uc_link = &home;
+    coroutine.uc_stack = (stack_t){.ss_sp = stack, .ss_size = 4096}, coroutine.uc_link = &home;
     makecontext(&coroutine, work, 0);
     CHECK(swapcontext(&home, &coroutine) == 0);
     say("done");

@@ -5,7 +5,7 @@ use core::ffi::CStr;
 
 use gpuwhy_ring::{Caller, Form};
 
-use super::{Args, Rule, syscall};
+use super::{Rule, syscall};
 use crate::thunks::THUNKS;
 
 pub const DLSYM_VERSION: &CStr = c"GLIBC_2.17";
@@ -30,6 +30,9 @@ pub mod numbers {
     pub const SYS_MMAP: usize = 222;
     pub const SYS_MPROTECT: usize = 226;
     pub const SYS_MADVISE: usize = 233;
+    pub const SYS_GETPID: usize = 172;
+    pub const SYS_FUTEX: usize = 98;
+    pub const SYS_CLOCK_GETTIME: usize = 113;
     pub const SYS_MEMFD_CREATE: usize = 279;
 }
 
@@ -40,24 +43,12 @@ pub mod dwarf {
     pub const SP: usize = 31;
 }
 
-/// The stack as [`enter`] leaves it. The last three arguments lie in the caller's frame.
+/// What [`enter`] leaves on the stack. The caller's frame follows, and begins with any further arguments.
 #[repr(C)]
-pub struct Stack {
-    fp: u64,
-    return_address: u64,
-    args: Args,
-}
-
-impl Stack {
-    #[inline(always)]
-    pub fn args(&self) -> Args {
-        self.args
-    }
-
-    #[inline(always)]
-    pub fn caller(&self) -> Caller {
-        Caller { pc: self.return_address.wrapping_sub(1), sp: &raw const self.args[8] as u64, fp: self.fp }
-    }
+pub struct Saved {
+    pub fp: u64,
+    pub return_address: u64,
+    pub registers: [usize; 8],
 }
 
 /// The registers of the function that this is in, for where no stub has saved its caller's.

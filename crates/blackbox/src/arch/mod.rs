@@ -5,11 +5,46 @@
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 mod own;
 
+use gpuwhy_ring::Caller;
 pub use gpuwhy_ring::ticks;
 pub use own::*;
 
 /// No wrapped function takes more arguments, a float or a struct of more than one word.
 pub type Args = [usize; 11];
+
+/// The stack of a call that is under way. Only a stub makes one.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Stack(*const Saved);
+
+impl Stack {
+    #[inline(always)]
+    fn saved(&self) -> &Saved {
+        // SAFETY: the stub has just written it.
+        unsafe { &*self.0 }
+    }
+
+    /// Those past `count` that are not in registers read as 0.
+    ///
+    /// # Safety
+    /// The caller has passed that many, unless they all fit in registers.
+    #[inline(always)]
+    pub unsafe fn args(self, count: u8) -> Args {
+        let (registers, rest) = (&self.saved().registers, self.0.wrapping_add(1).cast::<usize>());
+        core::array::from_fn(|index| match registers.get(index) {
+            Some(register) => *register,
+            // SAFETY: as the caller promises.
+            None if index < count.into() => unsafe { rest.add(index - registers.len()).read() },
+            None => 0,
+        })
+    }
+
+    #[inline(always)]
+    pub fn caller(self) -> Caller {
+        let Saved { fp, return_address, .. } = *self.saved();
+        Caller { pc: return_address.wrapping_sub(1), sp: self.0.wrapping_add(1) as u64, fp }
+    }
+}
 
 /// How to get from a frame to its caller's.
 #[derive(Clone, Copy)]

@@ -5,7 +5,7 @@ use core::ffi::CStr;
 
 use gpuwhy_ring::{Caller, Form};
 
-use super::{Args, Rule, syscall};
+use super::{Rule, syscall};
 use crate::thunks::THUNKS;
 
 pub const DLSYM_VERSION: &CStr = c"GLIBC_2.2.5";
@@ -29,6 +29,9 @@ pub mod numbers {
     pub const SYS_GETEUID: usize = 107;
     pub const SYS_PRCTL: usize = 157;
     pub const SYS_GETTID: usize = 186;
+    pub const SYS_GETPID: usize = 39;
+    pub const SYS_FUTEX: usize = 202;
+    pub const SYS_CLOCK_GETTIME: usize = 228;
     pub const SYS_MEMFD_CREATE: usize = 319;
 }
 
@@ -39,26 +42,12 @@ pub mod dwarf {
     pub const RETURN_ADDRESS: usize = 16;
 }
 
-/// The stack as [`enter`] leaves it. It ends in the caller's frame, past the last real argument.
+/// What [`enter`] leaves on the stack. The caller's frame follows, and begins with any further arguments.
 #[repr(C)]
-pub struct Stack {
-    registers: [usize; 6],
-    fp: u64,
-    return_address: u64,
-    rest: [usize; 5],
-}
-
-impl Stack {
-    #[inline(always)]
-    pub fn args(&self) -> Args {
-        let ([a, b, c, d, e, f], [g, h, i, j, k]) = (self.registers, self.rest);
-        [a, b, c, d, e, f, g, h, i, j, k]
-    }
-
-    #[inline(always)]
-    pub fn caller(&self) -> Caller {
-        Caller { pc: self.return_address.wrapping_sub(1), sp: self.rest.as_ptr() as u64, fp: self.fp }
-    }
+pub struct Saved {
+    pub registers: [usize; 6],
+    pub fp: u64,
+    pub return_address: u64,
 }
 
 /// The registers of the function that this is in, for where no stub has saved its caller's.

@@ -87,7 +87,8 @@ pub unsafe fn record(version: u8, kind: u64, context: &Context, event: usize) {
         SEND | RECEIVE => 1 + 2 * message.peer as usize + usize::from(is_receive),
         _ => 0,
     });
-    let site = if ring.in_call() { 0 } else { sites::here(region, ring, arch::caller(), false) };
+    // SAFETY: the ring and the registers are this thread's.
+    let site = if ring.in_call() { 0 } else { unsafe { sites::here(region, ring, arch::caller(), false) } };
     ring.push(&message.record(arch::ticks(), ring.owner(), site));
 }
 

@@ -46,7 +46,9 @@ pub fn enter(call: usize, communicator: u64, peer: u32) {
     ring.set_called_communicator(if *deed == Deed::Enqueue { communicator } else { 0 });
     plugin::pass_on_mask();
     let last = ring.inside_nccl();
-    let (site, sequence) = (sites::here(region, ring, arch::caller(), false), last.sequence.wrapping_add(1));
+    // SAFETY: the ring and the registers are this thread's.
+    let site = unsafe { sites::here(region, ring, arch::caller(), false) };
+    let sequence = last.sequence.wrapping_add(1);
     ring.set_inside_nccl(Inside { is_open: true, call: call as u8, previous: last.call, site, sequence });
 }
 

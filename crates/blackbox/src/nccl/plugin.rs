@@ -133,6 +133,8 @@ pub fn pass_on_mask() {
     }
 }
 
+/// # Safety
+/// Here and in `start` and `finalize`, the arguments are those that NCCL passes in this version.
 #[inline(never)]
 unsafe fn init(version: u8, mut arguments: crate::arch::Args) -> i32 {
     let (mask, told) = match (version, arguments) {

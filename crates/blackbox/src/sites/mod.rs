@@ -3,6 +3,7 @@
 mod memo;
 mod native;
 mod python;
+pub mod stack;
 mod unwind;
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -30,8 +31,11 @@ pub fn doubt_addresses() {
 }
 
 /// The site of this thread's call, or 0.
+///
+/// # Safety
+/// The ring is this thread's, and `caller` has the registers of one of this function's callers.
 #[inline(never)]
-pub fn here(region: Region, ring: &Ring, caller: Caller, is_launch: bool) -> u32 {
+pub unsafe fn here(region: Region, ring: &Ring, caller: Caller, is_launch: bool) -> u32 {
     // What NCCL does for one call has that call's site.
     let inside = ring.inside_nccl();
     if inside.is_open || OFF.load(Relaxed) {
@@ -42,7 +46,8 @@ pub fn here(region: Region, ring: &Ring, caller: Caller, is_launch: bool) -> u32
         Some(stack) => stack.site(region, outer, (is_launch && !ALL.load(Relaxed)).then(|| ring.sequence())),
         None if outer != 0 => outer,
         None if OFF.load(Relaxed) => 0,
-        None => native::site(region, ring, caller),
+        // SAFETY: as the caller promises.
+        None => unsafe { native::site(region, ring, caller) },
     }
 }
 

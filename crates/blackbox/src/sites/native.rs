@@ -6,19 +6,18 @@ use gpuwhy_ring::site::{MAX_NATIVE_FRAMES, Place};
 use gpuwhy_ring::{Caller, Ring};
 
 use super::memo::{MODULE, NATIVE_STACK, RULE, mix, step};
+use super::stack::Live;
 use super::{UNLOADS, python, unwind};
 use crate::arch::{self, Rule};
 use crate::process::{PRIVATE, Region};
-use crate::sys::load;
 use crate::{loaded, sys};
 
-const LARGEST_FRAME: u64 = 1 << 20;
-
-pub fn site(region: Region, ring: &Ring, Caller { mut pc, mut sp, mut fp }: Caller) -> u32 {
+/// # Safety
+/// The ring is this thread's, and the registers are those of one of this function's callers.
+pub unsafe fn site(region: Region, ring: &Ring, Caller { mut pc, mut sp, mut fp }: Caller) -> u32 {
     let era = u64::from(UNLOADS.load(Relaxed)) << 48;
-    // glibc keeps a thread's descriptor at the top of its stack.
-    let thread = sys::pthread_self() as u64;
-    let top = if sp < thread { thread } else { sys::main_stack_top() as u64 };
+    // SAFETY: as the caller promises.
+    let live = unsafe { Live::above(ring, sp) };
     let (mut stack, mut count, mut hash) = ([0; MAX_NATIVE_FRAMES], 0, NATIVE_STACK ^ era);
     for (place, [last_pc, last_rule]) in stack.iter_mut().zip(&ring.last_stack) {
         (*place, count, hash) = (pc, count + 1, step(hash, pc));
@@ -30,21 +29,12 @@ pub fn site(region: Region, ring: &Ring, Caller { mut pc, mut sp, mut fp }: Call
         }
         let Some(rule) = Rule::unpack(last_rule.load(Relaxed) as u32) else { break };
         let frame = if rule.from_fp { fp } else { sp }.wrapping_add(rule.frame.into());
-        let size = frame.wrapping_sub(sp);
-        if !(rule.saved_pc.into()..LARGEST_FRAME).contains(&size)
-            || frame > top
-            || u64::from(rule.saved_fp) > size
-        {
+        let saved = |offset: u32| live.word(frame.wrapping_sub(offset.into()));
+        let Some(return_address) = saved(rule.saved_pc).filter(|_| frame > sp) else { break };
+        let Some(outer_fp) = (if rule.saved_fp == 0 { Some(fp) } else { saved(rule.saved_fp) }) else {
             break;
-        }
-        // SAFETY: both lie in this thread's stack, between a frame that is in use and the top.
-        unsafe {
-            pc = arch::unsigned(load(frame as usize - rule.saved_pc as usize)).wrapping_sub(1);
-            if rule.saved_fp != 0 {
-                fp = load(frame as usize - rule.saved_fp as usize);
-            }
-        }
-        sp = frame;
+        };
+        (pc, sp, fp) = (arch::unsigned(return_address).wrapping_sub(1), frame, outer_fp);
     }
     super::remembered(mix(hash, 0), || describe(region, stack.get(..count)?, era))
 }
@@ -69,24 +59,28 @@ fn describe(region: Region, stack: &[u64], era: u64) -> Option<u32> {
         python::find::seek();
     }
     stack.iter().rev().try_fold(0, |outer, pc| {
-        let found = loaded::with_code_at(*pc as usize, |object| Some((object.base, object.path as usize)));
-        let Some((base, path)) = found else { return Some(outer) };
-        let module = super::remembered(mix(MODULE ^ era, base as u64), || module(region, path));
+        // A return address that is no longer in use can be in a library that is being unloaded.
+        let found = loaded::with_code_at(*pc as usize, |object| {
+            // SAFETY: the loader keeps the path during the visit.
+            let path = unsafe { sys::text(object.path as usize) }.filter(|path| !path.is_empty());
+            let key = mix(MODULE ^ era, object.base as u64);
+            Some((
+                object.base,
+                key,
+                path.map(|path| super::remembered(key, || Some(super::name(region, path)))),
+            ))
+        });
+        let Some((base, key, library)) = found else { return Some(outer) };
+        let module = library.unwrap_or_else(|| super::remembered(key, || executable(region)));
         let address = (*pc as usize).wrapping_sub(base) as u32;
         super::frame(region, outer, mix(module.into(), address.into()), || Place::Native { module, address })
     })
 }
 
-/// The loader has no path for the executable.
-fn module(region: Region, path: usize) -> Option<u32> {
+/// The loader has no path for it.
+#[inline(never)]
+fn executable(region: Region) -> Option<u32> {
     let mut buffer = [0u8; 1024];
-    // SAFETY: the object has a frame on this stack, so it stays loaded.
-    let path = match unsafe { sys::text(path) } {
-        Some(path @ [_, ..]) => path,
-        _ => {
-            let length = arch::read_link(c"/proc/self/exe", &mut buffer).unwrap_or(0);
-            buffer.get(..length)?
-        }
-    };
-    Some(super::name(region, path))
+    let length = arch::read_link(c"/proc/self/exe", &mut buffer).unwrap_or(0);
+    Some(super::name(region, buffer.get(..length)?))
 }

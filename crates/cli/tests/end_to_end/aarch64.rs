@@ -116,3 +116,9 @@ fn the_call_in_which_a_thread_hangs_is_seen() {
     let verdict: Value = Job::start(cross.run("hang", &[]).arg("sync")).event("stall");
     assert_has(verdict, &["cuStreamSynchronize"]);
 }
+
+#[test]
+fn nothing_is_read_beyond_a_fibers_stack() {
+    let Some(cross) = cross() else { return };
+    assert_eq!(cross.complete("stress/fiber", &["-O2"]).read("stdout"), "done\n");
+}

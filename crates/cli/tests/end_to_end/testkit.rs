@@ -34,7 +34,15 @@ pub fn compile(compiler: &str, input: &str, output: &str, flags: &[&str]) -> Pat
 
 /// Bound at its start: lazy binding saves the vector registers on the caller's stack, 2.5 KiB of them with AVX-512.
 fn driver_folder(folder: &str, define: &str) -> PathBuf {
-    let flags = ["-O2", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1,-Bsymbolic,-z,now", define];
+    // The real driver's entry points stay on the stack while it waits.
+    let flags = [
+        "-O2",
+        "-fno-optimize-sibling-calls",
+        "-shared",
+        "-fPIC",
+        "-Wl,-soname,libcuda.so.1,-Bsymbolic,-z,now",
+        define,
+    ];
     compile("cc", "libcuda.c", &format!("{folder}/libcuda.so.1"), &flags).parent().unwrap().to_owned()
 }
 

@@ -31,11 +31,20 @@ impl Memory {
         }
     }
 
+    fn unrecorded(&self) -> impl Iterator<Item = u64> {
+        self.header().unrecorded_calls.iter().map(|calls| calls.load(Relaxed))
+    }
+
+    /// Those of the threads for which no ring could be made.
+    pub fn unrecorded_calls(&self) -> u64 {
+        self.unrecorded().fold(0, u64::saturating_add)
+    }
+
     /// As far as the job has counted them.
     pub fn totals(&self) -> Totals {
-        let unrecorded = self.header().unrecorded_calls.load(Relaxed);
-        let mut totals = Totals { calls: unrecorded, dropped: unrecorded, ..Totals::default() };
-        for (function, calls) in self.rings().flat_map(|ring| FUNCTIONS.iter().zip(ring.calls())) {
+        let mut totals = Totals { dropped: self.unrecorded_calls(), ..Totals::default() };
+        let recorded = self.rings().flat_map(|(_, ring)| FUNCTIONS.iter().zip(ring.calls()));
+        for (function, calls) in recorded.chain(FUNCTIONS.iter().zip(self.unrecorded())) {
             let only_if = |counts| if counts { calls } else { 0 };
             let op = function.op;
             let (kernel_launches, graph_launches) =

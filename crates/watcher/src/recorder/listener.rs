@@ -7,9 +7,10 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 
-use gpuwhy_ring::{SOCKET_PREFIX, TRACE_MESSAGE, WATCHER_VARIABLE};
+use gpuwhy_ring::{KEPT_MESSAGE, SOCKET_PREFIX, TRACE_MESSAGE, WATCHER_VARIABLE};
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg, sockopt};
 
 /// A process that connects and then sends nothing has been stopped. Of more than these, the oldest is given up.
@@ -22,6 +23,9 @@ const MOST_STRANGERS: usize = 16;
 pub struct Listener {
     socket: UnixListener,
     waiting: VecDeque<(UnixStream, u32)>,
+    /// How many connections the kernel queues, and how many have come since the queue was last empty.
+    capacity: usize,
+    in_a_row: usize,
 }
 
 pub struct Arrival {
@@ -29,6 +33,8 @@ pub struct Arrival {
     pub memory: io::Result<OwnedFd>,
     /// It is the tracer's, and follows the black box's.
     pub is_trace: bool,
+    /// The process could not send it, and holds it open.
+    pub is_kept: bool,
 }
 
 impl Listener {
@@ -41,17 +47,28 @@ impl Listener {
             "{SOCKET_PREFIX}{nonce:016x}"
         ))?)?;
         socket.set_nonblocking(true)?;
-        Ok((Self { socket, waiting: VecDeque::new() }, nonce))
+        Ok((Self::new(socket), nonce))
+    }
+
+    fn new(socket: UnixListener) -> Self {
+        let capacity = std::fs::read_to_string("/proc/sys/net/core/somaxconn").ok();
+        let capacity = capacity.and_then(|text| text.trim().parse().ok()).unwrap_or(MOST_AT_ONCE);
+        Self { socket, waiting: VecDeque::new(), capacity, in_a_row: 0 }
     }
 
     /// The variable that leads the job to its watcher.
     pub fn variable(watcher: u32, nonce: u64) -> (OsString, OsString) {
-        (OsStr::from_bytes(WATCHER_VARIABLE.to_bytes()).into(), format!("{watcher}:{nonce:016x}").into())
+        let namespace =
+            std::fs::metadata("/proc/self/ns/pid").map_or(String::new(), |own| own.ino().to_string());
+        (
+            OsStr::from_bytes(WATCHER_VARIABLE.to_bytes()).into(),
+            format!("{watcher}@{namespace}:{nonce:016x}").into(),
+        )
     }
 
     /// `is_ours` says whether another user's process belongs to the job. Each arrival holds a descriptor, so they
-    /// are passed on one by one.
-    pub(super) fn arrivals(&mut self, is_ours: impl Fn(u32) -> bool, mut each: impl FnMut(Arrival)) {
+    /// are passed on one by one. Gives whether any process may have been turned away.
+    pub(super) fn arrivals(&mut self, is_ours: impl Fn(u32) -> bool, mut each: impl FnMut(Arrival)) -> bool {
         let mut is_silent = |(stream, pid): &(UnixStream, u32)| match receive(stream, *pid) {
             Ok(arrival) => {
                 arrival.into_iter().for_each(&mut each);
@@ -61,7 +78,14 @@ impl Listener {
         };
         self.waiting.retain(&mut is_silent);
         let mut strangers = Vec::new();
-        for stream in self.socket.incoming().take(MOST_AT_ONCE).map_while(Result::ok) {
+        let mut has_refused = false;
+        for stream in self.socket.incoming().take(MOST_AT_ONCE) {
+            let Ok(stream) = stream else {
+                self.in_a_row = 0;
+                break;
+            };
+            self.in_a_row += 1;
+            has_refused |= self.in_a_row > self.capacity;
             let Ok(peer) = sockopt::socket_peercred(&stream) else { continue };
             let pid = peer.pid.as_raw_nonzero().get() as u32;
             if strangers.contains(&pid) {
@@ -70,16 +94,18 @@ impl Listener {
                 strangers.push(pid);
             } else if let Some(caller) = Some((stream, pid)).filter(&mut is_silent) {
                 self.waiting.push_back(caller);
-                self.waiting.drain(..self.waiting.len().saturating_sub(MOST_WAITING));
+                has_refused |=
+                    self.waiting.drain(..self.waiting.len().saturating_sub(MOST_WAITING)).len() > 0;
             }
             if strangers.len() == MOST_STRANGERS {
                 break;
             }
         }
+        has_refused
     }
 }
 
-/// `None` from a thread that lost the race to make the memory.
+/// `None` from a process that ended before it had sent anything.
 fn receive(stream: &UnixStream, pid: u32) -> io::Result<Option<Arrival>> {
     let mut status = [0];
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
@@ -93,7 +119,7 @@ fn receive(stream: &UnixStream, pid: u32) -> io::Result<Option<Arrival>> {
         _ => None,
     });
     let memory = memory.ok_or_else(|| io::Error::from_raw_os_error(status[0].into()));
-    Ok(Some(Arrival { pid, memory, is_trace: status == [TRACE_MESSAGE] }))
+    Ok(Some(Arrival { pid, memory, is_trace: status == [TRACE_MESSAGE], is_kept: status == [KEPT_MESSAGE] }))
 }
 
 impl AsFd for Listener {
@@ -105,6 +131,6 @@ impl AsFd for Listener {
 impl From<OwnedFd> for Listener {
     fn from(socket: OwnedFd) -> Self {
         let _ = rustix::io::fcntl_setfd(&socket, rustix::io::FdFlags::CLOEXEC);
-        Self { socket: socket.into(), waiting: VecDeque::new() }
+        Self::new(socket.into())
     }
 }

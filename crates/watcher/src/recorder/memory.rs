@@ -2,6 +2,7 @@
 //!
 //! The job can write anything there at any time. Every field is an atomic, for which any bits are valid.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::ptr::{self, NonNull};
@@ -9,7 +10,7 @@ use std::sync::atomic::Ordering::Acquire;
 
 use gpuwhy_ring::site::Sites;
 use gpuwhy_ring::trace::{SamplingRegion, TraceRegion};
-use gpuwhy_ring::{Header, Layout, Names, Ring};
+use gpuwhy_ring::{Header, Layout, MAX_REGIONS, MAX_RINGS, Names, Ring};
 use rustix::fs::{SealFlags, fcntl_get_seals, fstat, fstatfs};
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 
@@ -70,12 +71,35 @@ impl TraceMemory {
 pub struct Memory {
     mapping: Mapping,
     layout: Layout,
+    /// By their numbers, the process's further regions.
+    more: BTreeMap<usize, Memory>,
 }
 
 impl Memory {
     pub fn map(file: &OwnedFd) -> io::Result<Self> {
         let layout = Layout::within(fstat(file)?.st_size as usize).ok_or(io::ErrorKind::InvalidData)?;
-        Ok(Self { mapping: Mapping::new(file, layout.bytes(), ProtFlags::READ)?, layout })
+        Ok(Self {
+            mapping: Mapping::new(file, layout.bytes(), ProtFlags::READ)?,
+            layout,
+            more: BTreeMap::new(),
+        })
+    }
+
+    /// It is 0 in a process's first region.
+    pub fn number(&self) -> usize {
+        self.header().number.load(Acquire) as usize % MAX_REGIONS
+    }
+
+    /// Whether both were made by one process, with no `exec` in between.
+    pub fn belongs_with(&self, other: &Self) -> bool {
+        self.header().id.load(Acquire) == other.header().id.load(Acquire)
+    }
+
+    /// A region that comes a second time is dropped.
+    pub fn add(&mut self, other: Self) {
+        if let number @ 1.. = other.number() {
+            self.more.entry(number).or_insert(other);
+        }
     }
 
     pub fn header(&self) -> &Header {
@@ -103,8 +127,14 @@ impl Memory {
         })
     }
 
+    /// Those of all regions, each with a number that it keeps.
+    pub fn rings(&self) -> impl Iterator<Item = (usize, &Ring)> {
+        let regions = [(&0, self)].into_iter().chain(&self.more);
+        regions.flat_map(|(number, region)| (number * MAX_RINGS..).zip(region.own_rings()))
+    }
+
     /// Only those that were ever claimed, because reading a page would allocate it.
-    pub fn rings(&self) -> impl Iterator<Item = &Ring> {
+    fn own_rings(&self) -> impl Iterator<Item = &Ring> {
         let used = self.layout.rings.min(self.header().rings_used.load(Acquire) as usize);
         // SAFETY: the layout has a ring at each of these page boundaries.
         (0..used).map(|index| unsafe { self.mapping.base.add(self.layout.ring_at(index)).cast().as_ref() })

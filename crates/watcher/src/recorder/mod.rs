@@ -5,10 +5,12 @@ mod clock;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
 mod header;
+mod kept;
 mod listener;
 #[allow(unsafe_code)]
 mod memory;
 mod names;
+pub mod namespace;
 mod nccl;
 mod notices;
 mod phases;
@@ -36,6 +38,7 @@ use clock::Clock;
 use listener::Arrival;
 pub use listener::Listener;
 use memory::Memory;
+use namespace::ThreadIds;
 use notices::Notices;
 use tap::Tap;
 use trace::TraceTap;
@@ -51,6 +54,12 @@ const SAVE_AT_ROWS: usize = 8192;
 const NAMES_WITHIN: Duration = Duration::from_secs(2);
 /// An ended process stays in sight this long, so that its fault or its stall still gets a verdict.
 const LINGER: Duration = Duration::from_secs(5);
+/// A process that was turned away keeps its memory a moment later. It is searched for this long.
+const SEARCH_FOR: Duration = Duration::from_secs(10);
+/// A further region can overtake its process's first. This many are held until that comes.
+const MOST_EARLY: usize = 64;
+/// After this long without a drain, lost records are not the job's doing.
+const ABSENCE: Duration = Duration::from_secs(1);
 
 pub struct GpuProcess {
     /// Unlike the pid, it changes at an `exec`.
@@ -82,7 +91,14 @@ pub struct Recorder {
     /// Then a process of which nothing has told the rank is not taken for rank 0.
     has_nccl_ranks: bool,
     checked_at: Instant,
+    drained_at: Instant,
+    turned_away_at: Option<Instant>,
+    early: Vec<(u32, Memory)>,
     retired: Totals,
+    /// Of the dropped records, those that were overwritten in the watcher's absence.
+    missed: u64,
+    /// Of the dropped records, the retired processes' calls that had no ring.
+    retired_unrecorded: u64,
     gaps: Vec<Gap>,
 }
 
@@ -111,7 +127,12 @@ impl SharedRecorder {
             arrived: 0,
             has_nccl_ranks: false,
             checked_at: now,
+            drained_at: now,
+            turned_away_at: None,
+            early: Vec::new(),
             retired: Totals::default(),
+            missed: 0,
+            retired_unrecorded: 0,
             gaps: Vec::new(),
         })));
         let recorder = shared.clone();
@@ -127,6 +148,14 @@ impl SharedRecorder {
 
     pub fn lock(&self) -> MutexGuard<'_, Recorder> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Follows those of these processes that could not reach the watcher.
+    pub fn fetch_kept(&self, pids: impl Iterator<Item = u32>) {
+        let has_refused = self.lock().turned_away_at.is_some_and(|at| at.elapsed() < SEARCH_FOR);
+        for pid in pids.filter(|pid| has_refused || kept::is_cut_off(*pid)) {
+            kept::regions(pid).into_iter().for_each(|memory| self.lock().follow(pid, memory));
+        }
     }
 }
 
@@ -147,7 +176,7 @@ impl Recorder {
 
     /// Gives the most records that it found in one process.
     fn advance(&mut self, thoroughly: bool) -> usize {
-        let mut most = 0;
+        let (mut most, last_drain) = (0, std::mem::replace(&mut self.drained_at, Instant::now()));
         self.admit_all();
         self.clock.steer();
         let mut due = Vec::new();
@@ -156,8 +185,11 @@ impl Recorder {
         {
             // Checked first, so that the drain after it misses nothing.
             let has_ended = thoroughly && !process.is_alive();
-            let before = process.tap.unsaved();
+            let (before, overwritten) = (process.tap.unsaved(), process.tap.overwritten);
             process.tap.drain(&self.clock, self.stall / 2, has_ended);
+            if last_drain.elapsed() > ABSENCE {
+                self.missed = self.missed.saturating_add(process.tap.overwritten - overwritten);
+            }
             most = most.max(process.tap.unsaved() - before);
             process.tap.builds.read_if_due(process.pid);
             let is_named =
@@ -176,7 +208,11 @@ impl Recorder {
             let is_old = |process: &mut GpuProcess| {
                 process.ended.as_ref().is_some_and(|(at, _)| at.elapsed() > LINGER)
             };
-            self.processes.extract_if(.., is_old).for_each(|process| self.retired += process.tap.totals());
+            for GpuProcess { tap, .. } in self.processes.extract_if(.., is_old) {
+                self.retired += tap.totals();
+                self.retired_unrecorded =
+                    self.retired_unrecorded.saturating_add(tap.memory.unrecorded_calls());
+            }
         }
         most
     }
@@ -199,14 +235,33 @@ impl Recorder {
         let (launcher, mut listener) = (self.launcher, self.listener.take());
         let lineage = |pid| std::iter::successors(Some(pid), |pid| Some(proc::pulse(*pid)?.parent));
         let is_ours = |pid| lineage(pid).take(DEEPEST).any(|pid| pid == launcher);
-        listener.iter_mut().for_each(|listener| listener.arrivals(is_ours, |arrival| self.admit(arrival)));
+        if listener.as_mut().is_some_and(|listener| listener.arrivals(is_ours, |arrival| self.admit(arrival)))
+        {
+            self.turned_away_at = Some(Instant::now());
+            self.note_turned_away();
+        }
         self.listener = listener;
     }
 
-    fn admit(&mut self, Arrival { pid, memory, is_trace }: Arrival) {
-        let known = self.processes.iter().position(|process| process.pid == pid && process.ended.is_none());
+    fn note_turned_away(&mut self) {
+        let what = "the driver calls of any process that ended while it waited for the watcher";
+        self.note(Gap::new(what, "more were waiting than Linux queues, as when the watcher is stopped"));
+    }
+
+    fn live(&self, pid: u32) -> Option<usize> {
+        self.processes.iter().position(|process| process.pid == pid && process.ended.is_none())
+    }
+
+    fn admit(&mut self, Arrival { pid, memory, is_trace, is_kept }: Arrival) {
+        if is_kept {
+            let regions = kept::regions(pid);
+            if regions.is_empty() {
+                self.note_turned_away();
+            }
+            return regions.into_iter().for_each(|memory| self.follow(pid, memory));
+        }
         if is_trace {
-            let Some(process) = known.map(|index| &mut self.processes[index]) else { return };
+            let Some(process) = self.live(pid).map(|index| &mut self.processes[index]) else { return };
             let owner = trace::Owner {
                 process: process.id,
                 pid,
@@ -215,8 +270,8 @@ impl Recorder {
             process.tap.trace = memory.and_then(|file| TraceTap::open(&file, owner, &self.archive)).ok();
             return;
         }
-        let memory = match memory.and_then(|file| Memory::map(&file)) {
-            Ok(memory) => memory,
+        match memory.and_then(|file| Memory::map(&file)) {
+            Ok(memory) => self.follow(pid, memory),
             Err(error) => {
                 let why = format!("it could not make its shared memory: {error}");
                 self.voice.once(
@@ -225,18 +280,32 @@ impl Recorder {
                         "process {pid} runs unrecorded, because {why}. Check `ulimit -f` and `ulimit -v`."
                     ),
                 );
-                return self.note(
-                    Gap::new("a process's driver calls", why).fix("raise `ulimit -f` and `ulimit -v`"),
-                );
+                self.note(Gap::new("a process's driver calls", why).fix("raise `ulimit -f` and `ulimit -v`"));
             }
-        };
-        // A second arrival from one pid follows an `exec`.
+        }
+    }
+
+    fn follow(&mut self, pid: u32, mut memory: Memory) {
+        let known = self.live(pid);
+        let first = known.map(|index| &mut self.processes[index].tap.memory);
+        if let Some(first) = first.filter(|first| first.belongs_with(&memory)) {
+            return first.add(memory);
+        }
+        if memory.number() > 0 {
+            self.early.insert(0, (pid, memory));
+            return self.early.truncate(MOST_EARLY);
+        }
+        let is_its = |(owner, other): &mut (u32, Memory)| *owner == pid && other.belongs_with(&memory);
+        let early: Vec<_> = self.early.extract_if(.., is_its).collect();
+        early.into_iter().for_each(|(_, other)| memory.add(other));
+        // A second first region from one pid follows an `exec`.
         if let Some(index) = known {
             self.processes[index].tap.drain(&self.clock, Duration::ZERO, true);
             self.processes[index].tap.records.sites.settle(NAMES_WITHIN);
             self.save(index, true);
         }
-        let tap = Tap::new(memory);
+        let mut tap = Tap::new(memory);
+        tap.records.threads = ThreadIds::of(pid);
         self.arrived += 1;
         self.processes.push(GpuProcess {
             id: self.arrived,
@@ -333,8 +402,18 @@ impl Recorder {
             Some(_) => "they came faster than they could be saved",
             None => "writing to the recording's folder failed",
         };
+        let unrecorded = self.processes.iter().map(|process| process.tap.memory.unrecorded_calls());
+        let unrecorded = unrecorded.fold(self.retired_unrecorded, u64::saturating_add);
+        let why_unrecorded = "their threads came when `ulimit -v` or `ulimit -n` left no room to record more";
         let counted = [
-            (totals.dropped, "", "record", why_dropped),
+            (
+                totals.dropped.saturating_sub(unrecorded).saturating_sub(self.missed),
+                "",
+                "record",
+                why_dropped,
+            ),
+            (self.missed, "", "record", "the watcher was stopped, or got no processor time"),
+            (unrecorded, "", "driver call", why_unrecorded),
             (totals.unnamed_launches, "the kernels' names in ", "launch", "the driver did not give them"),
         ];
         let counted = counted.into_iter().filter(|(count, ..)| *count > 0);

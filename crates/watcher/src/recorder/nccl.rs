@@ -65,7 +65,7 @@ impl Nccl {
         true
     }
 
-    /// The ledger completes its message.
+    /// The ledger completes its message, and the caller its thread.
     pub fn call(&self, record: &Record, told: &nccl::Message, clock: &Clock) -> Call {
         let message = Message {
             datatype: self.datatypes[usize::from(told.datatype)].clone(),
@@ -74,7 +74,6 @@ impl Nccl {
         };
         Call {
             start_ns: clock.unix_ns(record.start),
-            tid: record.tid,
             op: Op::Collective,
             function: self.operations[usize::from(told.operation)].clone(),
             stream: told.stream,

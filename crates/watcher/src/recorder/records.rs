@@ -7,18 +7,25 @@ use gpuwhy_ring::{FUNCTIONS, Record};
 use super::clock::Clock;
 use super::memory::Memory;
 use super::names::NameCache;
+use super::namespace::ThreadIds;
 use super::sites::Sites;
 
 pub struct Records {
     functions: Vec<Name>,
     pub names: NameCache,
     pub sites: Sites,
+    pub threads: ThreadIds,
 }
 
 impl Default for Records {
     fn default() -> Self {
         let functions = FUNCTIONS.iter().map(|function| function.name.into()).collect();
-        Self { functions, names: NameCache::default(), sites: Sites::default() }
+        Self {
+            functions,
+            names: NameCache::default(),
+            sites: Sites::default(),
+            threads: ThreadIds::default(),
+        }
     }
 }
 
@@ -33,7 +40,7 @@ impl Records {
         Some(Call {
             start_ns,
             duration_ns: if record.end == 0 { 0 } else { clock.unix_ns(record.end).saturating_sub(start_ns) },
-            tid: record.tid,
+            tid: self.threads.ours(record.tid),
             op: record.function()?.op,
             function: self.functions.get(usize::from(record.function))?.clone(),
             result: record.result,

@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use foldhash::HashMap;
 use gpuwhy_diagnose::ledger::Ledger;
 use gpuwhy_recording::snapshot::{Activity, Cupti, Gap, Totals};
 use gpuwhy_recording::{Call, Span};
@@ -20,7 +21,7 @@ use super::waits::{self, Moment, OpenWait};
 
 pub struct Tap {
     pub memory: Memory,
-    tails: Vec<u64>,
+    tails: HashMap<usize, u64>,
     pub records: Records,
     nccl: Nccl,
     pub builds: Builds,
@@ -28,7 +29,9 @@ pub struct Tap {
     pub trace: Option<TraceTap>,
     ledger: Ledger,
     has_ended: bool,
-    dropped: u64,
+    /// Records that were overwritten before they were drained.
+    pub overwritten: u64,
+    unrecorded: u64,
     unnamed: u64,
     /// When the oldest unfinished collective was begun, on both clocks.
     unfinished: Option<(u64, Instant)>,
@@ -45,7 +48,7 @@ impl Tap {
     pub fn new(memory: Memory) -> Self {
         Self {
             memory,
-            tails: Vec::new(),
+            tails: HashMap::default(),
             records: Records::default(),
             nccl: Nccl::default(),
             builds: Builds::default(),
@@ -55,7 +58,8 @@ impl Tap {
             spans: Vec::new(),
             ledger: Ledger::default(),
             has_ended: false,
-            dropped: 0,
+            overwritten: 0,
+            unrecorded: 0,
             unnamed: 0,
             calls: Vec::new(),
             unsaved_since: None,
@@ -99,14 +103,14 @@ impl Tap {
     /// A poll that has not failed for `stale` has been given up.
     pub fn drain(&mut self, clock: &Clock, stale: Duration, has_ended: bool) {
         let now = Instant::now();
-        let (mut records, dropped_before) = (Vec::new(), self.dropped);
-        for (index, ring) in self.memory.rings().enumerate() {
-            self.tails.resize(self.tails.len().max(index + 1), 0);
-            self.dropped = self
-                .dropped
-                .saturating_add(ring.drain(&mut self.tails[index], |record| records.push(record)));
+        let (mut records, missed_before) = (Vec::new(), (self.overwritten, self.unrecorded));
+        for (index, ring) in self.memory.rings() {
+            let lost = ring.drain(self.tails.entry(index).or_default(), |record| records.push(record));
+            self.overwritten = self.overwritten.saturating_add(lost);
         }
-        if self.dropped > dropped_before {
+        self.records.threads.begin_drain();
+        self.unrecorded = self.memory.unrecorded_calls();
+        if (self.overwritten, self.unrecorded) != missed_before {
             self.ledger.missed_records();
         }
         // After the records, so that their communicators are there.
@@ -116,7 +120,7 @@ impl Tap {
         records.sort_by_key(|record| record.end);
         records.iter().for_each(|record| self.take(record, clock, now));
         if let Some(trace) = &mut self.trace {
-            trace.drain(clock, &mut self.ledger, &mut self.spans, has_ended);
+            trace.drain(clock, &mut self.records.threads, &mut self.ledger, &mut self.spans, has_ended);
         }
         if has_ended {
             self.has_ended = true;
@@ -137,10 +141,12 @@ impl Tap {
 
     fn take(&mut self, record: &Record, clock: &Clock, now: Instant) {
         if record.function >= phase::TEXT {
-            self.phases.take(record, clock.unix_ns(record.end), &mut self.spans);
+            let record = Record { tid: self.records.threads.ours(record.tid), ..*record };
+            self.phases.take(&record, clock.unix_ns(record.end), &mut self.spans);
         } else if let Some(told) = Message::of(record) {
             let site = self.records.site(&self.memory, record.site());
-            let mut call = Call { site, ..self.nccl.call(record, &told, clock) };
+            let tid = self.records.threads.ours(record.tid);
+            let mut call = Call { site, tid, ..self.nccl.call(record, &told, clock) };
             self.ledger.collective(told.communicator, told.sequence, told.told, &mut call);
             self.calls.push(call);
             self.active_at = now;
@@ -197,7 +203,7 @@ impl Tap {
 
     pub fn totals(&self) -> Totals {
         let mut totals = self.memory.totals();
-        totals += Totals { dropped: self.dropped, unnamed_launches: self.unnamed, ..Totals::default() };
+        totals += Totals { dropped: self.overwritten, unnamed_launches: self.unnamed, ..Totals::default() };
         totals
     }
 

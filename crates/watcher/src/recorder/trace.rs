@@ -18,6 +18,7 @@ use gpuwhy_ring::{Names, Record};
 use super::clock::Clock;
 use super::memory::TraceMemory;
 use super::names::NameCache;
+use super::namespace::ThreadIds;
 use super::ties::Ties;
 use crate::archive::Archive;
 use samples::SampleTap;
@@ -77,22 +78,35 @@ impl TraceTap {
     }
 
     /// The calls must have been drained just before.
-    pub fn drain(&mut self, clock: &Clock, ledger: &mut Ledger, spans: &mut Vec<Span>, has_ended: bool) {
+    pub fn drain(
+        &mut self,
+        clock: &Clock,
+        threads: &mut ThreadIds,
+        ledger: &mut Ledger,
+        spans: &mut Vec<Span>,
+        has_ended: bool,
+    ) {
         let before = spans.len();
         if has_ended || self.held.0.elapsed() >= SETTLE {
-            self.tie_held(clock, ledger, spans);
+            self.tie_held(clock, threads, ledger, spans);
         }
         let region = self.memory.region();
         self.flushes[0] = region.flushes_done.load(Acquire);
         self.dropped =
             self.dropped.saturating_add(region.ring.drain(&mut self.tail, |record| self.held.1.push(record)));
         if has_ended {
-            self.tie_held(clock, ledger, spans);
+            self.tie_held(clock, threads, ledger, spans);
         }
         self.samples.iter_mut().for_each(|samples| samples.drain(&spans[before..], has_ended));
     }
 
-    fn tie_held(&mut self, clock: &Clock, ledger: &mut Ledger, spans: &mut Vec<Span>) {
+    fn tie_held(
+        &mut self,
+        clock: &Clock,
+        threads: &mut ThreadIds,
+        ledger: &mut Ledger,
+        spans: &mut Vec<Span>,
+    ) {
         self.flushes[1] = self.flushes[0];
         for record in std::mem::replace(&mut self.held, (Instant::now(), Vec::new())).1 {
             let Some(kind) = SpanKind::from_code(record.function) else {
@@ -105,7 +119,8 @@ impl TraceTap {
                 start_ns,
                 duration_ns: clock.nanoseconds(record.end.saturating_sub(record.start)),
                 name: self.names.get(Names(&self.memory.region().names), record.name),
-                origin: (record.tid != 0).then_some(Origin { tid: record.tid, ns: start_ns }),
+                origin: (record.tid != 0 && !kind.is_work())
+                    .then(|| Origin { tid: threads.ours(record.tid), ns: start_ns }),
                 in_graph: record.stream & IN_GRAPH != 0,
                 device: record.result.into(),
                 stream: 0,

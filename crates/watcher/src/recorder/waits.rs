@@ -47,10 +47,10 @@ pub fn time(before: &[OpenWait], records: &mut Records, moment: Moment, stale: D
         let since = before.iter().find(|wait| wait.key == key).map_or(now, |wait| wait.since);
         waits.push(OpenWait { key, since, call, caller, nccl });
     };
-    for (index, ring) in memory.rings().enumerate() {
+    for (index, ring) in memory.rings() {
         let inside = ring.inside_nccl();
         if let Some((function, kind)) = nccl::open_call(inside) {
-            let (tid, site) = (ring.owner(), records.site(memory, inside.site));
+            let (tid, site) = (records.threads.ours(ring.owner()), records.site(memory, inside.site));
             let call =
                 Call { start_ns: clock.now_ns(), tid, function: function.into(), site, ..Call::default() };
             add((index, inside.sequence.into(), u64::MAX), call, None, Some(kind));

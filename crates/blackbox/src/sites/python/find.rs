@@ -17,7 +17,6 @@ static VERSION: AtomicUsize = AtomicUsize::new(0);
 pub static THREAD_STATE: AtomicUsize = AtomicUsize::new(0);
 pub static IS_FINALIZING: AtomicUsize = AtomicUsize::new(0);
 pub static CODE_TYPE: AtomicUsize = AtomicUsize::new(0);
-pub static NONE: AtomicUsize = AtomicUsize::new(0);
 
 /// Looks for CPython among the loaded objects. Threads that race find the same.
 #[cold]
@@ -46,7 +45,6 @@ pub fn seek() {
             .filter(|_| LAYOUTS.get(index).is_some_and(|layout| size == layout.size.into()))?;
         THREAD_STATE.store(symbol(b"PyGILState_GetThisThreadState")?, Relaxed);
         IS_FINALIZING.store(symbol(b"Py_IsFinalizing").or_else(|| symbol(b"_Py_IsFinalizing"))?, Relaxed);
-        NONE.store(symbol(b"_Py_NoneStruct")?, Relaxed);
         CODE_TYPE.store(code_type, Relaxed);
         Some(index + 1)
     };

@@ -17,7 +17,7 @@ use gpuwhy_ring::site::{MAX_PYTHON_FRAMES, Place};
 use super::memo::{self, PYTHON_STACK, mix};
 use crate::process::Region;
 use crate::sys::{self, load};
-use find::{CODE_TYPE, IS_FINALIZING, NONE, THREAD_STATE};
+use find::{CODE_TYPE, IS_FINALIZING, THREAD_STATE};
 use layout::{BYTES_DATA, LAYOUTS, LENGTH, Layout, STRING_STATE, TYPE};
 use lines::Format;
 
@@ -53,26 +53,32 @@ pub fn stack() -> Option<Stack> {
     }
 }
 
-#[derive(Clone, Copy, Default)]
+/// One of this thread's frames. Only [`Stack::walk`] makes one, once it has checked the type of `code`.
+#[derive(Clone, Copy)]
 struct Frame {
     code: usize,
     instruction: usize,
 }
 
+/// A `str` that the code of one of this thread's frames keeps alive.
+#[derive(Clone, Copy)]
+struct Name(usize);
+
 impl Stack {
-    /// The innermost first. Those that stand for a call from C have `None` for their code, and are left out.
+    /// The innermost first. Those that stand for a call from C have no code object, and are left out.
     /// Gives the frame at which `each` said no, or 0.
     #[inline(always)]
     fn walk(&self, mut each: impl FnMut(Frame) -> bool) -> usize {
-        let (layout, none) = (self.layout, NONE.load(Relaxed));
+        let (layout, code_type) = (self.layout, CODE_TYPE.load(Relaxed));
         let mask = if layout.format == Format::Locations { usize::MAX } else { u32::MAX as usize };
         let mut frame = self.top;
         for _ in 0..MAX_PYTHON_FRAMES {
-            // SAFETY: the frame is this thread's own. From 3.14, a reference has flags in its low bits.
+            // SAFETY: the frame is this thread's own, and holds some object. From 3.14, a reference has flags in its low bits.
             unsafe {
                 let code = load::<usize>(frame + usize::from(layout.code)) & !3;
                 let instruction = load::<usize>(frame + usize::from(layout.instruction)) & mask;
-                if code != 0 && code != none && !each(Frame { code, instruction }) {
+                if code != 0 && load::<usize>(code + TYPE) == code_type && !each(Frame { code, instruction })
+                {
                     return frame;
                 }
                 frame = load(frame + usize::from(layout.previous));
@@ -84,25 +90,26 @@ impl Stack {
         0
     }
 
-    /// Pointers are followed only out of what is certainly a code object.
-    fn is_code(frame: Frame) -> bool {
-        // SAFETY: it is some object.
-        unsafe { load::<usize>(frame.code + TYPE) == CODE_TYPE.load(Relaxed) }
+    #[inline(always)]
+    fn number(&self, frame: Frame, offset: impl Fn(&Layout) -> u8) -> u32 {
+        // SAFETY: the layout's offsets lie within a code object.
+        unsafe { load(frame.code + usize::from(offset(self.layout))) }
     }
 
+    /// Of its file and its function.
     #[inline(always)]
-    fn field<T>(&self, frame: Frame, offset: u8) -> T {
-        // SAFETY: CPython puts nothing but a code object or `None` in a frame.
-        unsafe { load(frame.code + usize::from(offset)) }
+    fn names(&self, frame: Frame) -> [Name; 2] {
+        // SAFETY: a code object has these two side by side.
+        unsafe { load::<[usize; 2]>(frame.code + usize::from(self.layout.file)) }.map(Name)
     }
 
     #[inline(always)]
     fn key(&self, frame: Frame) -> u64 {
-        let serial = u64::from(self.field::<u32>(frame, self.layout.serial));
+        let serial = u64::from(self.number(frame, |layout| layout.serial));
         if self.layout.has_versions() {
             return frame.instruction as u64 ^ serial.rotate_left(44);
         }
-        let file: u64 = self.field(frame, self.layout.file);
+        let file = self.names(frame)[0].0 as u64;
         (frame.code as u64 ^ serial << 40).wrapping_add(file.rotate_left(29))
             ^ (frame.instruction as u64).rotate_left(47)
     }
@@ -145,36 +152,38 @@ impl Stack {
     #[cold]
     #[inline(never)]
     fn describe(&self, region: Region, outer: u32) -> Option<u32> {
-        let (mut frames, mut count) = ([Frame::default(); MAX_PYTHON_FRAMES], 0);
+        let (mut frames, mut count) = ([Frame { code: 0, instruction: 0 }; MAX_PYTHON_FRAMES], 0);
         self.walk(|frame| frames.get_mut(count).map(|place| (*place, count) = (frame, count + 1)).is_some());
         let add = |outer, frame: &Frame| {
             super::frame(region, outer, self.key(*frame), || self.place(region, *frame))
         };
-        frames.iter().take(count).rev().filter(|frame| Self::is_code(**frame)).try_fold(outer, add)
+        frames.iter().take(count).rev().try_fold(outer, add)
     }
 
     fn place(&self, region: Region, frame: Frame) -> Place {
         let layout = self.layout;
-        let [file, function] = [layout.file, layout.file + 8].map(|offset| {
+        let [file, function] = self.names(frame).map(|name| {
             let mut buffer = [0; 512];
-            super::name(region, self.text(self.field(frame, offset), &mut buffer))
+            super::name(region, self.text(name, &mut buffer))
         });
         let offset = match layout.format {
             Format::Locations => frame.instruction.wrapping_sub(frame.code + usize::from(layout.size)) as i32,
             Format::Ranges => (frame.instruction as i32).wrapping_mul(2),
             Format::Steps => frame.instruction as i32,
         };
-        let table: usize = self.field(frame, layout.table);
         // SAFETY: a code object's table is a `bytes`.
-        let table =
-            unsafe { core::slice::from_raw_parts((table + BYTES_DATA) as *const u8, load(table + LENGTH)) };
-        let line = lines::line(layout.format, table, self.field(frame, layout.first_line), offset);
+        let table = unsafe {
+            let table: usize = load(frame.code + usize::from(layout.table));
+            core::slice::from_raw_parts((table + BYTES_DATA) as *const u8, load(table + LENGTH))
+        };
+        let line =
+            lines::line(layout.format, table, self.number(frame, |layout| layout.first_line) as i32, offset);
         Place::Python { file, function, line }
     }
 
     /// The characters of a `str`, if they are ASCII.
     #[inline(always)]
-    fn ascii(&self, string: usize) -> Option<&[u8]> {
+    fn ascii(&self, Name(string): Name) -> Option<&[u8]> {
         const COMPACT_ASCII: u8 = 32 | 64;
         // SAFETY: a code object's names are strings. A compact one has its characters after its header.
         unsafe {
@@ -186,9 +195,9 @@ impl Stack {
 
     /// A `str` as UTF-8: its end, if it is long.
     #[inline(never)]
-    fn text<'a>(&'a self, string: usize, buffer: &'a mut [u8; 512]) -> &'a [u8] {
+    fn text<'a>(&'a self, name @ Name(string): Name, buffer: &'a mut [u8; 512]) -> &'a [u8] {
         const COMPACT: u8 = 32;
-        if let Some(text) = self.ascii(string) {
+        if let Some(text) = self.ascii(name) {
             return text.get(text.len().saturating_sub(buffer.len())..).unwrap_or(text);
         }
         // SAFETY: as in `ascii`.
@@ -211,14 +220,14 @@ impl Stack {
     pub fn is_in_autograd(&self) -> bool {
         let mut is_in = false;
         self.walk(|frame| {
-            is_in = Self::is_code(frame) && self.is_autograds(self.field(frame, self.layout.file));
+            is_in = self.is_autograds(self.names(frame)[0]);
             false
         });
         is_in
     }
 
     #[inline(always)]
-    fn is_autograds(&self, file: usize) -> bool {
+    fn is_autograds(&self, file: Name) -> bool {
         let is_it = |path: &[u8]| {
             path.ends_with(b"torch/autograd/graph.py") || path.ends_with(b"torch/autograd/__init__.py")
         };

@@ -3,7 +3,8 @@
 use std::process::Command;
 
 use super::{ended_with, library, program, scaled, total};
-use crate::job::{Job, assert_has, command, run};
+use crate::job::{Job, assert_has, command, run, unshare};
+use crate::testkit::program_with;
 
 #[track_caller]
 fn unharmed(words: &[&str]) -> Job {
@@ -55,4 +56,34 @@ fn signal_handlers_launch_at_any_moment() {
 #[test]
 fn the_first_call_fits_a_stack_of_4_kib() {
     assert!(ended_with(&unharmed(&[&program("small_stack")]), "cramped"));
+}
+
+#[test]
+fn nothing_is_read_beyond_a_fibers_stack() {
+    let job = unharmed(&[&program_with("stress/fiber", "stress/fiber", &["-O2"])]);
+    let launches = job.calls().into_iter().filter(|call| call["kernel"] == "on_a_fiber");
+    let sites: Vec<_> = launches.map(|call| call["site"].to_string()).collect();
+    // Back on its own stack, each thread is unwound to its beginning again.
+    assert_has(&sites[1], &["run_fiber", "main"]);
+    assert_has(&sites[3], &["run_fiber", "libc.so"]);
+}
+
+#[test]
+fn a_fork_and_a_lookup_wait_for_each_other_however_slow_they_are() {
+    let program = program_with("stress/slow_fork", "stress/slow_fork", &["-rdynamic"]);
+    for words in [&[&*program][..], &[&program, "fork-first"]] {
+        let (job, status) = Job::complete(&mut run("", words));
+        assert!(status.success(), "{words:?}: {}", job.read("stderr"));
+    }
+}
+
+#[test]
+fn the_jobs_own_ptracer_stands() {
+    unharmed(&[&program("own_ptracer")]);
+}
+
+#[test]
+fn in_another_pid_namespace_no_stranger_with_the_watchers_number_is_let_in() {
+    let Some(wrapper) = unshare("-pf") else { return };
+    unharmed(&[&wrapper[..], &[&program("own_ptracer"), "/bin/echo", "done"]].concat());
 }
