@@ -5,7 +5,7 @@
 use std::ffi::c_void;
 use std::time::{Duration, Instant};
 
-use crate::Registers;
+use crate::target::Registers;
 
 /// A running thread stops as soon as it has a core.
 const PATIENCE: Duration = Duration::from_secs(2);

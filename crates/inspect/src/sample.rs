@@ -1,4 +1,4 @@
-//! One look at the threads of one process.
+//! One stack sample of the threads of one process.
 
 use std::collections::{HashMap, HashSet};
 
@@ -8,10 +8,11 @@ use crate::memory::Memory;
 use crate::native::{self, AddressSpace, Location, Modules, Start, is_black_box};
 use crate::proc::{Counters, InKernel, Mapping, Stat, ThreadIds};
 use crate::python::{self, Interpreter, Interpreters, PythonThread, Wait};
+use crate::target::{Registers, Target};
 use crate::waits::Calls;
-use crate::{Registers, Target, access, pause, pthread};
+use crate::{access, pause, pthread};
 
-/// What is worked out once for all processes and both looks.
+/// What is worked out once for all processes and both samples.
 #[derive(Default)]
 pub struct Shared {
     modules: Modules,

@@ -7,7 +7,7 @@ use gimli::{
     Register, RegisterRule, UnwindContext, UnwindExpression, UnwindSection, UnwindTableRow, Value,
 };
 
-use super::code::{IS_ARM, unsigned};
+use super::call::{IS_ARM, unsigned};
 use super::space::Loaded;
 
 pub const SP: Register = if IS_ARM { gimli::AArch64::SP } else { gimli::X86_64::RSP };

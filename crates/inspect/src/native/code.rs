@@ -1,20 +1,9 @@
 //! The little that unwinding needs to know about machine code. Both processors' modules are compiled everywhere,
 //! so that either machine tests their decoding.
 
+use super::call::{Call, IS_ARM};
 use super::{arm, x86};
 use crate::memory::Memory;
-
-pub const IS_ARM: bool = cfg!(target_arch = "aarch64");
-
-/// The instruction before a return address.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Call {
-    To(u64),
-    /// Through a pointer that lies at this address.
-    Through(u64),
-    /// Through a register.
-    Computed,
-}
 
 impl Call {
     pub fn before(memory: &Memory, return_address: u64) -> Option<Self> {
@@ -36,9 +25,4 @@ impl Call {
     pub fn reaches(self, memory: &Memory, function: u64) -> bool {
         self == Self::To(function) || self.target(memory) == Some(function)
     }
-}
-
-/// Arm signs return addresses in their upper bits.
-pub fn unsigned(return_address: u64) -> u64 {
-    if IS_ARM { return_address & ((1 << 48) - 1) } else { return_address }
 }

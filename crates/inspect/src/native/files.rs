@@ -5,7 +5,8 @@ use object::elf::{ELF_NOTE_GNU, FileHeader64, NT_GNU_BUILD_ID, PN_XNUM};
 use object::read::elf::{FileHeader, ProgramHeader};
 use object::{NativeEndian, ReadCache};
 
-use super::module::{Module, open_plain};
+use super::module::Module;
+use crate::proc::open_plain;
 
 /// For each of these addresses in the file, its frames: inlined ones first. The addresses must be sorted.
 pub fn frames_in_file(path: &str, sorted: &[u64]) -> Option<Vec<Vec<Frame>>> {

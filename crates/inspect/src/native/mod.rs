@@ -1,6 +1,7 @@
-//! Native stacks: unwound as addresses during a look, and given names afterwards.
+//! Native stacks: unwound as addresses during a sample, and given names afterwards.
 
 mod arm;
+mod call;
 pub(crate) mod cfi;
 mod code;
 mod files;

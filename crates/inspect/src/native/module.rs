@@ -1,14 +1,13 @@
 //! Executables and libraries, mapped once however many processes use them.
 
 use std::collections::HashMap;
-use std::fs::File;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use object::read::elf::{ElfFile64, ProgramHeader, SectionHeader, Sym};
 use object::{NativeEndian, elf};
 
-use crate::proc::{self, Mapping};
+use crate::proc::{self, Mapping, open_plain};
 use crate::sys::MappedFile;
 
 pub type Symbol = elf::Sym64<NativeEndian>;
@@ -18,11 +17,6 @@ pub struct Module {
     sections: HashMap<Vec<u8>, (u64, Range<usize>)>,
     /// Each executable segment's place in the file, and its address.
     code: Vec<(Range<u64>, u64)>,
-}
-
-/// Opening a device can have effects, and opening a pipe can block.
-pub fn open_plain(path: &str) -> Option<File> {
-    std::fs::metadata(path).ok().filter(|file| file.is_file()).and_then(|_| File::open(path).ok())
 }
 
 impl Module {

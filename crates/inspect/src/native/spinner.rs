@@ -6,8 +6,8 @@
 
 use std::time::{Duration, Instant};
 
+use super::call::{Call, unsigned};
 use super::cfi::Rules;
-use super::code::{Call, unsigned};
 use super::space::AddressSpace;
 use super::unwind::unwind_from;
 use crate::memory::Memory;

@@ -3,15 +3,19 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 
+use super::arm::{decode, instructions};
+use super::call::{Call, IS_ARM, unsigned};
 use super::cfi::{FP, Known, Rules, SP};
-use super::code::{Call, IS_ARM};
 use super::space::AddressSpace;
+use super::x86::{has_variable_frame, reserved_by};
 use crate::memory::Memory;
 
 const MOST_FRAMES: usize = 256;
 /// How far a search for a return address goes, and how far a call's arguments on the stack may shift it.
-pub(super) const SEARCH_BYTES: u64 = 128 << 10;
-pub(super) const ARGUMENT_BYTES: u64 = 64;
+const SEARCH_BYTES: u64 = 128 << 10;
+const ARGUMENT_BYTES: u64 = 64;
+const PROLOGUE_BYTES: u64 = 96;
+const MOST_RECORDS: usize = 32;
 const PAGE: u64 = 4096;
 
 #[derive(Clone, Copy)]
@@ -23,7 +27,7 @@ pub struct Start {
 }
 
 /// Where a walk has got to.
-pub(super) struct Place {
+struct Place {
     pub address: u64,
     pub known: Known,
     /// The function has called another, so it has saved its return address unless it is the thread's first.
@@ -50,8 +54,8 @@ pub fn unwind_from(memory: &Memory, space: &AddressSpace, slot: u64, return_addr
     frames
 }
 
-pub(super) struct Walker<'a> {
-    pub memory: &'a Memory,
+struct Walker<'a> {
+    memory: &'a Memory,
     space: &'a AddressSpace<'a>,
     pages: RefCell<HashMap<u64, Vec<u64>>>,
 }
@@ -61,18 +65,18 @@ impl<'a> Walker<'a> {
         Self { memory, space, pages: RefCell::default() }
     }
 
-    pub fn word(&self, address: u64) -> Option<u64> {
+    fn word(&self, address: u64) -> Option<u64> {
         let (page, offset) = (address & !(PAGE - 1), address % PAGE);
         let mut pages = self.pages.borrow_mut();
         let words = pages.entry(page).or_insert_with(|| self.memory.words(page, PAGE as usize / 8));
         words.get(offset as usize / 8).copied().filter(|_| offset % 8 == 0)
     }
 
-    pub fn rules(&self, address: u64) -> Option<Rules<'_>> {
+    fn rules(&self, address: u64) -> Option<Rules<'_>> {
         Rules::at(self.space.loaded(address)?, address)
     }
 
-    pub fn call_before(&self, return_address: u64) -> Option<Call> {
+    fn call_before(&self, return_address: u64) -> Option<Call> {
         self.space.mapping(return_address.checked_sub(1)?)?;
         // The kernel makes a signal handler return to a trampoline that never called it.
         let by_kernel = || {
@@ -83,7 +87,7 @@ impl<'a> Walker<'a> {
     }
 
     /// `Some` if the walk met no doubt: it reached the thread's first function, or the limit on frames.
-    pub fn walk(&self, mut place: Place, frames: &mut Vec<u64>) -> Option<()> {
+    fn walk(&self, mut place: Place, frames: &mut Vec<u64>) -> Option<()> {
         while frames.len() < MOST_FRAMES {
             let Place { address, mut known, has_called } = place;
             self.space.mapping(address)?;
@@ -115,5 +119,116 @@ impl<'a> Walker<'a> {
             place = Place { address, known: registers, has_called: true };
         }
         Some(())
+    }
+}
+
+/// What stands in, on x86_64, for the registers that `/proc` does not give.
+impl Walker<'_> {
+    /// Finds the frame pointer that `/proc` does not give, by finding the frame's return address.
+    ///
+    /// Local variables hold the return addresses of calls long past, so the search starts above them, where
+    /// the prologue says that the frame ends. A candidate must follow a call to this very function. Failing
+    /// that (a function pointer, a tail call), it must lie where a frame of fixed size ends, and lead to the
+    /// end of the stack.
+    fn find_frame_pointer(&self, address: u64, rules: &Rules, known: &Known) -> Option<u64> {
+        let (above, saved) = rules.frame_pointer_layout()?;
+        let function = self.memory.bytes(rules.function, rules.function_bytes.min(SEARCH_BYTES) as usize);
+        let prologue = function.get(..address.checked_sub(rules.function)?.min(PROLOGUE_BYTES) as usize)?;
+        let expected = known.get(SP)?.checked_add(reserved_by(prologue))?.checked_add(saved)?;
+        let is_fixed = !has_variable_frame(&function);
+        // The ABI aligns the stack to 16 bytes at a call.
+        for end in (expected.checked_next_multiple_of(16)?..expected.checked_add(SEARCH_BYTES)?).step_by(16) {
+            let Some(call) = self.call_before(self.word(end.checked_sub(8)?)?) else { continue };
+            let frame_pointer = end.checked_sub(above)?;
+            let leads_to_the_end = || {
+                let mut known = *known;
+                known.set(FP, Some(frame_pointer));
+                self.walk(Place { address, known, has_called: true }, &mut Vec::new()).is_some()
+            };
+            let as_expected = is_fixed && end - expected <= ARGUMENT_BYTES;
+            if call.reaches(self.memory, rules.function) || (as_expected && leads_to_the_end()) {
+                return Some(frame_pointer);
+            }
+        }
+        None
+    }
+}
+
+/// What stands in, on Arm, for the registers that `/proc` does not give.
+///
+/// A function that calls no other keeps its return address in a register, as many that enter the kernel do. Every
+/// other function saves a frame record: its caller's frame pointer, then its return address.
+impl Walker<'_> {
+    /// Whether a signal handler returns here. The kernel's code for that has no unwind table.
+    fn is_sigreturn(&self, address: u64) -> bool {
+        // `mov x8, #139` and `svc #0`.
+        self.memory.u64(address, 0) == Some(0xd400_0001_d280_1168)
+    }
+
+    /// What the signal interrupted, given the stack pointer with which its handler returns.
+    fn interrupted(&self, sp: u64) -> Option<Place> {
+        // Past a `siginfo_t`, the head of a `ucontext_t` and the fault's address.
+        const REGISTERS_AT: u64 = 128 + 176 + 8;
+        let words = self.memory.words(sp.checked_add(REGISTERS_AT)?, 33);
+        let mut known = Known::default();
+        (0..32).zip(&words).for_each(|(number, word)| known.set(gimli::Register(number), Some(*word)));
+        Some(Place { address: *words.get(32)?, known, has_called: false })
+    }
+
+    /// The call to which the frame record at this address returns.
+    fn above_record(&self, record: u64) -> Option<Place> {
+        let (fp, address) =
+            (self.word(record)?, unsigned(self.word(record.checked_add(8)?)?).checked_sub(1)?);
+        let mut known = Known::default();
+        known.set(FP, Some(fp));
+        // A frame that is found through the frame pointer needs no more than a lower bound.
+        known.set(SP, self.rules(address)?.sp_below(fp).or(record.checked_add(16)).filter(|sp| *sp > record));
+        Some(Place { address, known, has_called: true })
+    }
+
+    /// The frames above one that lacks its link register or its frame pointer, from the nearest frame record.
+    ///
+    /// Local variables hold the records of calls long past. So a record must be that of this function, or for a
+    /// leaf of one that calls it, or else lie at the bottom of the frame. Unless the unwind table puts it just there,
+    /// it must also lead to the end of the stack.
+    fn search_records(&self, rules: &Rules, known: &Known) -> Option<Vec<u64>> {
+        let is_leaf = !rules.saves_return_address();
+        let bottom = if is_leaf { rules.frame_end(known)? } else { known.get(SP)? };
+        let places = match known.get(FP) {
+            Some(fp) => fp..fp.checked_add(8)?,
+            None => bottom..bottom.checked_add(SEARCH_BYTES)?,
+        };
+        let words = places.step_by(8).map_while(|record| Some((record, self.word(record.checked_add(8)?)?)));
+        let records = words.filter_map(|(record, word)| Some((record, self.call_before(unsigned(word))?)));
+        records.take(MOST_RECORDS).find_map(|(record, call)| {
+            let owner = call.target(self.memory);
+            let (mut frames, mut is_proven) = (Vec::new(), false);
+            let mut is_likely = known.get(FP).is_some() || record - bottom <= ARGUMENT_BYTES;
+            match owner {
+                Some(owner) if is_leaf => {
+                    let calls = self.calls_in(owner, rules.function);
+                    let lies_there = |call: &u64| self.rules(*call)?.sp_below(record).map(|sp| sp == bottom);
+                    let calls: Vec<u64> =
+                        calls.into_iter().filter(|call| lies_there(call) != Some(false)).collect();
+                    is_likely |= !calls.is_empty();
+                    is_proven = calls.iter().any(|call| lies_there(call).is_some());
+                    // Which of several calls it is cannot be told, so the function's first line stands for it.
+                    frames.push(if let [call] = calls[..] { call } else { owner });
+                }
+                _ => is_likely |= owner == Some(rules.function),
+            }
+            let above = self.above_record(record).filter(|_| is_likely)?;
+            (self.walk(above, &mut frames).is_some() || is_proven).then_some(frames)
+        })
+    }
+
+    /// The addresses at which one function calls another.
+    fn calls_in(&self, caller: u64, callee: u64) -> Vec<u64> {
+        let bytes = self.rules(caller).map_or(0, |rules| rules.function_bytes.min(SEARCH_BYTES));
+        let code = instructions(self.memory, caller, bytes).into_iter().zip((caller..).step_by(4));
+        let reaches = |call: Call| call.reaches(self.memory, callee);
+        code.filter(|(instruction, at)| decode(*instruction, *at).is_some_and(reaches))
+            .map(|(_, at)| at)
+            .collect()
     }
 }

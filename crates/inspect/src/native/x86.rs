@@ -1,11 +1,7 @@
-//! The calls and prologues of x86_64, and what stands in for the frame pointer that `/proc` does not give.
+//! The calls and prologues of x86_64.
 
-use super::cfi::{FP, Known, Rules, SP};
-use super::code::Call;
-use super::unwind::{ARGUMENT_BYTES, Place, SEARCH_BYTES, Walker};
+use super::call::Call;
 use crate::memory::Memory;
-
-const PROLOGUE_BYTES: u64 = 96;
 
 /// The call in the last of these bytes, which end at `next`.
 pub fn call(bytes: [u8; 8], next: u64) -> Option<Call> {
@@ -44,7 +40,7 @@ pub fn stub_slot(memory: &Memory, stub: u64) -> Option<u64> {
 }
 
 /// The bytes that a function's first instructions reserve for its local variables.
-fn reserved_by(prologue: &[u8]) -> u64 {
+pub fn reserved_by(prologue: &[u8]) -> u64 {
     let mut rest = prologue;
     loop {
         match *rest {
@@ -60,7 +56,7 @@ fn reserved_by(prologue: &[u8]) -> u64 {
 
 /// Whether a function may move its stack pointer by more than its prologue shows: by `alloca`, to align
 /// it, or a page at a time. Bytes inside other instructions can match too, which errs on the safe side.
-fn has_variable_frame(function: &[u8]) -> bool {
+pub fn has_variable_frame(function: &[u8]) -> bool {
     function.windows(3).any(|bytes| match *bytes {
         // `mov rsp, rbp` is an epilogue.
         [0x48, 0x89, 0xec] => false,
@@ -68,37 +64,6 @@ fn has_variable_frame(function: &[u8]) -> bool {
         [0x48, 0x81 | 0x83, 0xe4] => true,
         _ => false,
     }) || reserved_by(function) == 4096
-}
-
-impl Walker<'_> {
-    /// Finds the frame pointer that `/proc` does not give, by finding the frame's return address.
-    ///
-    /// Local variables hold the return addresses of calls long past, so the search starts above them, where
-    /// the prologue says that the frame ends. A candidate must follow a call to this very function. Failing
-    /// that (a function pointer, a tail call), it must lie where a frame of fixed size ends, and lead to the
-    /// end of the stack.
-    pub(super) fn find_frame_pointer(&self, address: u64, rules: &Rules, known: &Known) -> Option<u64> {
-        let (above, saved) = rules.frame_pointer_layout()?;
-        let function = self.memory.bytes(rules.function, rules.function_bytes.min(SEARCH_BYTES) as usize);
-        let prologue = function.get(..address.checked_sub(rules.function)?.min(PROLOGUE_BYTES) as usize)?;
-        let expected = known.get(SP)?.checked_add(reserved_by(prologue))?.checked_add(saved)?;
-        let is_fixed = !has_variable_frame(&function);
-        // The ABI aligns the stack to 16 bytes at a call.
-        for end in (expected.checked_next_multiple_of(16)?..expected.checked_add(SEARCH_BYTES)?).step_by(16) {
-            let Some(call) = self.call_before(self.word(end.checked_sub(8)?)?) else { continue };
-            let frame_pointer = end.checked_sub(above)?;
-            let leads_to_the_end = || {
-                let mut known = *known;
-                known.set(FP, Some(frame_pointer));
-                self.walk(Place { address, known, has_called: true }, &mut Vec::new()).is_some()
-            };
-            let as_expected = is_fixed && end - expected <= ARGUMENT_BYTES;
-            if call.reaches(self.memory, rules.function) || (as_expected && leads_to_the_end()) {
-                return Some(frame_pointer);
-            }
-        }
-        None
-    }
 }
 
 #[cfg(test)]

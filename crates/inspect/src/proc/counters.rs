@@ -5,7 +5,10 @@ use std::time::Instant;
 
 use gpuwhy_recording::snapshot::RunState;
 
-use super::{NS_PER_TICK, Stat, field, read};
+use super::files::{field, read};
+use super::process::{NS_PER_TICK, scheduled, threads};
+use super::stat::Stat;
+use super::tree::listed_children;
 
 pub(crate) struct Counters {
     pub at: Instant,
@@ -30,7 +33,7 @@ impl Counters {
         let bytes = |name| field(&io, name)?.parse::<u64>().ok();
         let thread = |tid| {
             let stat = Stat::of_thread(pid, tid).filter(|stat| stat.state != RunState::Ended)?;
-            let (cpu_ns, wakeups) = super::scheduled(pid, tid).unwrap_or_else(|| {
+            let (cpu_ns, wakeups) = scheduled(pid, tid).unwrap_or_else(|| {
                 (stat.cpu_ticks.saturating_mul(NS_PER_TICK), sleeps(pid, tid).unwrap_or(0))
             });
             Some(ThreadCounters { tid, cpu_ns, wakeups, stat })
@@ -39,7 +42,7 @@ impl Counters {
             at,
             stat,
             io_bytes: bytes("rchar").zip(bytes("wchar")).map(|(read, written)| read.wrapping_add(written)),
-            threads: super::threads(pid).into_iter().filter_map(thread).collect(),
+            threads: threads(pid).into_iter().filter_map(thread).collect(),
         })
     }
 
@@ -76,7 +79,7 @@ impl ThreadIds {
         if !self.nested {
             return Some(inner);
         }
-        super::listed_children(parent).into_iter().find(|&child| inner_id(child) == Some(inner))
+        listed_children(parent).into_iter().find(|&child| inner_id(child) == Some(inner))
     }
 }
 

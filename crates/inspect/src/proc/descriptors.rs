@@ -6,6 +6,9 @@ use std::os::unix::fs::MetadataExt;
 use gpuwhy_recording::snapshot::Direction;
 use rustix::fs::{AtFlags, CWD, FileType, Statx, StatxFlags, statx};
 
+use super::files::{link, numbered_entries, read};
+use super::process::live_thread;
+
 /// Each costs the kernel a few microseconds.
 pub(crate) const MOST_DESCRIPTORS: usize = 32_768;
 
@@ -19,7 +22,7 @@ pub(crate) struct Descriptor {
 
 impl Descriptor {
     pub fn read(tid: u32, number: u32) -> Option<Self> {
-        Some(Self { tid, number, target: super::link(format!("/proc/{tid}/fd/{number}"))? })
+        Some(Self { tid, number, target: link(format!("/proc/{tid}/fd/{number}"))? })
     }
 
     /// The lowest [`MOST_DESCRIPTORS`]. `None` without permission.
@@ -74,11 +77,20 @@ impl Descriptor {
 
     /// Its file in `fdinfo`.
     pub fn info(&self) -> String {
-        super::read(format!("/proc/{}/fdinfo/{}", self.tid, self.number)).unwrap_or_default()
+        read(format!("/proc/{}/fdinfo/{}", self.tid, self.number)).unwrap_or_default()
     }
 
     pub fn is_gpu(&self) -> bool {
         // WSL reaches the GPU through /dev/dxg.
         self.target.starts_with("/dev/nvidia") || self.target == "/dev/dxg"
     }
+}
+
+/// The paths of a process's descriptors.
+pub fn open_files(pid: u32) -> Vec<String> {
+    let folder = format!("/proc/{}/fd", live_thread(pid));
+    numbered_entries(&folder)
+        .into_iter()
+        .filter_map(|descriptor| link(format!("{folder}/{descriptor}")))
+        .collect()
 }

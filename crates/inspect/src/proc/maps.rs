@@ -7,6 +7,8 @@ use std::path::Path;
 use procfs_core::FromBufRead;
 use procfs_core::process::{MMPermissions, MMapPath, MemoryMaps};
 
+use super::files::read;
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Mapping {
     pub range: Range<u64>,
@@ -24,7 +26,7 @@ impl Mapping {
     pub fn all(pid: u32) -> io::Result<Vec<Self>> {
         let mut all: Vec<Self> = Vec::new();
         let mut follows_data = None;
-        for mut mapping in super::read(format!("/proc/{pid}/maps"))?.lines().filter_map(Self::parse) {
+        for mut mapping in read(format!("/proc/{pid}/maps"))?.lines().filter_map(Self::parse) {
             let has_file = !mapping.path.is_empty();
             if !has_file && mapping.writable && follows_data == Some(mapping.range.start) {
                 mapping.path = all.last().map(|data| data.path.clone()).unwrap_or_default();

@@ -2,24 +2,25 @@
 
 use gpuwhy_recording::snapshot::RunState;
 
+use super::files::{link, numbered_entries};
 use super::maps::file_name;
-use super::program::describe;
-use super::{Stat, link, live_thread, numbered_entries, process_state, read};
+use super::process::{live_thread, process_state};
+use super::program::{command_line, describe, has_title, is_python};
+use super::stat::Stat;
 
 /// The kernel keeps this many bytes of a name.
 const SHORT_NAME: usize = 15;
 
-/// Every live process whose executable, first argument, script or Python module has this name. The folders of a
-/// path are ignored.
+/// Every live process whose executable, first argument, script, Python module or title has this name. The folders
+/// of a path are ignored.
 pub fn named(name: &str) -> Vec<u32> {
     let name = file_name(name);
     let is_named = |&pid: &u32| {
         let stat = Stat::of_thread(pid, pid).filter(|stat| process_state(pid, stat) != RunState::Ended);
         stat.is_some_and(|stat| {
             let reader = live_thread(pid);
-            let command_line = read(format!("/proc/{reader}/cmdline")).unwrap_or_default();
             let executable = link(format!("/proc/{reader}/exe")).unwrap_or_default();
-            has_name(name, &command_line, &stat.name, file_name(&executable))
+            has_name(name, &command_line(reader), &stat.name, file_name(&executable))
         })
     };
     let mut found: Vec<u32> = numbered_entries("/proc").into_iter().filter(is_named).collect();
@@ -34,9 +35,18 @@ fn has_name(name: &str, command_line: &str, kernel_name: &str, executable: &str)
     let stem = script.and_then(|script| script.strip_suffix(".py"));
     // A kernel thread has no command line, and a name that fills the kernel's field may have been cut.
     let renamed = Some(kernel_name).filter(|name| name.len() < SHORT_NAME);
+    // A title replaces the script, and the name by which the program was started.
+    let is_titled = || {
+        let title = command_line.trim_end_matches(['\0', ' ']);
+        let first_word = title.split(' ').next().map(|word| word.trim_end_matches(':'));
+        file_name(title) == name
+            || first_word == Some(name)
+            || (is_python(name) && executable.starts_with(name))
+    };
     !name.is_empty()
         && !command_line.is_empty()
-        && [Some(first), Some(executable), script, stem, renamed].contains(&Some(name))
+        && ([Some(first), Some(executable), script, stem, renamed].contains(&Some(name))
+            || (has_title(command_line) && is_titled()))
 }
 
 #[cfg(test)]

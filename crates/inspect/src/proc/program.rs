@@ -1,22 +1,51 @@
 //! A name for a process that gives away none of its arguments, which may be secrets.
 
+use super::files::{link, read};
 use super::maps::file_name;
 
 pub fn program(pid: u32, kernel_name: &str) -> String {
-    let command_line = super::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
-    let executable = super::link(format!("/proc/{pid}/exe"));
-    describe(&command_line, kernel_name, executable.as_deref().map_or(kernel_name, file_name))
+    let executable = link(format!("/proc/{pid}/exe"));
+    let command_line = command_line(pid);
+    let fallback = thread_name(kernel_name, &command_line).unwrap_or("process");
+    describe(&command_line, kernel_name, executable.as_deref().map_or(fallback, file_name))
+}
+
+pub(crate) fn command_line(pid: u32) -> String {
+    read(format!("/proc/{pid}/cmdline")).unwrap_or_default()
+}
+
+/// Whether the process has written a title over its arguments, as `setproctitle` does, and padded it.
+pub(crate) fn has_title(command_line: &str) -> bool {
+    let (first, rest) = command_line.split_once('\0').unwrap_or((command_line, ""));
+    let is_blank = rest.bytes().all(|byte| matches!(byte, 0 | b' '));
+    is_blank && (!rest.is_empty() || first.contains(char::is_whitespace))
+}
+
+/// The kernel's name for a thread, unless it is the start of a title, which may hold arguments.
+pub(crate) fn thread_name<'a>(kernel_name: &'a str, command_line: &str) -> Option<&'a str> {
+    // A thread keeps the title that the process had when the thread began.
+    let has_option = kernel_name.contains(" -") || kernel_name.contains('=');
+    let is_title =
+        has_title(command_line) && command_line.starts_with(kernel_name.trim_end_matches('\u{fffd}'));
+    (!has_option && !is_title).then_some(kernel_name)
+}
+
+pub(crate) fn is_python(name: &str) -> bool {
+    let is_version = |c: char| c.is_ascii_digit() || ".dmt".contains(c);
+    name.strip_prefix("python").is_some_and(|version| version.len() <= 6 && version.chars().all(is_version))
 }
 
 pub(crate) fn describe(command_line: &str, kernel_name: &str, executable: &str) -> String {
     let mut arguments = command_line.split('\0');
     let first = arguments.next().unwrap_or_default();
     let name = file_name(first);
-    let is_python = name.strip_prefix("python").is_some_and(|version| version.len() <= 6);
+    // `setproctitle` gives the kernel the title too.
+    let is_link = name == kernel_name && !has_title(command_line) && !is_python(executable);
+    let is_python = is_python(name);
     let is_other_interpreter =
         matches!(name, "sh" | "bash" | "dash" | "zsh" | "perl" | "ruby" | "node" | "julia");
     // A process can write anything over its first argument, and some put the whole command there.
-    let is_known = is_python || is_other_interpreter || name == kernel_name || executable.starts_with(name);
+    let is_known = is_python || is_other_interpreter || is_link || executable.starts_with(name);
     if !is_known || name.is_empty() || first.contains(char::is_whitespace) {
         return executable.to_owned();
     }

@@ -4,6 +4,8 @@ use gpuwhy_recording::snapshot::RunState;
 use procfs_core::FromRead;
 use procfs_core::process::StatFlags;
 
+use super::files::read;
+
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Stat {
     pub name: String,
@@ -21,11 +23,11 @@ pub(crate) struct Stat {
 
 impl Stat {
     pub fn of_process(pid: u32) -> Option<Self> {
-        Self::parse(&super::read(format!("/proc/{pid}/stat")).ok()?)
+        Self::parse(&read(format!("/proc/{pid}/stat")).ok()?)
     }
 
     pub fn of_thread(pid: u32, tid: u32) -> Option<Self> {
-        Self::parse(&super::read(format!("/proc/{pid}/task/{tid}/stat")).ok()?)
+        Self::parse(&read(format!("/proc/{pid}/task/{tid}/stat")).ok()?)
     }
 
     fn parse(text: &str) -> Option<Self> {

@@ -2,6 +2,8 @@
 
 use gpuwhy_recording::snapshot::Syscall;
 
+use super::files::{link, read};
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct InKernel {
     /// `None` in a page fault, or when stopped between two instructions.
@@ -23,7 +25,7 @@ pub(crate) struct Futex {
 impl InKernel {
     /// `None` for a running thread, and where the file cannot be read.
     pub fn read(pid: u32, tid: u32) -> Option<Self> {
-        Self::parse(&super::read(format!("/proc/{pid}/task/{tid}/syscall")).ok()?)
+        Self::parse(&read(format!("/proc/{pid}/task/{tid}/syscall")).ok()?)
     }
 
     pub fn parse(text: &str) -> Option<Self> {
@@ -61,7 +63,7 @@ impl InKernel {
 
     pub fn describe(&self, pid: u32, tid: u32) -> Option<Syscall> {
         let (number, [descriptor, ..]) = self.call?;
-        let file = || super::link(format!("/proc/{pid}/task/{tid}/fd/{}", descriptor as i32));
+        let file = || link(format!("/proc/{pid}/task/{tid}/fd/{}", descriptor as i32));
         Some(Syscall {
             name: self.name().map_or_else(|| format!("syscall {number}"), str::to_owned),
             file: self.is_on_a_descriptor().then(file).flatten(),
@@ -71,7 +73,7 @@ impl InKernel {
 
 /// The kernel function in which a thread sleeps. It needs less permission than the system call.
 pub(crate) fn wait_channel(pid: u32, tid: u32) -> Option<Syscall> {
-    let name = super::read(format!("/proc/{pid}/task/{tid}/wchan")).ok()?;
+    let name = read(format!("/proc/{pid}/task/{tid}/wchan")).ok()?;
     (!matches!(name.trim(), "" | "0")).then(|| Syscall { name: name.trim().to_owned(), file: None })
 }
 

@@ -24,6 +24,6 @@ fn a_python_thread_is_never_woken() {
     };
     settled(job.pid());
     let before = switches();
-    assert!(!look_at(job.pid()).processes[0].threads[0].python.is_empty());
+    assert!(!sample_once(job.pid()).processes[0].threads[0].python.is_empty());
     assert_eq!(switches(), before);
 }

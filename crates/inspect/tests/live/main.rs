@@ -1,4 +1,4 @@
-//! Looks at real C and Python programs.
+//! Samples real C and Python programs.
 
 mod access;
 mod deadlocks;
@@ -8,4 +8,5 @@ mod processes;
 mod python;
 mod python_locks;
 mod support;
+mod titles;
 mod waits;

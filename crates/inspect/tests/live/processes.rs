@@ -13,7 +13,7 @@ threading.Thread(target=subprocess.call, args=(['sh', '-c', 'echo $$; cat; true'
     let tree = until(|| proc::descendants(job.pid()), |tree| tree.len() == 2);
     assert_eq!(tree[0], job.ready.parse::<u32>().unwrap());
     assert_eq!(proc::pulse(tree[1]).unwrap().parent, tree[0]);
-    assert_eq!(look_at(tree[0]).processes[0].program, "sh");
+    assert_eq!(sample_once(tree[0]).processes[0].program, "sh");
 }
 
 #[test]
@@ -44,16 +44,17 @@ fn a_process_stops_ends_and_is_reaped() {
     assert!(process.age_ms > 0 && proc::pulse(pid).unwrap().main_thread_cpu_ns > 0);
 
     job.signal(libc::SIGSTOP);
-    look_until(pid, |process| process.state == RunState::Stopped && !process.threads[0].native.is_empty());
+    sample_until(pid, |process| process.state == RunState::Stopped && !process.threads[0].native.is_empty());
 
     job.signal(libc::SIGKILL);
     until(|| proc::pulse(pid).unwrap().state, |&state| state == RunState::Ended);
     assert!(!proc::descendants(std::process::id()).contains(&pid));
-    let zombie = look_at(pid);
+    assert_eq!(proc::zombie_status(pid), Some(libc::SIGKILL));
+    let zombie = sample_once(pid);
     assert_eq!((zombie.processes[0].state, zombie.gaps), (RunState::Ended, vec![]));
 
     drop(job);
-    assert_eq!((proc::pulse(pid), look_at(pid)), (None, Default::default()));
+    assert_eq!((proc::pulse(pid), sample_once(pid)), (None, Default::default()));
 }
 
 #[test]
@@ -70,7 +71,7 @@ fn processes_that_come_and_go_are_no_error() {
 fn copying_shows_as_input_and_output() {
     let job = Job::start(Command::new("sh").args(["-c", "echo; exec cat /dev/zero >/dev/null"]));
     assert_eq!(
-        look_until(job.pid(), |process| process.io_rate > 0 && process.cpu > 0.0).threads[0].name,
+        sample_until(job.pid(), |process| process.io_rate > 0 && process.cpu > 0.0).threads[0].name,
         "cat"
     );
 }

@@ -29,7 +29,7 @@ fn the_gil_has_a_holder_and_a_waiter() {
         // This gives a free-threaded build a GIL, as importing an older extension does.
         let job =
             Job::start(Command::new(python).arg(source("states.py")).arg("hogging").env("PYTHON_GIL", "1"));
-        let process = look_until(job.pid(), |process| {
+        let process = sample_until(job.pid(), |process| {
             let busy = process.cpu > 0.0 && process.threads[0].state == RunState::Running;
             busy && process.threads.iter().map(|thread| thread.gil).eq([Some(Gil::Holds), Some(Gil::Waits)])
         });
@@ -42,7 +42,7 @@ fn the_gil_has_a_holder_and_a_waiter() {
 fn a_free_threaded_build_has_no_gil_to_hold() {
     for python in pythons().into_iter().filter(|python| python.ends_with("t/bin/python3")) {
         let job = Job::python(&python, "states.py", "hogging");
-        let process = look_until(job.pid(), |process| {
+        let process = sample_until(job.pid(), |process| {
             process.threads[0].cpu > 0.0 && process.threads[1].blocked.is_some()
         });
         assert_eq!(process.threads[0].python[0].source.as_deref(), Some("sum(range(1 << 60))"));
@@ -68,7 +68,7 @@ fn stacks_are_those_that_python_reports() {
 fn the_collecting_thread_is_found() {
     for python in pythons() {
         let job = Job::python(&python, "states.py", "collecting");
-        let process = look_until(job.pid(), |process| process.threads[0].collecting);
+        let process = sample_until(job.pid(), |process| process.threads[0].collecting);
         let idle = thread(&process, "idle");
         assert!(!idle.collecting);
         assert!(idle.python.iter().all(|frame| frame.source.is_none()), "the standard library is not quoted");
@@ -79,8 +79,9 @@ fn the_collecting_thread_is_found() {
 fn a_changing_stack_has_moved() {
     for python in pythons() {
         let job = Job::python(&python, "states.py", "moving");
-        let process =
-            look_until(job.pid(), |process| process.threads[0].moved && process.threads[0].python.len() > 2);
+        let process = sample_until(job.pid(), |process| {
+            process.threads[0].moved && process.threads[0].python.len() > 2
+        });
         assert!(functions(&process.threads[0].python).iter().any(|name| name.ends_with("descend")));
     }
 }
@@ -90,14 +91,14 @@ fn an_unknown_python_is_a_gap() {
     let folder = tempfile::TempDir::new().unwrap();
     let library = compile(&folder, "wrapper.c", "libpython3.99.so", &["-shared", "-fPIC"]);
     let (job, _folder) = Job::c("stacks.c", &["-Wl,--no-as-needed", library.to_str().unwrap()], &[]);
-    let look = look_at(job.pid());
+    let look = sample_once(job.pid());
     assert_eq!(look.gaps.len(), 1);
     assert!(look.gaps[0].what == "Python stacks" && look.gaps[0].why.contains("libpython3.99.so"));
     assert_eq!(look.processes[0].threads.len(), 5);
 }
 
 #[test]
-fn relatives_and_strangers_in_one_look_keep_their_own_stacks() {
+fn relatives_and_strangers_in_one_sample_keep_their_own_stacks() {
     for python in pythons() {
         let (family, stranger) =
             (Job::python(&python, "locks.py", "forked"), Job::python(&python, "states.py", "reading"));

@@ -102,12 +102,12 @@ impl Drop for Job {
     }
 }
 
-pub fn look_at(pid: u32) -> Look {
+pub fn sample_once(pid: u32) -> Look {
     look(&[Target { pid, seeds: Vec::new() }], INTERVAL)
 }
 
-pub fn look_until(pid: u32, reached: impl Fn(&HostProcess) -> bool) -> HostProcess {
-    until(|| look_at(pid), |look| look.gaps.is_empty() && reached(&look.processes[0])).processes.remove(0)
+pub fn sample_until(pid: u32, reached: impl Fn(&HostProcess) -> bool) -> HostProcess {
+    until(|| sample_once(pid), |look| look.gaps.is_empty() && reached(&look.processes[0])).processes.remove(0)
 }
 
 /// Samples a job and its descendants until they are as wanted.
@@ -119,10 +119,10 @@ pub fn tree_until(root: u32, reached: impl Fn(&[HostProcess]) -> bool) -> Vec<Ho
     until(sample, |look| look.gaps.is_empty() && reached(&look.processes)).processes
 }
 
-/// A look in which every thread slept throughout.
+/// A sample in which every thread slept throughout.
 pub fn settled(pid: u32) -> HostProcess {
     let rests = |t: &Thread| t.state == RunState::Sleeping && t.cpu == 0.0 && !t.moved && t.gil.is_none();
-    look_until(pid, |process| process.threads.iter().all(rests))
+    sample_until(pid, |process| process.threads.iter().all(rests))
 }
 
 pub fn thread<'a>(process: &'a HostProcess, name: &str) -> &'a Thread {

@@ -10,7 +10,7 @@ use crate::support::*;
 
 /// The first process alone, once all its threads but the `restless` are blocked.
 fn blocked(job: &Job, restless: &[&str]) -> HostProcess {
-    look_until(job.pid(), |process| {
+    sample_until(job.pid(), |process| {
         process
             .threads
             .iter()
@@ -99,7 +99,7 @@ fn polls_list_each_descriptor() {
     }
     assert_eq!(thread(&process, "looping").blocked, Some(Blocked { on: vec![empty], has_timeout: true }));
     // A reader that is fed is caught in the same call, but is not blocked.
-    look_until(job.pid(), |process| {
+    sample_until(job.pid(), |process| {
         let fed = thread(process, "fed");
         !fed.moved && fed.syscall.as_ref().is_some_and(|call| call.name == "read") && fed.blocked.is_none()
     });
@@ -133,7 +133,7 @@ fn pythons_objects_are_named() {
     use PythonObject::*;
     for python in pythons() {
         let (job, _folder) = with_scratch(&python, "waits.py", "objects");
-        let process = look_until(job.pid(), |process| {
+        let process = sample_until(job.pid(), |process| {
             process
                 .threads
                 .iter()
@@ -182,7 +182,7 @@ fn a_great_many_threads_each_have_their_wait() {
     let mut command = Command::new("python3");
     let job = Job::start(command.arg(source("waits.py")).arg("many_threads").env("THREADS", "3000"));
     let process =
-        look_until(job.pid(), |p| p.threads.iter().all(|t| t.blocked.is_some() || t.lock.is_some()));
+        sample_until(job.pid(), |p| p.threads.iter().all(|t| t.blocked.is_some() || t.lock.is_some()));
     let owners = process.threads.iter().filter_map(|thread| thread.lock.as_ref()?.owner);
     assert_eq!(owners.collect::<Vec<_>>(), [job.pid(); 1500]);
     assert!(thread(&process, "worker 2999").native.len() > 5);

@@ -1,4 +1,4 @@
-//! What two passive looks at a process saw. Rates and `moved` compare the two; the rest is from the second.
+//! What two stack samples of a process showed. Rates and `moved` compare the two; the rest is from the second.
 
 use serde::{Deserialize, Serialize};
 
@@ -54,7 +54,7 @@ pub struct Thread {
     pub state: RunState,
     /// The share of a core that it used.
     pub cpu: f32,
-    /// Its stack differed between the two looks.
+    /// Its stack differed between the two samples.
     pub moved: bool,
     pub syscall: Option<Syscall>,
     /// Innermost first.
@@ -86,7 +86,7 @@ pub enum Gil {
     Waits,
 }
 
-/// A thread waits, in both looks and with no timeout, to take a lock.
+/// A thread waits, in both samples and with no timeout, to take a lock.
 ///
 /// Waiting to be notified is not this: conditions, events, queues and semaphores are how idle threads rest.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,11 +1,11 @@
-//! Prints a look at a process and its descendants as JSON, and what the look cost on stderr.
+//! Prints a stack sample of a process and its descendants as JSON, and what it cost on stderr.
 
 use std::time::{Duration, Instant};
 
 use gpuwhy_inspect::{Target, look, proc};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let root: u32 = std::env::args().nth(1).ok_or("usage: look PID")?.parse()?;
+    let root: u32 = std::env::args().nth(1).ok_or("usage: sample PID")?.parse()?;
     let pids = [root].into_iter().chain(proc::descendants(root));
     let targets: Vec<Target> = pids.map(|pid| Target { pid, seeds: Vec::new() }).collect();
 

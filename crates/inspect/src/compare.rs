@@ -1,21 +1,32 @@
-//! Two looks at each process, and what their difference shows.
+//! Two stack samples of each process, and what their difference shows.
 
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use gpuwhy_recording::snapshot::{Gap, Gil, HostProcess, RunState, Thread};
+use serde::{Deserialize, Serialize};
 
 use crate::native::{Location, Symbols};
+use crate::proc::program::{command_line, thread_name};
 use crate::proc::{self, Counters, Descriptor, ThreadCounters};
 use crate::python;
 use crate::sample::{Sample, Shared, ThreadSample};
+use crate::target::Target;
 use crate::waits::{self, Held};
-use crate::{Look, Target, access, parallel};
+use crate::{access, parallel};
 
 /// A thread that woke more often than this is taking turns at a busy lock, queue or pipe. Fewer may be signals.
 const MOST_WAKEUPS: u64 = 2;
 
-/// Looks at the targets twice, `interval` apart.
+/// What [`look`] saw.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Look {
+    /// In the order of the targets. One that was reaped before the first sample is left out.
+    pub processes: Vec<HostProcess>,
+    pub gaps: Vec<Gap>,
+}
+
+/// Samples the targets' stacks twice, `interval` apart.
 pub fn look(targets: &[Target], interval: Duration) -> Look {
     twice(targets, interval, Shared::default())
 }
@@ -30,33 +41,33 @@ fn twice(targets: &[Target], interval: Duration, shared: Shared) -> Look {
     let first = parallel::map(targets, |target| First::take(target, &shared, interval));
     let first: Vec<First> = first.into_iter().flatten().collect();
 
-    // Stuck threads will be in the same places, so this leaves little to look up after the second look.
+    // Stuck threads will be in the same places, so this leaves little to look up after the second sample.
     let mut symbols = Symbols::default();
     symbols.learn(
         first.iter().flat_map(|first| first.sample.threads.values()).flat_map(|thread| &thread.native),
     );
 
     let semaphores = first.iter().flat_map(|first| first.sample.awaited_semaphores()).collect();
-    let seen = parallel::map(first, |first| first.look_again(&shared, &semaphores));
+    let seen = parallel::map(first, |first| first.sample_again(&shared, &semaphores));
     symbols.learn(seen.iter().flat_map(|seen| &seen.stacks).flatten());
 
-    let mut look =
-        Look { gaps: access::registers_are_shown().err().into_iter().collect(), ..Look::default() };
+    let mut all = Look { gaps: access::registers_are_shown().err().into_iter().collect(), ..Look::default() };
     let mut all_held = Vec::new();
     for Seen { mut process, stacks, held, gap } in seen {
         all_held.push(held);
         for (thread, stack) in process.threads.iter_mut().zip(stacks) {
             thread.native = symbols.frames(&stack);
         }
-        look.processes.push(process);
-        look.gaps.extend(gap.filter(|gap| !look.gaps.contains(gap)));
+        all.processes.push(process);
+        all.gaps.extend(gap.filter(|gap| !all.gaps.contains(gap)));
     }
-    waits::add_handles(&mut look.processes, &all_held);
-    look
+    waits::add_handles(&mut all.processes, &all_held);
+    all
 }
 
 struct First<'a> {
     target: &'a Target,
+    program: String,
     counters: Counters,
     sample: Sample,
     again_at: Instant,
@@ -76,15 +87,16 @@ impl<'a> First<'a> {
         let sample = Sample::take(target, &counters, shared, &HashSet::new());
         // Setting up counts towards the interval, but stacks need time between them to differ.
         let again_at = (counters.at + interval).max(Instant::now() + interval / 2);
-        Some(Self { target, counters, sample, again_at })
+        let program = proc::program(proc::live_thread(target.pid), &counters.stat.name);
+        Some(Self { target, program, counters, sample, again_at })
     }
 
-    fn look_again(mut self, shared: &Shared, awaited_semaphores: &HashSet<u64>) -> Seen {
+    fn sample_again(mut self, shared: &Shared, awaited_semaphores: &HashSet<u64>) -> Seen {
         std::thread::sleep(self.again_at.saturating_duration_since(Instant::now()));
         let (pid, before) = (self.target.pid, &self.counters);
         let Some(now) = Counters::read(pid).filter(|now| now.stat.started_ticks == before.stat.started_ticks)
         else {
-            let (parent, program) = (before.stat.parent, before.stat.name.clone());
+            let (parent, program) = (before.stat.parent, self.program);
             let process =
                 HostProcess { pid, parent, program, state: RunState::Ended, ..HostProcess::default() };
             return Seen { process, stacks: Vec::new(), held: Held::default(), gap: None };
@@ -96,6 +108,8 @@ impl<'a> First<'a> {
         let rate = |now: u64, before: u64| now.saturating_sub(before) as f64 / seconds;
         let threads_before: HashMap<u32, &ThreadCounters> =
             before.threads.iter().map(|thread| (thread.tid, thread)).collect();
+        let reader = proc::live_thread(pid);
+        let (program, command_line) = (proc::program(reader, &now.stat.name), command_line(reader));
         let (mut threads, mut stacks) = (Vec::new(), Vec::new());
         for counters in &now.threads {
             let before = threads_before.get(&counters.tid);
@@ -106,18 +120,20 @@ impl<'a> First<'a> {
             let (mut thread, stack) =
                 compare(pid, counters, slept, earlier, sample.threads.remove(&counters.tid));
             thread.cpu = (rate(counters.cpu_ns, cpu_before.unwrap_or(0)) / 1e9).min(1.0) as f32;
+            if thread.name.is_empty() {
+                thread.name = thread_name(&counters.stat.name, &command_line).unwrap_or(&program).to_owned();
+            }
             thread.moved |= cpu_before.is_none();
             threads.push(thread);
             stacks.push(stack);
         }
 
-        let reader = proc::live_thread(pid);
         python::add_sources(reader, threads.iter_mut().flat_map(|thread| &mut thread.python));
         let descriptors = Descriptor::all(reader);
         let process = HostProcess {
             pid,
             parent: now.stat.parent,
-            program: proc::program(reader, &now.stat.name),
+            program,
             age_ms: now.age_ms(),
             state: proc::process_state(pid, &now.stat),
             forked: now.stat.forked,
@@ -167,7 +183,7 @@ fn compare(
     let waits_for_gil = now.waits_for_gil || (before.waits_for_gil && now.in_kernel.is_none() && !moved);
     let thread = Thread {
         tid,
-        name: now.python.name.unwrap_or_else(|| counters.stat.name.clone()),
+        name: now.python.name.unwrap_or_default(),
         state: counters.stat.state,
         moved,
         syscall,
