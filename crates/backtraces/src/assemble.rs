@@ -84,7 +84,8 @@ impl Transcript {
         };
         let (mut levels, mut arguments) = (HashMap::default(), HashMap::default());
         let mut arguments_of = |printed: &Printed| {
-            *arguments.entry(printed.arguments()).or_insert_with_key(|new| {
+            let own = if self.is_for_report { printed.arguments() } else { printed.masked_arguments() };
+            *arguments.entry(own).or_insert_with_key(|new| {
                 attached.arguments.push(new.clone());
                 attached.arguments.len() as u32 - 1
             })
@@ -99,7 +100,7 @@ impl Transcript {
             };
             let cluster_size = [0, 1, 2].map(|axis| side(axis).unwrap_or(1));
             for (seen, wave) in waves {
-                let site = builder.site(&seen.stack);
+                let site = builder.site(&seen.stack, self.is_for_report);
                 let (block, number) =
                     builder.add_wave(kernel, workgroup(wave, cluster_size).zip(wave.number), site);
                 let frames = || seen.stack.iter().map(|printed| &printed.frame).collect::<Vec<_>>();
@@ -141,7 +142,7 @@ impl Transcript {
             let kernel =
                 builder.kernel(0, WAVE_LANES, GpuKernel { name: name.cloned(), ..GpuKernel::default() });
             for (seen, Group { waves, listed, is_culled, .. }) in groups {
-                let site = builder.site(&seen.stack);
+                let site = builder.site(&seen.stack, true);
                 if *is_culled {
                     builder.look.sites[site as usize].wait = GpuWait::Barrier(Default::default());
                     attached.culled.push(site);
@@ -176,7 +177,7 @@ fn identify(seen: &mut Seen, hints: &Hints) {
     seen.who = match library {
         Some("rocSHMEM") => Who::Wave(Wave::default()),
         _ if library.is_some() || seen.stack.iter().any(|frame| frame.launch.is_some()) => {
-            Who::Cuda(crate::cuda::Focus { kernel: 0, block: [0; 3], thread: [0; 3] })
+            Who::Cuda(crate::cuda_tables::Focus { kernel: 0, block: [0; 3], thread: [0; 3] })
         }
         _ => Who::Host(Host { is_main: true, ..Host::default() }),
     };

@@ -6,6 +6,8 @@ use gpuwhy_recording::snapshot::Frame;
 
 use crate::leading;
 
+const ELIDED: &str = "...";
+
 #[derive(Clone, Debug, Default)]
 pub struct Printed {
     pub frame: Frame,
@@ -18,6 +20,7 @@ pub struct Printed {
     pub is_cut: bool,
     /// As it was printed, with its number.
     pub text: String,
+    name_end: usize,
     arguments: std::ops::Range<usize>,
 }
 
@@ -47,7 +50,10 @@ impl Printed {
                 rest.split_at(at.unwrap_or(rest.len()))
             }
         };
-        printed.name(name);
+        // Arguments that are cut or garbled must not pass for a part of the name.
+        let garbled = name.find('"').map(|quote| name[..quote].rfind(" (").unwrap_or(quote));
+        printed.name_end = text.len() - rest.len() + garbled.unwrap_or(name.len());
+        printed.name(&name[..garbled.unwrap_or(name.len())]);
         printed.place(tail.trim_start());
         printed
     }
@@ -92,6 +98,27 @@ impl Printed {
         self.inlined.iter().chain([&self.frame])
     }
 
+    /// Without the values of its arguments, as under `set print frame-arguments none`, and without whatever was
+    /// joined to its end, such as the locals of `bt full`.
+    pub fn masked(&self) -> String {
+        let names: Vec<String> =
+            self.arguments().into_iter().map(|(name, _)| format!("{name}={ELIDED}")).collect();
+        let place = match &self.frame {
+            Frame { file: Some(file), line: Some(line), .. } => format!(" at {file}:{line}"),
+            Frame { module: Some(module), .. } => format!(" from {module}"),
+            _ => String::new(),
+        };
+        format!("{} ({}){place}", &self.text[..self.name_end], names.join(", "))
+    }
+
+    /// Only numbers and enumerators keep their values, which is enough to compare the callers of a collective.
+    pub fn masked_arguments(&self) -> Vec<(String, String)> {
+        let is_plain = |value: &str| value.chars().all(|c| c.is_ascii_alphanumeric() || "_-+.:".contains(c));
+        let mask =
+            |(name, value): (String, String)| (name, if is_plain(&value) { value } else { ELIDED.into() });
+        self.arguments().into_iter().map(mask).collect()
+    }
+
     pub fn arguments(&self) -> Vec<(String, String)> {
         let (mut rest, mut found) = (self.text.get(self.arguments.clone()).unwrap_or_default(), Vec::new());
         while !rest.is_empty() {
@@ -100,7 +127,7 @@ impl Printed {
                 // gdb writes `pe=pe@entry=1` for a value that has not changed since the call.
                 let value =
                     value.strip_prefix(name).and_then(|rest| rest.strip_prefix("@entry=")).unwrap_or(value);
-                found.extend((!name.contains('@')).then(|| (name.to_owned(), value.to_owned())));
+                found.extend((!name.contains(['@', '"'])).then(|| (name.to_owned(), value.to_owned())));
             }
             rest = rest.get(end + 1..).unwrap_or_default();
         }

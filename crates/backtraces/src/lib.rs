@@ -16,8 +16,11 @@ macro_rules! pattern {
 mod assemble;
 mod clean;
 mod cuda;
+mod cuda_tables;
 mod frame;
+mod gdb;
 mod look;
+mod parse;
 mod py_spy;
 mod reader;
 mod records;
@@ -38,7 +41,7 @@ pub fn read(text: &str, hints: &Hints) -> Vec<Process> {
     let text = clean::clean(text);
     let mut processes = Vec::new();
     for stream in streams::split(&text) {
-        for transcript in reader::read(&stream.lines, true) {
+        for transcript in parse::parse(&stream.lines, true) {
             let each =
                 report::by_rank(transcript).into_iter().map(|transcript| transcript.into_process(hints));
             processes.extend(each.map(|process| Process { rank: process.rank.or(stream.rank), ..process }));

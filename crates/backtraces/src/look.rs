@@ -21,9 +21,10 @@ pub struct Builder<'a> {
 }
 
 impl<'a> Builder<'a> {
-    pub fn site(&mut self, stack: &'a [Printed]) -> u32 {
+    /// Only rocSHMEM's report `shows_values` of arguments.
+    pub fn site(&mut self, stack: &'a [Printed], shows_values: bool) -> u32 {
         self.site_of(stack.iter().flat_map(Printed::frames), || {
-            stack.iter().map(|frame| frame.text.clone()).collect()
+            stack.iter().map(|frame| if shows_values { frame.text.clone() } else { frame.masked() }).collect()
         })
     }
 

@@ -5,26 +5,9 @@ use gpuwhy_recording::snapshot::Frame;
 
 use crate::leading;
 use crate::reader::{MOST_FRAMES, Reader, Target};
-use crate::records::{Kind, Record, is_unclosed};
+use crate::records::is_unclosed;
 use crate::transcript::{Host, Who};
 use crate::wave::quoted;
-
-pub fn is_thread(line: &str) -> bool {
-    line.starts_with("Thread ")
-        && pattern!(r"^Thread [0-9A-Fa-fx]+(?: \((?:idle|active|gil)|: \x22|$)").is_match(line)
-}
-
-/// Whether a line is the rest of the record before it. A frame's line is indented, and its continuation is not.
-pub fn continues(last: &Record<'_>, line: &str, was_full: bool) -> bool {
-    let text = last.text.trim_end();
-    match last.kind {
-        _ if line.starts_with("    ") => false,
-        Kind::PythonFrame => {
-            !text.ends_with(')') && (was_full || is_unclosed(text) || line.trim_start().starts_with('('))
-        }
-        _ => was_full && !line.ends_with(')'),
-    }
-}
 
 pub fn heading(reader: &mut Reader, text: &str) {
     if let Some((pid, command)) = text.strip_prefix("Process ").and_then(leading) {
@@ -65,8 +48,9 @@ pub fn frame(reader: &mut Reader, text: &str) {
         reader.now.is_cut |= is_unclosed(text) && !text.contains(": ");
         return;
     };
-    // `--locals` adds lines of "NAME: VALUE".
-    let Some(Who::Host(host)) = reader.who().filter(|_| !name.contains(": ") && !name.ends_with(':')) else {
+    // `--locals` adds lines of "NAME: VALUE", which may be wrapped.
+    let is_value = name.contains(": ") || name.ends_with(':') || text.contains('"');
+    let Some(Who::Host(host)) = reader.who().filter(|_| !is_value) else {
         return;
     };
     let (file, line) = place

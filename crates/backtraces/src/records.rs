@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use crate::{leading, py_spy};
+use crate::leading;
 
 const LONGEST: usize = 64 << 10;
 
@@ -91,7 +91,7 @@ impl Kind {
         let after = |start| line.strip_prefix(start).and_then(leading::<u64>).map(|(_, rest)| rest);
         match first {
             b'#' if after("#").is_some_and(|rest| rest.starts_with([' ', '\t'])) => Self::Frame,
-            b'T' if py_spy::is_thread(line) => Self::PySpy,
+            b'T' if is_py_spy_thread(line) => Self::PySpy,
             b'T' if after("Thread ").is_some() => {
                 match pattern!(r"^Thread [0-9.]+(?:, lane [0-9]+)? \(").is_match(line) {
                     true => Self::Heading,
@@ -170,7 +170,7 @@ pub fn records<'a>(lines: &[Line<'a>]) -> Vec<Record<'a>> {
         }
         let continues = |last: &&mut Record<'_>| match last.text.len() {
             LONGEST.. => false,
-            _ if in_python => py_spy::continues(last, text, was_full),
+            _ if in_python => continues_py_spy(last, text, was_full),
             // Some pastes have an empty line after each.
             _ => !was_blank || was_full || is_unclosed(&last.text) || begins_place(text),
         };
@@ -191,6 +191,34 @@ pub fn records<'a>(lines: &[Line<'a>]) -> Vec<Record<'a>> {
         (was_full, was_blank) = (line.is_full, kind == Kind::Blank);
     }
     records
+}
+
+fn is_py_spy_thread(line: &str) -> bool {
+    line.starts_with("Thread ")
+        && pattern!(r"^Thread [0-9A-Fa-fx]+(?: \((?:idle|active|gil)|: \x22|$)").is_match(line)
+}
+
+/// Whether a line is the rest of the record before it. A frame's line is indented, and its continuation is not.
+fn continues_py_spy(last: &Record<'_>, line: &str, was_full: bool) -> bool {
+    let text = last.text.trim_end();
+    match last.kind {
+        Kind::PythonFrame if is_in_value(text) && !is_py_spy_frame(line) => true,
+        _ if line.starts_with("    ") => false,
+        Kind::PythonFrame => {
+            !text.ends_with(')') && (was_full || is_unclosed(text) || line.trim_start().starts_with('('))
+        }
+        _ => was_full && !line.ends_with(')'),
+    }
+}
+
+/// Whether a line of `--locals` ends inside a string, whose other lines must not be taken for frames.
+fn is_in_value(text: &str) -> bool {
+    pattern!(r"^[^ ]+: ").is_match(text) && text.matches('"').count() % 2 == 1
+}
+
+/// py-spy does not escape quotes, so a string may seem never to end.
+fn is_py_spy_frame(line: &str) -> bool {
+    pattern!(r"^[ \t]+[^ \x22]+ \([^\x22]+\.py:[0-9]+\) *$").is_match(line)
 }
 
 /// A row of `info cuda kernels` that is wrapped before its grid, which looks like the start of a row of threads.

@@ -4,10 +4,9 @@ use foldhash::HashMap;
 use gpuwhy_diagnose::hints::Hints;
 use gpuwhy_recording::snapshot::{Frame, Misuse, Outcome};
 
+use crate::cuda_tables::{Focus, Tables};
 use crate::frame::Printed;
-use crate::records::Line;
 use crate::wave::Wave;
-use crate::{cuda, reader};
 
 #[derive(Clone, Default)]
 pub struct Transcript {
@@ -16,9 +15,11 @@ pub struct Transcript {
     pub(crate) program: String,
     pub(crate) threads: Vec<Seen>,
     index: HashMap<String, usize>,
-    pub(crate) cuda: cuda::Tables,
+    pub(crate) cuda: Tables,
     /// The text would show the process's waves if it had any.
     pub(crate) covers_gpu: bool,
+    /// `attach` has asked a debugger for it, to write rocSHMEM's report, which shows the values of arguments.
+    pub(crate) is_for_report: bool,
     /// Some of it is missing.
     pub(crate) is_cut: bool,
     /// Its counts of waves are averages.
@@ -45,7 +46,7 @@ pub(crate) struct Seen {
 pub(crate) enum Who {
     Host(Host),
     Wave(Wave),
-    Cuda(cuda::Focus),
+    Cuda(Focus),
     Group(Group),
     /// The text does not say whose stack it is.
     Unknown,
@@ -80,12 +81,6 @@ pub(crate) struct Lane {
 }
 
 impl Transcript {
-    /// From a debugger's own answers about all threads of one process.
-    pub fn of_debugger(answers: &str) -> Self {
-        let lines: Vec<_> = answers.lines().map(|text| Line { text, is_full: false }).collect();
-        Self { covers_gpu: true, ..reader::read(&lines, false).into_iter().next().unwrap_or_default() }
-    }
-
     pub fn has_stacks(&self) -> bool {
         self.threads.iter().any(|seen| !seen.stack.is_empty())
     }

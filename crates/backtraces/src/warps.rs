@@ -4,7 +4,7 @@ use foldhash::HashMap;
 use gpuwhy_diagnose::coalesce::coalesce;
 use gpuwhy_recording::snapshot::{Frame, GpuKernel};
 
-use crate::cuda::{Kernel, Run};
+use crate::cuda_tables::{Kernel, Run};
 use crate::look::{Builder, WARP_LANES};
 use crate::transcript::{Transcript, Who};
 
@@ -40,7 +40,7 @@ impl Transcript {
                 .collect();
             for run in runs {
                 let site = match run.address.and_then(|address| stacks.get(&address)) {
-                    Some(stack) => builder.site(stack),
+                    Some(stack) => builder.site(stack, false),
                     None => builder.site_of([&run.frame].into_iter(), Vec::new),
                 };
                 add_run(builder, kernel, run, extent, site);
@@ -48,7 +48,7 @@ impl Transcript {
             for (focus, seen) in focused.iter().filter(|_| runs.is_empty()) {
                 let at = [focus.block, focus.thread];
                 let run = Run { first: at, last: at, count: 1, address: None, frame: Frame::default() };
-                let site = builder.site(&seen.stack);
+                let site = builder.site(&seen.stack, false);
                 add_run(builder, kernel, &run, size.filter(|_| listed.is_some()).unwrap_or_default(), site);
             }
         }

@@ -286,3 +286,28 @@ proptest! {
         prop_assert!(!lines.is_empty() && lines.len() < 50, "{lines:?}");
     }
 }
+
+#[test]
+fn values_of_arguments_and_locals_are_kept_only_in_rocshmems_report() {
+    let kept = |text: &str| format!("{:?}", read(text));
+    let secret = r#"key=0x1 "SECRET", pin=7777777"#;
+    for gdb in [
+        ROCGDB.replace("n=1024", secret).replace("argc=1", secret),
+        ROCGDB.replace("rocshmem_barrier_all_wg ()", r#"rocshmem_barrier_all_wg (key="SECRET")"#),
+        ROCGDB.replace("ring.cpp:42\n", "ring.cpp:42\n        token = 0x1 \"SECRET\"\n"),
+        ROCGDB.replace("(data=0x7fa000, n=1024) at ring.cpp:42", "(0x1 \"SECRET"),
+        CUDA_GDB.replace(">>> ()", &format!(">>> ({secret})")),
+    ] {
+        assert!(!kept(&gdb).contains("SECRET") && !kept(&gdb).contains("7777777"), "{gdb}");
+    }
+    assert!(
+        kept(&ROCGDB.replace("n=1024", secret)).contains("ring (data=..., key=..., pin=...) at ring.cpp:42")
+    );
+    for value in
+        ["\"SECRET (a.py:1)\"", "\"a\nSECRET (b)\n    SECRET (c)\nd\"", "(\"SECRET\", 1)", "\"a\"SECRET\""]
+    {
+        let text = LOCALS.replace("path: None", &format!("path: {value}"));
+        assert_eq!(only(&text), only(LOCALS), "{value}");
+    }
+    assert!(kept(REPORT).contains("=0x"));
+}
