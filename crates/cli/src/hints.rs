@@ -21,10 +21,13 @@ impl HintFile {
         if read.map_err(|error| error.to_string())? > MOST_BYTES {
             return Err("a file of hints may have at most 1 MiB".into());
         }
-        let text = decode(bytes).ok_or("it is not text in UTF-8 or UTF-16")?;
+        let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+        if is_malformed {
+            return Err("it is not text in UTF-8 or UTF-16".into());
+        }
         let printable = |error: String| error.lines().map(as_text).collect::<Vec<_>>().join("\n");
         Hints::built_in().extend(&text).map_err(|error| printable(error.to_string()))?;
-        Ok(Self(text))
+        Ok(Self(text.into_owned()))
     }
 }
 
@@ -33,16 +36,4 @@ pub fn table(file: Option<&HintFile>) -> anyhow::Result<Hints> {
     let mut hints = Hints::built_in();
     file.map(|file| hints.extend(&file.0)).transpose()?;
     Ok(hints)
-}
-
-fn decode(bytes: Vec<u8>) -> Option<String> {
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        String::from_utf16(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()
-    };
-    let text = match bytes[..] {
-        [0xff, 0xfe, ..] => utf16(u16::from_le_bytes)?,
-        [0xfe, 0xff, ..] => utf16(u16::from_be_bytes)?,
-        _ => String::from_utf8(bytes).ok()?,
-    };
-    Some(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n").replace('\u{a0}', " "))
 }

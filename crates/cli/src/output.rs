@@ -9,8 +9,14 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use gpuwhy_recording::{Recording, STATUS_FILE, telemetry};
+use gpuwhy_recording::{Recording, STATUS_FILE, json, telemetry};
 use rustix::fs::{AtFlags, CWD, Mode, OFlags};
+
+pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    json::to_writer_pretty(&mut out, value)?;
+    Ok(writeln!(out).and_then(|()| out.flush())?)
+}
 
 /// Refuses a place that one file cannot or must not be written to.
 pub fn check_file(output: &Path, job: &Path, recording: &Recording) -> Result<()> {

@@ -1,6 +1,5 @@
 //! `gpuwhy report`.
 
-use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -8,6 +7,7 @@ use gpuwhy_diagnose::render::Detail;
 use gpuwhy_profile::report::{Report, render};
 
 use crate::explain::latest;
+use crate::output::print_json;
 use crate::{page, print_lines, progress, selection};
 
 #[derive(clap::Args)]
@@ -39,9 +39,7 @@ pub fn report(options: &Options) -> Result<()> {
     }
     let report = progress::showing("Reading", &recording, Report::PASSES, || Report::of(&recording));
     if options.json {
-        let mut out = BufWriter::new(io::stdout().lock());
-        serde_json::to_writer_pretty(&mut out, &report).map_err(io::Error::from)?;
-        return Ok(writeln!(out).and_then(|()| out.flush())?);
+        return print_json(&report);
     }
     let mut lines = render(&report, if options.all { Detail::Everything } else { Detail::OneScreen });
     lines.splice(1..1, selection::sentence(&recording));

@@ -25,7 +25,7 @@ pub use dump::read_core;
 pub use listing::{Instruction, Listing, RawSamples, read_samples};
 pub use names::{demangle, readable_name};
 pub use raw::{BlockState, Launch, NoState, RawFault, RawLanes, Sources};
-pub use unpack::{HEAD_BYTES, Unpacked, is_core, unpack};
+pub use unpack::{HEAD_BYTES, Unpacked, decompress, is_compressed, is_core, unpack};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use gpuwhy_recording::SourceFile;
 use gpuwhy_recording::samples::SourceLines;
 use gpuwhy_recording::snapshot::{Frame, GpuDevice, GpuLook};
 use serde::{Deserialize, Serialize};
 
 use crate::cubin::Cubin;
 use crate::sass::{Code, Family, SIZE};
-use crate::sites::source_line;
 use crate::{Error, LookBuilder, Sources, readable_name};
 
 pub struct Listing<'a> {
@@ -50,9 +50,8 @@ impl<'a> Listing<'a> {
     /// The lines that it has code for, so that they can be shown where the files are not.
     pub fn source_lines(&self, sources: Sources<'_>) -> SourceLines {
         let read = |(file, numbers): (String, BTreeSet<u32>)| {
-            let text = sources(&file)?;
-            let lines: Vec<&str> = text.lines().collect();
-            let found = numbers.into_iter().filter_map(|number| Some((number, source_line(&lines, number)?)));
+            let source = SourceFile::new(&file, &sources(&file)?);
+            let found = numbers.into_iter().filter_map(|number| Some((number, source.line(number)?)));
             Some((file, found.collect::<BTreeMap<_, _>>()))
         };
         self.cubin.lines().numbers().into_iter().filter_map(read).collect()

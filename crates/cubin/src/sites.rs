@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::hash::Hash;
 
+use gpuwhy_recording::SourceFile;
 use gpuwhy_recording::snapshot::{Frame, GpuSite, GpuWait};
 
 use crate::cubin::Cubin;
@@ -11,7 +12,6 @@ use crate::raw::Sources;
 const DEEPEST_STACK: usize = 128;
 /// A few bytes of a core dump can stand for a deep stack of long names, so their sum is limited.
 const MOST_STORED: usize = 100_000;
-const LONGEST_SOURCE_LINE: usize = 160;
 
 #[derive(Default)]
 pub struct Sites {
@@ -88,19 +88,14 @@ impl Sites {
         let mut by_file: Vec<&mut Frame> = frames.iter_mut().filter(|frame| frame.line.is_some()).collect();
         by_file.sort_by(|a, b| a.file.cmp(&b.file));
         for same_file in by_file.chunk_by_mut(|a, b| a.file == b.file) {
-            let Some(text) = same_file[0].file.as_deref().and_then(&mut *sources) else { continue };
-            let lines: Vec<&str> = text.lines().collect();
+            let read = |file: &str| Some(SourceFile::new(file, &sources(file)?));
+            let Some(source) = same_file[0].file.as_deref().and_then(read) else { continue };
             for frame in same_file {
-                frame.source = frame.line.and_then(|number| source_line(&lines, number));
+                frame.source = frame.line.and_then(|number| source.line(number));
             }
         }
         (self.sites.into_vec(), frames)
     }
-}
-
-pub fn source_line(lines: &[&str], number: u32) -> Option<String> {
-    let line = lines.get((number as usize).checked_sub(1)?)?.trim();
-    (!line.is_empty()).then(|| line.chars().take(LONGEST_SOURCE_LINE).collect())
 }
 
 /// A poll's frames, from the function that holds its loop outwards. In `while (peek(flag) == 0)` the wait is

@@ -60,6 +60,15 @@ pub fn unpack(file: &[u8]) -> Result<Unpacked<'_>, Error> {
 
 type Decoder<'a> = io::Result<Box<dyn Read + 'a>>;
 
+pub fn is_compressed(file: &[u8]) -> bool {
+    decoder(file).is_some()
+}
+
+/// The content of any file, whether it is plain or in gzip, xz or zstd.
+pub fn decompress(file: &[u8]) -> io::Result<Box<dyn Read + '_>> {
+    decoder(file).map_or_else(|| Ok(Box::new(file) as _), |(_, reader)| reader)
+}
+
 fn decoder(file: &[u8]) -> Option<(&'static str, Decoder<'_>)> {
     match file {
         [0x1f, 0x8b, ..] => Some(("gzip", Ok(Box::new(flate2::bufread::MultiGzDecoder::new(file))))),

@@ -39,6 +39,18 @@ pub struct Manifest {
     pub gaps: Vec<Gap>,
     /// Its place among the job's watchers.
     pub member: crate::meeting::Membership,
+    /// How many it has had, whether or not they are kept.
+    pub incidents: u32,
+    /// The watcher, so that a reader on its node can tell at once that it was killed.
+    pub writer: Option<ProcessIdentity>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ProcessIdentity {
+    /// The boot and the PID namespace.
+    pub pid_scope: String,
+    pub pid: i32,
+    pub start_ticks: u64,
 }
 
 /// A stall or a fault.

@@ -7,21 +7,27 @@ mod call;
 mod documents;
 mod error;
 mod folder;
+pub mod json;
 pub mod meeting;
 mod reader;
+mod reserve;
 pub mod samples;
 pub mod segment;
 pub mod snapshot;
+mod source;
 mod span;
+mod status;
 mod store;
 pub mod telemetry;
 
 pub use call::*;
-pub use documents::{Incident, Manifest, STATUS_FILE};
+pub use documents::{Incident, Manifest, ProcessIdentity, STATUS_FILE};
 pub use error::Error;
 pub use folder::Folder;
 pub use reader::{Recording, Saved, Selection, Track, WatcherFolder, Window};
+pub use source::SourceFile;
 pub use span::{Origin, Span, SpanKind};
+pub use status::withdraw_status;
 pub use store::{MIN_KEEP, Store};
 
 /// The version of the format that is written. Every earlier one must keep opening.

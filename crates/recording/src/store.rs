@@ -8,14 +8,16 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 use crate::documents::*;
-use crate::folder::modified_ms;
+use crate::reserve::{Reserve, is_full};
+use crate::status::StatusFile;
 use crate::segment::{Encoder, Packer, ROWS_PER_RECORD};
 use crate::snapshot::{Process, Snapshot};
-use crate::{Call, FORMAT, Folder, Span};
+use crate::{Call, FORMAT, Folder, Span, json};
 
 /// Less would not hold a segment, an incident and the manifest.
 pub const MIN_KEEP: u64 = 256 << 10;
 const DRAFT: &str = "draft";
+const LEVEL: i32 = 3;
 const MAX_SEGMENT_BYTES: u64 = 4 << 20;
 /// The share of `--keep` that is set aside for incidents and the other JSON files.
 const DOCUMENTS_SHARE: u64 = 4;
@@ -27,17 +29,19 @@ pub struct Store {
     path: PathBuf,
     keep: u64,
     packer: Packer,
-    ranks: HashMap<u32, Shelf>,
+    ranks: HashMap<u32, Segments>,
     segments_made: u64,
     incidents: BTreeMap<u32, u64>,
     last_look_bytes: u64,
     has_samples: bool,
+    reserve: Reserve,
+    status: StatusFile,
 }
 
 /// One rank's segments, the oldest first.
 #[derive(Default)]
-struct Shelf {
-    segments: VecDeque<Segment>,
+struct Segments {
+    list: VecDeque<Segment>,
     on_disk: u64,
 }
 
@@ -68,6 +72,8 @@ impl Store {
         };
         Ok(Self {
             job: outer,
+            reserve: Reserve::new(&folder, keep),
+            status: StatusFile::default(),
             folder,
             path: job.join(own),
             keep,
@@ -92,6 +98,8 @@ impl Store {
         spans: &[Span],
         state: &Process,
     ) -> io::Result<()> {
+        // Calls must not take the space that the next incident needs.
+        self.reserve.fill(&self.folder)?;
         let rank = state.rank.unwrap_or(0);
         for calls in calls.chunks(ROWS_PER_RECORD) {
             self.append_record(process, rank, state, |encoder, packer| encoder.calls(packer, calls))?;
@@ -105,7 +113,7 @@ impl Store {
     /// The process has ended, so its segment's descriptor can go.
     pub fn close(&mut self, process: u64) {
         // Its rank may have changed, once NCCL has told it.
-        let segments = self.ranks.values_mut().flat_map(|shelf| &mut shelf.segments);
+        let segments = self.ranks.values_mut().flat_map(|own| &mut own.list);
         segments.filter(|segment| segment.process == process).for_each(|segment| segment.open = None);
     }
 
@@ -127,11 +135,11 @@ impl Store {
         encode: impl FnOnce(&mut Encoder, &mut Packer) -> io::Result<Vec<u8>>,
     ) -> io::Result<()> {
         let room = self.room_for_segments();
-        let shelf = self.ranks.entry(rank).or_default();
-        let current = shelf.segments.iter().rposition(|segment| segment.process == process);
+        let own = self.ranks.entry(rank).or_default();
+        let current = own.list.iter().rposition(|segment| segment.process == process);
         let mut bytes = Vec::new();
-        let mut segment = match current.filter(|at| shelf.segments[*at].open.is_some()) {
-            Some(at) => shelf.segments.remove(at).expect("the position was just found"),
+        let mut segment = match current.filter(|at| own.list[*at].open.is_some()) {
+            Some(at) => own.list.remove(at).expect("the position was just found"),
             None => {
                 self.segments_made += 1;
                 bytes = [Encoder::header(), Encoder::state(&mut self.packer, state)?].concat();
@@ -145,9 +153,9 @@ impl Store {
                 None => (self.folder.create(&segment.name)?, Encoder::default()),
             };
             bytes.extend(encode(&mut encoder, &mut self.packer)?);
-            shelf.on_disk += on_disk(segment.bytes + bytes.len() as u64) - on_disk(segment.bytes);
+            own.on_disk += on_disk(segment.bytes + bytes.len() as u64) - on_disk(segment.bytes);
             segment.bytes += bytes.len() as u64;
-            shelf.trim(&self.folder, room);
+            own.trim(&self.folder, room);
             file.write_all(&bytes)?;
             let has_room = segment.bytes < MAX_SEGMENT_BYTES.min(self.keep / 16) && !encoder.is_full();
             segment.open = has_room.then_some((file, encoder));
@@ -156,71 +164,96 @@ impl Store {
         if written.is_err()
             && fs::metadata(self.folder.at(&segment.name)).map_or(true, |file| file.len() == 0)
         {
-            shelf.on_disk -= on_disk(segment.bytes);
+            own.on_disk -= on_disk(segment.bytes);
             self.folder.remove(&segment.name);
         } else {
-            shelf.segments.push_back(segment);
+            own.list.push_back(segment);
         }
         written
     }
 
-    /// Saves an incident, or saves it anew. The newest is kept whatever its size.
+    /// Saves an incident, or saves it anew. The first and the newest are kept whatever their size.
     pub fn save_incident(&mut self, number: u32, incident: &Incident) -> io::Result<()> {
-        let bytes = self.save_packed(&incident_file(number), incident)?;
-        self.incidents.insert(number, bytes);
+        let (name, packed) = (incident_file(number), json::packed(incident, LEVEL)?);
+        let save = || self.folder.replace(DRAFT, self.folder.at(&name), &packed);
+        match save() {
+            Err(error) if is_full(&error) => {
+                // A file system that never writes in place needs the reserve's space to be free.
+                if !self.reserve.spend(&self.folder, self.folder.at(&name), &packed) {
+                    save()?;
+                }
+            }
+            saved => saved?,
+        }
+        self.incidents.insert(number, on_disk(packed.len() as u64));
         self.trim_incidents();
         Ok(())
     }
 
     /// Saves the latest look that found nothing wrong.
     pub fn save_last_look(&mut self, snapshot: &Snapshot) -> io::Result<()> {
-        self.last_look_bytes = self.save_packed(LAST_LOOK_FILE, snapshot)?;
+        let packed = json::packed(snapshot, LEVEL)?;
+        self.folder.replace(DRAFT, self.folder.at(LAST_LOOK_FILE), &packed)?;
+        self.last_look_bytes = on_disk(packed.len() as u64);
         self.trim_incidents();
         Ok(())
     }
 
-    pub fn save_manifest(&self, manifest: &Manifest) -> io::Result<()> {
-        let json = serde_json::to_vec_pretty(&Manifest { format: FORMAT, ..manifest.clone() })?;
-        self.folder.replace(DRAFT, self.folder.at(MANIFEST_FILE), &json)
+    /// The one that has the job's ending is the last, and so may use the reserve's space.
+    pub fn save_manifest(&mut self, manifest: &Manifest) -> io::Result<()> {
+        if manifest.ending.is_some() {
+            self.reserve.release(&self.folder);
+        }
+        let mut bytes = Vec::new();
+        json::to_writer_pretty(&mut bytes, &Manifest { format: FORMAT, ..manifest.clone() })?;
+        self.folder.replace(DRAFT, self.folder.at(MANIFEST_FILE), &bytes)
     }
 
-    pub fn save_status(&self, json: &[u8]) -> io::Result<()> {
-        self.folder.replace(DRAFT, self.job.at(STATUS_FILE), json)
+    pub fn save_status(&mut self, verdict: &impl Serialize, now_ms: u64) -> io::Result<()> {
+        self.status.save([&self.job, &self.folder], verdict, now_ms, None)
     }
 
     /// Leaves in place what another watcher has written since this one joined, by the folder's clock.
-    pub fn save_first_status(&self, json: &[u8], joined_ms: u64) -> io::Result<()> {
-        self.folder.add(DRAFT, self.job.at(STATUS_FILE), json).or_else(|_| {
-            match fs::symlink_metadata(self.job.at(STATUS_FILE)).and_then(|found| modified_ms(&found)) {
-                Ok(written_ms) if written_ms > joined_ms => Ok(()),
-                _ => self.save_status(json),
-            }
-        })
+    pub fn save_first_status(&mut self, verdict: &impl Serialize, now_ms: u64, joined_ms: u64) -> io::Result<()> {
+        self.status.save([&self.job, &self.folder], verdict, now_ms, Some(joined_ms))
     }
 
+    /// Shows that the status still holds. Every watcher calls it regularly, and one of them writes.
+    pub fn refresh_status(&mut self, now_ms: u64) {
+        // A file that cannot be refreshed goes stale, which is the truth.
+        let _ = self.status.refresh(&self.job, now_ms);
+    }
+
+    /// See [`crate::withdraw_status`].
+    pub fn withdraw_status(&self, summary: &str, now_ms: u64) {
+        let _ = crate::status::withdraw(&self.job, summary, now_ms);
+    }
+
+    /// The first is usually the cause of the others.
     fn trim_incidents(&mut self) {
-        const SMALL_FILES: u64 = 32 << 10;
+        const SMALL_FILES: u64 = 16 << 10;
         let room = (self.keep / DOCUMENTS_SHARE).saturating_mul(self.ranks.len().max(1) as u64);
-        while self.incidents.len() > 1
-            && self.incidents.values().sum::<u64>() + self.last_look_bytes + SMALL_FILES > room
+        let others = self.last_look_bytes + self.reserve.bytes + SMALL_FILES;
+        while self.incidents.len() > 2
+            && self.incidents.values().sum::<u64>() + others > room
+            && let Some(&second) = self.incidents.keys().nth(1)
         {
-            if let Some((number, _)) = self.incidents.pop_first() {
-                self.folder.remove(&incident_file(number));
-            }
+            self.incidents.remove(&second);
+            self.folder.remove(&incident_file(second));
         }
-    }
-
-    fn save_packed(&self, name: &str, document: &impl Serialize) -> io::Result<u64> {
-        let packed = zstd::bulk::compress(&serde_json::to_vec(document)?, 3)?;
-        self.folder.replace(DRAFT, self.folder.at(name), &packed)?;
-        Ok(on_disk(packed.len() as u64))
     }
 }
 
-impl Shelf {
+impl Drop for Store {
+    fn drop(&mut self) {
+        self.reserve.release(&self.folder);
+    }
+}
+
+impl Segments {
     fn trim(&mut self, folder: &Folder, room: u64) {
         while self.on_disk > room
-            && let Some(oldest) = self.segments.pop_front()
+            && let Some(oldest) = self.list.pop_front()
         {
             self.on_disk -= on_disk(oldest.bytes);
             folder.remove(&oldest.name);

@@ -17,7 +17,7 @@ fn cubin(hash: u64) -> Vec<u8> {
 }
 
 fn open(job: &Path) -> SampleStore {
-    let store = Store::create(job, "watcher", KEEP).unwrap();
+    let mut store = Store::create(job, "watcher", KEEP).unwrap();
     store.save_manifest(&Manifest::default()).unwrap();
     SampleStore::new(store.folder(), KEEP)
 }

@@ -6,6 +6,7 @@
 
 mod channel;
 mod daemon;
+mod identity;
 mod link;
 #[allow(unsafe_code)]
 mod plugin;
@@ -23,6 +24,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 pub use daemon::serve;
+pub use identity::{has_ended, own_identity};
 pub use link::Link;
 pub use settings::{Options, Settings};
 pub use source::serve_source;

@@ -1,5 +1,6 @@
 //! Writes the recording from a thread of its own, so that a slow or full disk costs records and nothing else.
 
+mod documents;
 pub mod samples;
 
 use std::io;
@@ -9,23 +10,30 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use gpuwhy_recording::samples::SampleStore;
-use gpuwhy_recording::snapshot::{Process, RunState, Snapshot};
-use gpuwhy_recording::{Call, Incident, Manifest, Span, Store};
+use gpuwhy_recording::snapshot::{Process, RunState};
+use gpuwhy_recording::{Call, Span, Store};
 
 use crate::voice::Voice;
 use crate::worker::Worker;
-use samples::{Batch, Keeper};
+pub use documents::Document;
+use documents::Documents;
+use samples::{Keeper, Batch};
 
 /// About 20 MiB.
 const MOST_QUEUED_CALLS: usize = 250_000;
 
 pub enum Entry {
-    Calls { process: u64, calls: Vec<Call>, spans: Vec<Span>, state: Box<Process> },
-    Incident(u32, Box<Incident>),
-    LastLook(Box<Snapshot>),
-    Manifest(Box<Manifest>),
-    Status(Vec<u8>),
-    FirstStatus { json: Vec<u8>, joined_ms: u64 },
+    Calls {
+        process: u64,
+        calls: Vec<Call>,
+        spans: Vec<Span>,
+        state: Box<Process>,
+    },
+    /// Some are waiting to be written.
+    Documents,
+    RefreshStatus,
+    /// The job was killed, so it is not healthy. This is the new summary.
+    WithdrawStatus(String),
     RoomForSamples,
 }
 
@@ -36,10 +44,11 @@ impl Entry {
 }
 
 #[derive(Default)]
-struct Counters {
+struct Shared {
     queued: AtomicUsize,
     lost: AtomicU64,
     has_failed: AtomicBool,
+    documents: Documents,
     /// The watcher's own, once it has been made.
     folder: OnceLock<PathBuf>,
     /// Cubins can be large and sources far away, so samples have a thread of their own. `None` saves them all.
@@ -52,14 +61,14 @@ pub struct Archive {
     keep: u64,
     voice: Voice,
     worker: Worker<Entry>,
-    counters: Arc<Counters>,
+    shared: Arc<Shared>,
 }
 
 impl Archive {
     pub fn start(output: &Path, keep: u64, voice: Voice) -> Self {
         let output = output.to_owned();
-        let counters = Arc::<Counters>::default();
-        let (folder, shared) = (output.clone(), counters.clone());
+        let shared = Arc::<Shared>::default();
+        let (folder, own_shared) = (output.clone(), shared.clone());
         let name = gpuwhy_sampler::folder_name();
         let (mut store, own_voice) = (None, voice.clone());
         let worker = Worker::start(4096, move |entry: Entry| {
@@ -71,33 +80,42 @@ impl Archive {
                     store.insert(made)
                 }),
             };
-            if let Err(error) = opened.and_then(|store| write(store, &entry)) {
+            if let Err(error) = opened.and_then(|store| write(store, &entry, &shared.documents)) {
                 shared.lost.fetch_add(entry.calls() as u64, Relaxed);
                 shared.has_failed.store(true, Relaxed);
                 complain(&voice, &folder, &error);
             }
             shared.queued.fetch_sub(entry.calls(), Relaxed);
         });
-        Self { output, keep, voice: own_voice, worker, counters }
+        Self { output, keep, voice: own_voice, worker, shared: own_shared }
     }
 
     pub fn save(&self, entry: Entry) {
         let calls = entry.calls();
-        let queued = self.counters.queued.fetch_add(calls, Relaxed);
+        let queued = self.shared.queued.fetch_add(calls, Relaxed);
         if (calls > 0 && queued > MOST_QUEUED_CALLS) || !self.worker.offer(entry) {
-            self.counters.queued.fetch_sub(calls, Relaxed);
-            self.counters.lost.fetch_add(calls as u64, Relaxed);
+            self.shared.queued.fetch_sub(calls, Relaxed);
+            self.shared.lost.fetch_add(calls as u64, Relaxed);
         }
     }
 
+    /// It is tried again with every later one, until it is written.
+    pub fn save_document(&self, document: Document) {
+        self.shared.documents.add(document);
+        self.save(Entry::Documents);
+    }
+
+    pub fn has_unsaved_incidents(&self) -> bool {
+        self.shared.documents.has_incidents()
+    }
+
     pub fn expect_samples(&self) {
-        self.counters.samples.get_or_init(|| {
+        self.shared.samples.get_or_init(|| {
             self.save(Entry::RoomForSamples);
             let (archive, mut keeper, mut store) = (self.clone(), Keeper::default(), None);
             Worker::start(256, move |batch| {
                 if store.is_none() {
-                    store =
-                        archive.counters.folder.get().map(|folder| SampleStore::new(folder, archive.keep));
+                    store = archive.shared.folder.get().map(|folder| SampleStore::new(folder, archive.keep));
                 }
                 let saved = match batch {
                     Some(batch) => keeper.add(batch, store.as_mut()),
@@ -110,21 +128,26 @@ impl Archive {
 
     /// Gives whether there was room in the queue.
     pub fn save_samples(&self, batch: Batch) -> bool {
-        self.counters.samples.get().is_some_and(|worker| worker.offer(Some(batch)))
+        self.shared.samples.get().is_some_and(|worker| worker.offer(Some(batch)))
     }
 
     pub fn lost_calls(&self) -> u64 {
-        self.counters.lost.load(Relaxed)
+        self.shared.lost.load(Relaxed)
     }
 
-    /// The folder to send the user to, unless writing there has failed.
+    /// The folder, unless writing there has failed.
     pub fn recording(&self) -> Option<&Path> {
-        (!self.counters.has_failed.load(Relaxed)).then_some(&self.output)
+        (!self.shared.has_failed.load(Relaxed)).then_some(&self.output)
+    }
+
+    /// The folder to send the user to. It may lack calls, but it has every incident or soon will.
+    pub fn explainable(&self) -> Option<&Path> {
+        self.recording().or((!self.has_unsaved_incidents()).then_some(&self.output))
     }
 
     pub fn catch_up(&self, patience: Duration) -> bool {
         let began = Instant::now();
-        let samples = self.counters.samples.get().inspect(|worker| _ = worker.offer(None));
+        let samples = self.shared.samples.get().inspect(|worker| _ = worker.offer(None));
         self.worker.catch_up(patience)
             && samples.is_none_or(|worker| worker.catch_up(patience.saturating_sub(began.elapsed())))
     }
@@ -138,7 +161,7 @@ fn complain(voice: &Voice, folder: &Path, error: &io::Error) {
     );
 }
 
-fn write(store: &mut Store, entry: &Entry) -> io::Result<()> {
+fn write(store: &mut Store, entry: &Entry, documents: &Documents) -> io::Result<()> {
     match entry {
         Entry::Calls { process, calls, spans, state } => {
             let result = store.append(*process, calls, spans, state);
@@ -147,14 +170,20 @@ fn write(store: &mut Store, entry: &Entry) -> io::Result<()> {
             }
             result
         }
-        Entry::Incident(number, incident) => store.save_incident(*number, incident),
-        Entry::LastLook(snapshot) => store.save_last_look(snapshot),
-        Entry::Manifest(manifest) => store.save_manifest(manifest),
+        Entry::Documents => documents.write(store),
+        Entry::RefreshStatus => {
+            if !documents.has_status() {
+                store.refresh_status(crate::unix_ms());
+            }
+            Ok(())
+        }
+        Entry::WithdrawStatus(summary) => {
+            store.withdraw_status(summary, crate::unix_ms());
+            Ok(())
+        }
         Entry::RoomForSamples => {
             store.leave_room_for_samples();
             Ok(())
         }
-        Entry::Status(json) => store.save_status(json),
-        Entry::FirstStatus { json, joined_ms } => store.save_first_status(json, *joined_ms),
     }
 }

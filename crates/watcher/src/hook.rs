@@ -20,11 +20,12 @@ pub enum Event {
     Fault,
 }
 
-pub struct Hook(Option<Worker<(Event, Vec<u8>)>>);
+pub struct Hook(Option<Worker<(Event, Vec<u8>)>>, Voice);
 
 impl Hook {
     pub fn start(command: Option<OsString>, recording: OsString, voice: Voice) -> Self {
-        Self(command.map(|command| {
+        let own_voice = voice.clone();
+        let worker = command.map(|command| {
             Worker::start(16, move |(event, json): (Event, Vec<u8>)| {
                 match run(&command, event, &json, &recording) {
                     Ok(Some(status)) if status.success() => {}
@@ -33,12 +34,15 @@ impl Hook {
                     Err(error) => voice.line(&format!("cannot run the hook: {error}")),
                 }
             })
-        }))
+        });
+        Self(worker, own_voice)
     }
 
     pub fn tell(&self, event: Event, verdict: &Verdict) {
-        if let (Some(worker), Ok(json)) = (&self.0, serde_json::to_vec(verdict)) {
-            worker.offer((event, json));
+        if let (Some(worker), Ok(json)) = (&self.0, gpuwhy_recording::json::to_vec(verdict))
+            && !worker.offer((event, json))
+        {
+            self.1.once("hook", "the hook misses events, because it is slower than they come");
         }
     }
 

@@ -8,7 +8,7 @@ use gpuwhy_recording::meeting::Membership;
 use gpuwhy_recording::snapshot::{Ending, Snapshot};
 use gpuwhy_recording::{Incident, Manifest};
 
-use crate::archive::{Archive, Entry};
+use crate::archive::{Archive, Document, Entry};
 use crate::episode::Episode;
 use crate::faults::AFTERMATH;
 use crate::hook::{Event, Hook};
@@ -25,7 +25,6 @@ pub struct Reporter {
     hook: Hook,
     manifest: Manifest,
     manifest_saved_at: Instant,
-    incidents: u32,
     fault_claim: FaultClaim,
     told_fault_at: Option<Instant>,
 }
@@ -43,9 +42,10 @@ impl Reporter {
             updated_unix_ms: now,
             stall_ms: millis(settings.stall),
             member,
+            writer: gpuwhy_sampler::own_identity(),
             ..Manifest::default()
         };
-        archive.save(Entry::Manifest(Box::new(manifest.clone())));
+        archive.save_document(Document::Manifest(manifest.clone()));
         let hook = Hook::start(settings.hook.clone(), settings.output.clone(), voice.clone());
         Self {
             voice,
@@ -53,7 +53,6 @@ impl Reporter {
             hook,
             manifest,
             manifest_saved_at: Instant::now(),
-            incidents: 0,
             fault_claim,
             told_fault_at: None,
         }
@@ -61,42 +60,44 @@ impl Reporter {
 
     pub fn set_clock_offset(&mut self, ms: i64) {
         if std::mem::replace(&mut self.manifest.member.clock_offset_ms, ms) != ms {
-            self.archive.save(Entry::Manifest(Box::new(self.manifest.clone())));
+            self.archive.save_document(Document::Manifest(self.manifest.clone()));
         }
     }
 
     pub fn status(&self, verdict: &Verdict) {
-        if let Ok(json) = serde_json::to_vec(verdict) {
-            self.archive.save(Entry::Status(json));
-        }
+        self.archive.save_document(Document::Status(verdict.clone(), None));
     }
 
     pub fn first_status(&self, verdict: &Verdict, joined_ms: u64) {
-        if let Ok(json) = serde_json::to_vec(verdict) {
-            self.archive.save(Entry::FirstStatus { json, joined_ms });
-        }
+        self.archive.save_document(Document::Status(verdict.clone(), Some(joined_ms)));
     }
 
     pub fn save_look(&self, snapshot: &Snapshot) {
-        self.archive.save(Entry::LastLook(Box::new(snapshot.clone())));
+        self.archive.save_document(Document::LastLook(snapshot.clone()));
+    }
+
+    /// The manifest counts it, so that one that cannot be written is still known of.
+    fn store_incident(&self, number: u32, incident: Incident) {
+        self.archive.save_document(Document::Incident(number, incident));
+        self.archive.save_document(Document::Manifest(self.manifest.clone()));
     }
 
     fn next_incident(&mut self) -> u32 {
-        self.incidents += 1;
-        self.incidents
+        self.manifest.incidents += 1;
+        self.manifest.incidents
     }
 
     pub fn save_incident(&mut self, episode: &mut Episode, resumed_after: Option<Duration>) {
         let number = *episode.incident.get_or_insert_with(|| self.next_incident());
         let incident =
             Incident { snapshot: episode.snapshot.clone(), resumed_after_ms: resumed_after.map(millis) };
-        self.archive.save(Entry::Incident(number, Box::new(incident)));
+        self.store_incident(number, incident);
     }
 
     /// Whoever reacts to it finds the recording and `status.json` up to date, unless the disk is slow.
     pub fn announce(&self, event: Event, heading: &str, verdict: &Verdict) {
         self.archive.catch_up(Duration::from_millis(200));
-        self.voice.verdict(heading, verdict, self.archive.recording());
+        self.voice.verdict(heading, verdict, self.archive.explainable());
         self.hook.tell(event, verdict);
     }
 
@@ -121,7 +122,7 @@ impl Reporter {
     /// For what is over as soon as it is seen.
     pub fn incident(&mut self, event: Event, heading: &str, snapshot: Snapshot, verdict: &Verdict) {
         let number = self.next_incident();
-        self.archive.save(Entry::Incident(number, Box::new(Incident { snapshot, resumed_after_ms: None })));
+        self.store_incident(number, Incident { snapshot, resumed_after_ms: None });
         self.status(verdict);
         self.announce(event, heading, verdict);
     }
@@ -135,7 +136,7 @@ impl Reporter {
         stall.snapshot.ending = Some(ending);
         self.save_incident(&mut stall, None);
         self.status(&stall.verdict);
-        match self.archive.recording() {
+        match self.archive.explainable() {
             _ if stall.has_news() => self.announce(Event::Stall, &text, &stall.verdict),
             Some(path) => self.voice.line(&format!("{text}. More: gpuwhy explain {}", shell_word(path))),
             None => self.voice.line(&text),
@@ -156,7 +157,8 @@ impl Reporter {
         let recorder = recorder.lock();
         (self.manifest.totals, self.manifest.gaps) = (recorder.totals(), recorder.gaps());
         (self.manifest.updated_unix_ms, self.manifest_saved_at) = (unix_ms(), Instant::now());
-        self.archive.save(Entry::Manifest(Box::new(self.manifest.clone())));
+        self.archive.save_document(Document::Manifest(self.manifest.clone()));
+        self.archive.save(Entry::RefreshStatus);
     }
 
     /// The launcher waits five seconds for this.
@@ -168,8 +170,14 @@ impl Reporter {
         // Calls that could not be written count as dropped, so the manifest comes after them.
         self.archive.catch_up(left());
         self.save_manifest(recorder);
+        if matches!(ending, Ending::Signal(_) | Ending::LauncherKilled) {
+            let summary = format!("The job on {} {}", self.manifest.host, words::ending(ending));
+            self.archive.save(Entry::WithdrawStatus(summary));
+        }
         if !self.archive.catch_up(left()) {
             self.voice.line("the recording is incomplete, because its disk is too slow");
+        } else if self.archive.has_unsaved_incidents() {
+            self.voice.line("a verdict above is not in the recording, because it could not be written");
         } else if let (dropped @ 1.., Some(_)) = (self.manifest.totals.dropped, self.archive.recording()) {
             let records = words::count(dropped, "record");
             self.voice

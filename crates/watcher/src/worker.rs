@@ -1,46 +1,64 @@
 //! A thread behind a bounded queue, for work that may block.
 
 use std::sync::mpsc::{self, RecvTimeoutError, SyncSender, TrySendError};
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
-enum Order<T> {
+pub enum Order<T> {
     Do(T),
     Confirm(SyncSender<()>),
 }
 
-pub struct Worker<T>(SyncSender<Order<T>>);
+pub enum Worker<T> {
+    Thread(SyncSender<Order<T>>),
+    /// No thread could be started, as under a low `ulimit -u`, so the caller does the work.
+    Inline(Arc<Mutex<dyn FnMut(T) + Send>>),
+}
 
 impl<T> Clone for Worker<T> {
     fn clone(&self) -> Self {
-        Self(self.0.clone())
+        match self {
+            Self::Thread(queue) => Self::Thread(queue.clone()),
+            Self::Inline(work) => Self::Inline(work.clone()),
+        }
     }
 }
 
 impl<T: Send + 'static> Worker<T> {
-    pub fn start(queue: usize, mut work: impl FnMut(T) + Send + 'static) -> Self {
+    pub fn start(queue: usize, work: impl FnMut(T) + Send + 'static) -> Self {
+        Self::start_on(thread::Builder::new(), queue, work)
+    }
+
+    fn start_on(thread: thread::Builder, queue: usize, work: impl FnMut(T) + Send + 'static) -> Self {
         let (sender, orders) = mpsc::sync_channel(queue);
-        thread::spawn(move || {
+        let inline = Self::Inline(Arc::new(Mutex::new(work)));
+        let own = inline.clone();
+        let started = thread.spawn(move || {
             for order in orders {
                 match order {
-                    Order::Do(task) => work(task),
+                    Order::Do(task) => _ = own.offer(task),
                     Order::Confirm(done) => drop(done.send(())),
                 }
             }
         });
-        Self(sender)
+        started.map_or(inline, |_| Self::Thread(sender))
     }
 
-    /// Never waits: a task for which there is no room is dropped.
+    /// With a thread, it never waits: a task for which there is no room is dropped.
     pub fn offer(&self, task: T) -> bool {
-        self.0.try_send(Order::Do(task)).is_ok()
+        match self {
+            Self::Thread(queue) => queue.try_send(Order::Do(task)).is_ok(),
+            Self::Inline(work) => work.lock().map(|mut work| work(task)).is_ok(),
+        }
     }
 
     /// Whether all that was offered so far was done in time.
     pub fn catch_up(&self, patience: Duration) -> bool {
+        let Self::Thread(queue) = self else { return true };
         let deadline = Instant::now() + patience;
         let (done, confirmation) = mpsc::sync_channel(1);
-        while let Err(TrySendError::Full(_)) = self.0.try_send(Order::Confirm(done.clone())) {
+        while let Err(TrySendError::Full(_)) = queue.try_send(Order::Confirm(done.clone())) {
             if Instant::now() >= deadline {
                 return false;
             }
@@ -48,5 +66,19 @@ impl<T: Send + 'static> Worker<T> {
         }
         confirmation.recv_timeout(deadline.saturating_duration_since(Instant::now()))
             != Err(RecvTimeoutError::Timeout)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_work_is_done_even_if_no_thread_can_be_started() {
+        let (sender, done) = mpsc::channel();
+        let impossible = thread::Builder::new().stack_size(1 << 60);
+        let worker = Worker::start_on(impossible, 1, move |task: u32| sender.send(task).unwrap());
+        assert!(matches!(worker, Worker::Inline(_)) && worker.offer(7) && worker.catch_up(Duration::ZERO));
+        assert_eq!(done.try_recv(), Ok(7));
     }
 }

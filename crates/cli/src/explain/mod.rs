@@ -19,7 +19,8 @@ use gpuwhy_recording::snapshot::{Process, Snapshot};
 use serde::Serialize;
 
 use crate::args::{Explain, Showing};
-use crate::{hints, is_unread, print_json};
+use crate::output::print_json;
+use crate::{hints, is_unread};
 pub use attached::snapshot_name;
 pub use recording::latest;
 pub use recording::verdicts::verdicts;
@@ -33,6 +34,8 @@ pub struct Case {
     pub heading: Vec<String>,
     pub footer: Vec<String>,
     pub facts: Option<recording::Facts>,
+    /// The summary, should the snapshot show no trouble although there may have been some.
+    pub doubt: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -79,6 +82,7 @@ pub fn show_with(
     attached: Option<&crate::attach::Facts>,
 ) -> Result<ExitCode> {
     let verdict = diagnose(&case.snapshot, &hints::table(options.hints.file.as_ref())?);
+    let verdict = recording::doubt::apply(case.doubt.as_deref(), verdict);
     let printed = if options.snapshot {
         print_json(&case.snapshot)
     } else if options.json {

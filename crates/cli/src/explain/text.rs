@@ -2,15 +2,14 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use flate2::read::MultiGzDecoder;
+use encoding_rs::UTF_8;
+use gpuwhy_cubin::{decompress, is_compressed};
 use rustix::pipe::{SpliceFlags, tee};
 
 const MOST_BYTES: u64 = 256 << 20;
 const HEAD_BYTES: usize = 4096;
-const GZIP: &[u8] = &[0x1f, 0x8b];
 
 /// What the start of a file says of it.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -26,19 +25,17 @@ pub fn content_of(path: &Path) -> Content {
         return Content::Text;
     }
     let head = || {
-        let (file, mut head) = (path.is_file().then(|| File::open(path).ok())??, vec![0; HEAD_BYTES]);
-        let length = file.read_at(&mut head, 0).ok()?;
-        head.truncate(length);
-        if head.starts_with(GZIP) {
-            head.clear();
-            MultiGzDecoder::new(file).take(HEAD_BYTES as u64).read_to_end(&mut head).ok()?;
-        }
-        Some(head)
+        let (file, mut head) = (path.is_file().then(|| File::open(path).ok())??, Vec::new());
+        file.take(gpuwhy_cubin::HEAD_BYTES as u64).read_to_end(&mut head).ok().map(|_| head)
     };
-    match head().or_else(|| peek(path)).filter(|head| !head.is_empty()) {
-        Some(head) if utf16(&head).is_some() || !head.contains(&0) => Content::Text,
-        Some(_) => Content::Binary,
-        None => Content::Unknown,
+    let Some(head) = head().or_else(|| peek(path)) else { return Content::Unknown };
+    let mut start = Vec::new();
+    // A compressed head ends in the middle.
+    let _ = decompress(&head).and_then(|plain| plain.take(HEAD_BYTES as u64).read_to_end(&mut start));
+    match UTF_8.decode(&start).0 {
+        text if text.is_empty() => Content::Unknown,
+        text if text.contains('\0') => Content::Binary,
+        _ => Content::Text,
     }
 }
 
@@ -50,15 +47,6 @@ fn peek(path: &Path) -> Option<Vec<u8>> {
     let (mut copy, into_copy) = io::pipe().ok()?;
     let mut head = vec![0; tee(&pipe, into_copy, HEAD_BYTES, SpliceFlags::empty()).ok()?];
     copy.read_exact(&mut head).ok().map(|()| head)
-}
-
-/// How to read its units, if it is UTF-16, as PowerShell writes.
-fn utf16(bytes: &[u8]) -> Option<fn([u8; 2]) -> u16> {
-    match bytes {
-        [0xff, 0xfe, ..] | [1..=255, 0, 1..=255, 0, 1..=255, 0, ..] => Some(u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, 1..=255, 0, 1..=255, 0, 1..=255, ..] => Some(u16::from_be_bytes),
-        _ => None,
-    }
 }
 
 pub fn text_of(path: &Path) -> io::Result<String> {
@@ -77,16 +65,12 @@ pub fn text_of(path: &Path) -> io::Result<String> {
             Some(file.metadata()?.len()).filter(|length| *length <= MOST_BYTES).ok_or_else(too_large)?;
         all(&mut file, length)?
     };
-    if bytes.starts_with(GZIP) {
-        bytes = all(&mut MultiGzDecoder::new(&bytes[..]), 0)?;
+    if is_compressed(&bytes) {
+        let plain = all(&mut decompress(&bytes)?, 0)?;
+        bytes = plain;
     }
     if bytes.is_empty() {
         return Err(io::Error::other("it is empty"));
     }
-    if let Some(unit) = utf16(&bytes) {
-        return Ok(String::from_utf16_lossy(
-            &bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>(),
-        ));
-    }
-    String::from_utf8(bytes).or_else(|error| Ok(String::from_utf8_lossy(error.as_bytes()).into_owned()))
+    Ok(UTF_8.decode(&bytes).0.into_owned())
 }

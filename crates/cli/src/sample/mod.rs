@@ -134,7 +134,6 @@ struct Log {
     hints: gpuwhy_diagnose::hints::Hints,
     /// When the newest event began that has been dealt with.
     known_unix_ms: Option<u64>,
-    incidents: u32,
 }
 
 impl Log {
@@ -145,16 +144,18 @@ impl Log {
             program: "gpuwhy sample".into(),
             started_unix_ms: unix_ms(),
             stall_ms: u64::MAX,
+            writer: gpuwhy_sampler::own_identity(),
             ..Manifest::default()
         };
         let store = Store::create(&options.output, &gpuwhy_sampler::folder_name(), options.keep)?;
-        let mut log = Self { store, manifest, hints: hints::table(None)?, known_unix_ms: None, incidents: 0 };
+        let mut log = Self { store, manifest, hints: hints::table(None)?, known_unix_ms: None };
         log.save_manifest(None)?;
         Ok(log)
     }
 
     fn save_manifest(&mut self, ending: Option<Ending>) -> Result<()> {
         (self.manifest.updated_unix_ms, self.manifest.ending) = (unix_ms(), ending);
+        self.store.refresh_status(unix_ms());
         Ok(self.store.save_manifest(&self.manifest)?)
     }
 
@@ -178,11 +179,11 @@ impl Log {
             let lines: String =
                 render(&verdict, Detail::OneScreen).iter().map(|line| as_text(line) + "\n").collect();
             let _ = std::io::Write::write_all(&mut std::io::stderr(), format!("\n{lines}\n").as_bytes());
-            self.incidents += 1;
-            self.store.save_incident(self.incidents, &Incident { snapshot, ..Incident::default() })?;
-        } else if self.incidents > 0 {
+            self.manifest.incidents += 1;
+            self.store.save_incident(self.manifest.incidents, &Incident { snapshot, ..Incident::default() })?;
+        } else if self.manifest.incidents > 0 {
             return Ok(());
         }
-        Ok(self.store.save_status(&serde_json::to_vec(&verdict)?)?)
+        Ok(self.store.save_status(&verdict, unix_ms())?)
     }
 }

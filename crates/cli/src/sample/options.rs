@@ -99,20 +99,13 @@ fn read(path: &str) -> std::io::Result<String> {
     if bytes.len() > 4 * MOST_LIST_BYTES {
         return Err(std::io::Error::other(format!("it is larger than {} KiB", MOST_LIST_BYTES >> 8)));
     }
-    let wide = |unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
-    };
-    Ok(match bytes[..] {
-        [0xff, 0xfe, ..] => wide(u16::from_le_bytes),
-        [0xfe, 0xff, ..] => wide(u16::from_be_bytes),
-        _ => String::from_utf8_lossy(&bytes).into_owned(),
-    })
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
 }
 
 /// Between commas, spaces or lines. `#` begins a comment.
 fn names(text: &str) -> Result<Vec<String>, String> {
     let lines = text.split(['\n', '\r']).filter_map(|line| line.split('#').next());
-    let is_gap = |c: char| c.is_whitespace() || ",;\"'\u{feff}\u{200b}\u{1a}".contains(c);
+    let is_gap = |c: char| c.is_whitespace() || ",;\"'\u{200b}\u{1a}".contains(c);
     let names: Vec<String> =
         lines.flat_map(|line| line.split(is_gap)).filter(|name| !name.is_empty()).map(Into::into).collect();
     match names.iter().find(|name| name.contains(|c: char| c.is_control() || c == '\u{fffd}')) {

@@ -163,7 +163,7 @@ pub fn record_with(keep: u64, ranks: &[Script], change: impl Fn(&mut Activity)) 
         ..Manifest::default()
     };
     store.save_manifest(&manifest).unwrap();
-    store.save_status(b"{}").unwrap();
+    store.save_status(&serde_json::json!({}), 0).unwrap();
     folder
 }
 

@@ -3,17 +3,17 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
+use gpuwhy_recording::SourceFile;
 use gpuwhy_recording::snapshot::Frame;
 
 use crate::proc;
 
-const MOST_CHARS: usize = 120;
 const MOST_FILE_BYTES: u64 = 2 << 20;
 
 pub fn add_sources<'a>(pid: u32, frames: impl Iterator<Item = &'a mut Frame>) {
     let folder = proc::link(format!("/proc/{pid}/cwd"));
     let seen_by_process = |path: &str| PathBuf::from(format!("/proc/{pid}/root{path}"));
-    let mut texts = HashMap::new();
+    let mut sources = HashMap::new();
     for frame in frames {
         // Names such as `<string>` are not files.
         let Some(file) = frame.file.as_mut().filter(|file| !file.starts_with('<')) else { continue };
@@ -29,8 +29,9 @@ pub fn add_sources<'a>(pid: u32, frames: impl Iterator<Item = &'a mut Frame>) {
             }
         }
         if file.starts_with('/') && !is_library(file) {
-            let text = texts.entry(file.clone()).or_insert_with(|| source_text(&seen_by_process(file)));
-            frame.source = text.as_deref().zip(frame.line).and_then(|(text, number)| line(text, number));
+            let read = || SourceFile::new(file, &source_text(&seen_by_process(file)).unwrap_or_default());
+            let source = sources.entry(file.clone()).or_insert_with(read);
+            frame.source = frame.line.and_then(|number| source.line(number));
         }
     }
 }
@@ -42,15 +43,9 @@ fn is_library(path: &str) -> bool {
         || parts.windows(2).any(|pair| matches!(pair[0], "lib" | "lib64") && versioned(pair[1]))
 }
 
-/// The text of a source file, if it is an ordinary file of an ordinary size.
+/// The text of a source file, if it is an ordinary file of an ordinary size. Quote it only through [`SourceFile`].
 pub fn source_text(path: &Path) -> Option<String> {
     // A script can come from a pipe or a terminal, and reading those would take input from the job.
     path.metadata().ok().filter(|file| file.is_file() && (1..=MOST_FILE_BYTES).contains(&file.len()))?;
     proc::read(path).ok()
-}
-
-fn line(text: &str, number: u32) -> Option<String> {
-    let line = text.lines().nth(number.checked_sub(1)? as usize)?.trim();
-    let printable = line.chars().map(|c| if c.is_control() { ' ' } else { c });
-    (!line.is_empty()).then(|| printable.take(MOST_CHARS).collect())
 }

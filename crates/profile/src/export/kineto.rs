@@ -62,7 +62,7 @@ impl Display for Optional {
 }
 
 fn quote(text: &str) -> String {
-    serde_json::Value::from(text).to_string()
+    gpuwhy_recording::json::to_string(text).expect("memory takes any text")
 }
 
 /// Tools that read this format know launches, copies and waits by their names in the runtime API.

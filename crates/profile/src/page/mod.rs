@@ -131,7 +131,7 @@ impl Page {
             nodes,
             left_out: &left_out,
         };
-        let head = tile::deflate(&[&serde_json::to_vec(&head).expect("every key is text")], true);
+        let head = tile::deflate(&[&gpuwhy_recording::json::to_vec(&head).expect("every key is text")], true);
         shelf.shrink_to(html::unencoded(room.saturating_sub(html::bytes_without_tiles(&head))));
         // The page finds this out by itself, since the head is already closed.
         let [work, calls] = shelf.dropped_rows;

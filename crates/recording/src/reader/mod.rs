@@ -111,6 +111,11 @@ impl Recording {
         self.saved(|name| name.starts_with(INCIDENT_PREFIX), taken, "an incident", gaps)
     }
 
+    /// Damaged ones count too.
+    pub fn has_incident_files(&self) -> bool {
+        self.watchers.iter().any(|watcher| watcher.incident_count() > 0)
+    }
+
     /// The latest look that found nothing wrong.
     pub fn last_look(&self, gaps: &mut Vec<Gap>) -> Option<Saved<Snapshot>> {
         let taken = |path: &Path| Ok(read_json::<Taken>(path)?.taken_unix_ms);
@@ -207,6 +212,9 @@ impl WatcherFolder {
                 modified.and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok()).unwrap_or_default();
             Manifest { started_unix_ms: ms.as_millis() as u64, stall_ms: u64::MAX, ..Manifest::default() }
         });
+        // A running watcher writes an incident before the manifest that counts it.
+        let counts_more = manifest.incidents as usize > files.iter().filter(|name| name.starts_with(INCIDENT_PREFIX)).count();
+        let files = if counts_more { names_in(path)? } else { files };
         Ok(Some(Self { path: path.to_owned(), manifest, is_left_out: false, files, bytes_read: 0.into() }))
     }
 
@@ -216,6 +224,15 @@ impl WatcherFolder {
         let incidents = incidents.map(|path| read_json::<Incident>(&path).map(|incident| incident.snapshot));
         let all = incidents.chain(self.paths(|name| name == LAST_LOOK_FILE).map(|path| read_json(&path)));
         all.filter_map(|snapshot| or_gap(snapshot, "a look at some ranks", gaps))
+    }
+
+    fn incident_count(&self) -> u64 {
+        self.files.iter().filter(|name| name.starts_with(INCIDENT_PREFIX)).count() as u64
+    }
+
+    /// Those that were deleted, or could not be written.
+    pub fn missing_incidents(&self) -> u64 {
+        u64::from(self.manifest.incidents).saturating_sub(self.incident_count())
     }
 
     /// Its processes as they were last recorded.

@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::{CUBINS_FOLDER, PREFIX, Samples, SourceLines, cubin_file, lines_file};
-use crate::Folder;
+use crate::{Folder, json};
 use crate::store::{SAMPLES_SHARE, on_disk};
 
 /// Of their room, samples get one part in this many, and cubins the rest.
@@ -48,7 +48,7 @@ impl SampleStore {
         let (room, folder) = (self.room / ROWS_SHARE, self.folder()?);
         let file = |process: u64| format!("{PREFIX}{process:08}.json.zst");
         let packed = loop {
-            let packed = zstd::bulk::compress(&serde_json::to_vec(samples)?, 1)?;
+            let packed = json::packed(samples, 1)?;
             if on_disk(packed.len() as u64) <= room || !samples.thin() {
                 break packed;
             }
@@ -98,8 +98,8 @@ impl SampleStore {
                     continue;
                 };
                 let lines =
-                    (!lines.is_empty()).then(|| zstd::bulk::compress(&serde_json::to_vec(&lines)?, 3));
-                let files = (zstd::bulk::compress(&cubin, 3)?, lines.transpose()?);
+                    (!lines.is_empty()).then(|| json::packed(&lines, 3));
+                let files = (json::pack(&cubin, 3)?, lines.transpose()?);
                 let size = on_disk(files.0.len() as u64)
                     + files.1.as_ref().map_or(0, |lines| on_disk(lines.len() as u64));
                 self.sizes.insert(hash, (size, false));

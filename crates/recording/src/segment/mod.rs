@@ -79,7 +79,7 @@ impl Encoder {
     }
 
     pub fn state(packer: &mut Packer, process: &Process) -> io::Result<Vec<u8>> {
-        packer.pack(&Stored::State(serde_json::to_vec(process)?))
+        packer.pack(&Stored::State(crate::json::to_vec(process)?))
     }
 }
 

@@ -62,7 +62,7 @@ impl Shelf {
     }
 
     pub fn save_manifest(&mut self, manifest: &Manifest) -> io::Result<()> {
-        self.manifest_bytes = self.replace(MANIFEST_FILE, &serde_json::to_vec(manifest)?)?;
+        self.manifest_bytes = self.replace(MANIFEST_FILE, &crate::json::to_vec(manifest)?)?;
         Ok(())
     }
 

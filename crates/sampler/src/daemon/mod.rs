@@ -48,6 +48,8 @@ enum Entry {
     Samples(Vec<(Arc<Series>, Point)>),
     Manifest(Box<Manifest>),
     Close,
+    /// A watcher has gone without a word.
+    WatcherKilled,
 }
 
 struct Daemon {
@@ -99,6 +101,12 @@ impl Daemon {
         let (output, name, room) = (PathBuf::from(&settings.output), folder.clone(), settings.room);
         let mut shelf = None;
         let disk = Writer::start(move |entry| {
+            if matches!(entry, Entry::WatcherKilled) {
+                let summary = format!("gpuwhy's watcher on {} was killed, so the job's state is unknown", crate::host_name());
+                // There may be no status yet.
+                let _ = gpuwhy_recording::withdraw_status(&output, &summary, unix_ms());
+                return Ok(());
+            }
             let shelf = match &mut shelf {
                 Some(shelf) => shelf,
                 None => shelf.insert(Shelf::open(&output, &name, room)?),
@@ -107,6 +115,7 @@ impl Daemon {
                 Entry::Samples(samples) => shelf.append(&samples),
                 Entry::Manifest(manifest) => shelf.save_manifest(&manifest),
                 Entry::Close => shelf.close(),
+                Entry::WatcherKilled => Ok(()),
             }
         })?;
         let prometheus = settings.options.prometheus.clone().map(PathBuf::from);
@@ -167,6 +176,9 @@ impl Daemon {
                 }
             }
             Message::Disconnected(id) => {
+                if self.job.is_watched_by(id) {
+                    self.disk.offer(Entry::WatcherKilled);
+                }
                 self.job.leave(id);
                 self.links.remove(id);
             }

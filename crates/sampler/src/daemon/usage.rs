@@ -29,6 +29,7 @@ pub struct Job {
     is_absent: bool,
     /// With whether their process ids are ours.
     links: BTreeMap<u64, (bool, Presence)>,
+    watchers: BTreeSet<u64>,
     pub devices: Vec<Tracked>,
     /// What the sampler before knew.
     inherited: Vec<NodeGpu>,
@@ -49,6 +50,7 @@ impl Job {
         Self {
             is_absent,
             links,
+            watchers: BTreeSet::new(),
             devices,
             inherited,
             has_gpu,
@@ -65,11 +67,17 @@ impl Job {
         self.is_absent &= join.settings.alone;
         self.is_opaque |= !is_ours;
         self.links.insert(link, (is_ours, Presence::default()));
+        self.watchers.extend((!join.settings.alone).then_some(link));
         self.visible.insert(join.visible_gpus.clone());
     }
 
     pub fn is_absent(&self) -> bool {
         self.is_absent
+    }
+
+    /// Whether the link is a watcher's, and has not left.
+    pub fn is_watched_by(&self, link: u64) -> bool {
+        self.watchers.contains(&link)
     }
 
     pub fn update(&mut self, link: u64, presence: Presence) {
@@ -84,6 +92,7 @@ impl Job {
     }
 
     pub fn leave(&mut self, link: u64) {
+        self.watchers.remove(&link);
         let was_there = self.links.remove(&link).is_some();
         self.note_loss(was_there);
     }

@@ -1,5 +1,6 @@
 //! Chooses what to explain in a recording: an incident, else the job's present state, else its end.
 
+pub mod doubt;
 mod others;
 pub mod verdicts;
 
@@ -74,6 +75,7 @@ pub fn open(folders: &[PathBuf], options: &Explain) -> Result<Case> {
     let hints = hints::table(options.showing.hints.file.as_ref())?;
     let mut gaps = recording.gaps.clone();
     let incidents = recording.incident_files(&mut gaps);
+    gaps.extend(doubt::missing_incidents(&recording));
     // Before watchers met, each one's snapshots stood alone.
     let complete = |snapshot: Snapshot, watcher, gaps: &mut Vec<Gap>| match snapshot.watchers.is_empty()
         && folders.len() == 1
@@ -125,6 +127,7 @@ pub fn open(folders: &[PathBuf], options: &Explain) -> Result<Case> {
         footer: footer(&folders, &recording, &facts, &snapshot, options),
         snapshot,
         heading,
+        doubt: incidents.is_empty().then(|| doubt::of(&recording)).flatten(),
         facts: Some(facts),
     })
 }
@@ -190,6 +193,9 @@ fn title(recording: &Recording, facts: &Facts) -> String {
     let state = match facts.ending.filter(|_| !recording.watchers.iter().any(is_running)) {
         Some(ending) => format!("{} after {}", words::ending(ending), words::duration(longest)),
         None if updated == 0 => "has no record of its end".into(),
+        None if recording.watchers.iter().filter(|it| is_running(it)).all(|it| doubt::is_cut_off(&it.manifest)) => {
+            format!("was still running when gpuwhy was cut off, at {}", time(updated))
+        }
         None => format!("was still running at {}", time(updated)),
     };
     format!("gpuwhy: {job} {state}")

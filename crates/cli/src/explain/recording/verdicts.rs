@@ -8,15 +8,16 @@ use gpuwhy_profile::Judged;
 use gpuwhy_recording::snapshot::{Gap, Snapshot};
 use gpuwhy_recording::{Error, Incident, Recording};
 
-use super::{add_gaps, others, without_incident};
+use super::{add_gaps, doubt, others, without_incident};
 
-/// The latest `most`, the oldest first. What is damaged is a gap in each.
+/// The first and the latest, `most` in all, the oldest first. What is damaged is a gap in each.
 ///
 /// It opens the recording anew, because a verdict is on the whole job, whatever has been selected of it.
 pub fn verdicts(job: &Path, most: usize) -> Result<Vec<Judged>, Error> {
     let (recording, hints) = (&Recording::open(job)?, &Hints::built_in());
     let mut damage = recording.gaps.clone();
     let files = recording.incident_files(&mut damage);
+    damage.extend(doubt::missing_incidents(recording));
     let complete = |snapshot: Snapshot, watcher, gaps: &mut Vec<Gap>| match snapshot.watchers.is_empty() {
         true => snapshot,
         false => others::complete(snapshot, watcher, recording, hints, gaps),
@@ -30,7 +31,7 @@ pub fn verdicts(job: &Path, most: usize) -> Result<Vec<Judged>, Error> {
             verdict: diagnose(&snapshot, hints),
         }
     };
-    let latest = (1..).zip(&files).skip(files.len().saturating_sub(most));
+    let latest = (1..).zip(&files).filter(|(number, _)| *number == 1 || files.len() - *number as usize + 1 < most);
     // A running job may have deleted an incident since it was listed.
     let mut all: Vec<Judged> = latest
         .filter_map(|(number, file)| {
@@ -41,7 +42,8 @@ pub fn verdicts(job: &Path, most: usize) -> Result<Vec<Judged>, Error> {
     if all.is_empty() {
         let look = recording.last_look(&mut damage);
         let look = look.and_then(|file| Some(complete(file.read().ok()?, file.watcher, &mut damage)));
-        all.push(judged(None, without_incident(look, recording.last_state(), hints, false), None, damage));
+        let end = judged(None, without_incident(look, recording.last_state(), hints, false), None, damage);
+        all.push(Judged { verdict: doubt::apply(doubt::of(recording).as_deref(), end.verdict), ..end });
     }
     Ok(all)
 }

@@ -34,7 +34,7 @@ pub fn write(database: &Connection, report: &Report, verdicts: &[Judged], gaps: 
             word(verdict.confidence),
             verdict.summary,
             render(verdict, Detail::OneScreen).join("\n"),
-            serde_json::to_string(verdict).ok(),
+            gpuwhy_recording::json::to_string(verdict).ok(),
         ])?;
     }
     let mut insert = database.prepare("INSERT INTO finding_rows VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)")?;
@@ -47,7 +47,7 @@ pub fn write(database: &Connection, report: &Report, verdicts: &[Judged], gaps: 
             finding.at,
             finding.evidence.join(" "),
             finding.advice,
-            serde_json::to_string(finding).ok(),
+            gpuwhy_recording::json::to_string(finding).ok(),
         ])?;
     }
     let mut insert = database.prepare("INSERT INTO gap_rows VALUES (?, ?, ?)")?;

@@ -1,0 +1,55 @@
+//! Why a recording that shows no trouble does not show that there was none.
+
+use gpuwhy_diagnose::verdict::{Confidence, Kind, Verdict};
+use gpuwhy_diagnose::words;
+use gpuwhy_recording::snapshot::Gap;
+use gpuwhy_recording::{Manifest, Recording};
+
+/// A watcher writes every five seconds, but may wait a minute for the others.
+const STALE_MS: u64 = 120_000;
+
+/// Whether it stopped writing without a record of the job's end.
+pub fn is_cut_off(manifest: &Manifest) -> bool {
+    let updated_ms = manifest.member.on_folder_clock(manifest.updated_unix_ms);
+    manifest.ending.is_none()
+        && (gpuwhy_sampler::unix_ms().saturating_sub(updated_ms) > STALE_MS
+            || manifest.writer.as_ref().is_some_and(gpuwhy_sampler::has_ended))
+}
+
+/// A summary for a recording none of whose incidents can be read.
+pub fn of(recording: &Recording) -> Option<String> {
+    let manifests = || recording.watchers.iter().map(|watcher| &watcher.manifest);
+    if recording.has_incident_files() {
+        return Some("The job had a stall or a fault, but the file that describes it is damaged".into());
+    }
+    if manifests().any(|manifest| manifest.incidents > 0) {
+        return Some("The job had a stall or a fault, but it was not saved. Its verdict is in the job's stderr".into());
+    }
+    let first = manifests().filter(|manifest| is_cut_off(manifest)).min_by_key(|it| it.updated_unix_ms)?;
+    Some(match first.updated_unix_ms {
+        0 => "The recording does not say how the job went on or ended".into(),
+        ms => format!(
+            "gpuwhy's watcher on {} was cut off at {}, so what happened after that is unknown",
+            first.host,
+            super::time(ms)
+        ),
+    })
+}
+
+/// Incidents that the watchers have counted, and of which there is no file.
+pub fn missing_incidents(recording: &Recording) -> Option<Gap> {
+    let missing = recording.watchers.iter().map(|watcher| watcher.missing_incidents()).sum();
+    let why = "the disk was full, or --keep left room only for the first and the latest";
+    (missing > 0).then(|| Gap::new(words::count(missing, "incident"), why))
+}
+
+pub fn apply(doubt: Option<&str>, mut verdict: Verdict) -> Verdict {
+    if let Some(doubt) = doubt.filter(|_| !verdict.kind.is_trouble()) {
+        let before = std::mem::replace(&mut verdict.summary, doubt.into());
+        if verdict.kind != Kind::Healthy {
+            verdict.evidence.insert(0, format!("When it was last seen: {before}."));
+        }
+        (verdict.kind, verdict.confidence) = (Kind::Unknown, Confidence::Guess);
+    }
+    verdict
+}

@@ -1,0 +1,85 @@
+//! The JSON files that are still to be written. They wait here for as long as the disk is full or slow.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use gpuwhy_diagnose::verdict::Verdict;
+use gpuwhy_recording::snapshot::Snapshot;
+use gpuwhy_recording::{Incident, Manifest, Store};
+
+use crate::unix_ms;
+
+/// The first and the latest.
+const MOST_WAITING_INCIDENTS: usize = 4;
+
+pub enum Document {
+    Incident(u32, Incident),
+    LastLook(Snapshot),
+    Manifest(Manifest),
+    /// With a time, it gives way to what another watcher has written since.
+    Status(Verdict, Option<u64>),
+}
+
+/// A later document replaces an earlier one with its key. They are written in this order.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Key {
+    Incident(u32),
+    Manifest,
+    Status,
+    LastLook,
+}
+
+#[derive(Default)]
+pub struct Documents(Mutex<BTreeMap<Key, Document>>);
+
+impl Documents {
+    fn waiting(&self) -> MutexGuard<'_, BTreeMap<Key, Document>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn add(&self, document: Document) {
+        let key = match &document {
+            Document::Incident(number, _) => Key::Incident(*number),
+            Document::LastLook(_) => Key::LastLook,
+            Document::Manifest(_) => Key::Manifest,
+            Document::Status(..) => Key::Status,
+        };
+        let mut waiting = self.waiting();
+        waiting.insert(key, document);
+        let incidents: Vec<Key> = waiting.range(..Key::Manifest).map(|(key, _)| *key).collect();
+        if incidents.len() > MOST_WAITING_INCIDENTS {
+            waiting.remove(&incidents[1]);
+        }
+    }
+
+    pub fn has_incidents(&self) -> bool {
+        self.waiting().range(..Key::Manifest).next().is_some()
+    }
+
+    /// What cannot be written stays for the next time.
+    pub fn write(&self, store: &mut Store) -> io::Result<()> {
+        let (waiting, mut outcome) = (std::mem::take(&mut *self.waiting()), Ok(()));
+        for (key, document) in waiting {
+            let written = match &document {
+                Document::Incident(number, incident) => store.save_incident(*number, incident),
+                Document::LastLook(snapshot) => store.save_last_look(snapshot),
+                Document::Manifest(manifest) => store.save_manifest(manifest),
+                Document::Status(verdict, None) => store.save_status(verdict, unix_ms()),
+                Document::Status(verdict, Some(joined_ms)) => {
+                    store.save_first_status(verdict, unix_ms(), *joined_ms)
+                }
+            };
+            if written.is_err() {
+                self.waiting().entry(key).or_insert(document);
+            }
+            outcome = outcome.and(written);
+        }
+        outcome
+    }
+
+    /// Whether `status.json` says less than this watcher knows.
+    pub fn has_status(&self) -> bool {
+        self.waiting().contains_key(&Key::Status)
+    }
+}
