@@ -13,14 +13,16 @@ mod names;
 pub mod page;
 mod phases;
 pub mod report;
+mod shorten;
 mod sites;
 mod stacks;
 mod survey;
 mod symbols;
 mod totals;
+mod units;
 mod verdicts;
 
 pub use gaps::gap_sentences;
 pub use report::Report;
 pub use totals::Totals;
-pub use verdicts::Judged;
+pub use verdicts::DatedVerdict;

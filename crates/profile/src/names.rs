@@ -73,3 +73,15 @@ pub fn unnamed(kind: SpanKind) -> &'static str {
         SpanKind::Overhead => "overhead",
     }
 }
+
+pub fn without_numbers(name: &str) -> String {
+    let mut pattern = String::with_capacity(name.len());
+    for c in name.chars() {
+        match c {
+            '0'..='9' if pattern.ends_with('#') => {}
+            '0'..='9' => pattern.push('#'),
+            _ => pattern.push(c),
+        }
+    }
+    pattern
+}

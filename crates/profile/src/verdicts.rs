@@ -3,7 +3,7 @@
 use gpuwhy_diagnose::verdict::Verdict;
 
 #[derive(Debug)]
-pub struct Judged {
+pub struct DatedVerdict {
     /// From 1. `None` for the job's last state, which is judged if there is no incident.
     pub incident: Option<u32>,
     pub unix_ms: u64,

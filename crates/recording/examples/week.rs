@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use gpuwhy_recording::snapshot::Node;
-use gpuwhy_recording::telemetry::{self, KEEP_SHARE, Kind, Point, Series, Shelf, Telemetry};
+use gpuwhy_recording::telemetry::{self, KEEP_SHARE, Kind, Point, Series, Telemetry, TelemetryStore};
 use gpuwhy_recording::{Manifest, Recording, Store};
 
 const WEEK: u64 = 7 * 86_400;
@@ -23,8 +23,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let node = Node { host: host.clone(), started_unix_ms, updated_unix_ms, alone: true, ..Node::default() };
     let manifest = Manifest { host, started_unix_ms, updated_unix_ms, ..Manifest::default() };
     Store::create(&job, "watcher", keep)?.save_manifest(&manifest)?;
-    let mut shelf = Shelf::open(&job, "sampler", keep / KEEP_SHARE)?;
-    shelf.save_manifest(&telemetry::Manifest { node, gaps: Vec::new() })?;
+    let mut store = TelemetryStore::open(&job, "sampler", keep / KEEP_SHARE)?;
+    store.save_manifest(&telemetry::Manifest { node, gaps: Vec::new() })?;
 
     let mut all = Vec::new();
     for (source, devices, period, gauges, counters) in SOURCES {
@@ -53,7 +53,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             (series.clone(), Point { unix_us: (START_MS + second * 1000) * 1000 + jitter_us, value: *value })
         };
         let samples: Vec<_> = due.map(sample).collect();
-        shelf.append(&samples)?;
+        store.append(&samples)?;
         written += samples.len();
         if second % 599 == 0 {
             let sizes = job
@@ -63,7 +63,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             most_bytes = most_bytes.max(sizes.sum::<std::io::Result<u64>>()?);
         }
     }
-    shelf.close()?;
+    store.close()?;
 
     let (mut kept, mut times) = (0, Vec::new());
     Telemetry::of(&Recording::open(&job)?).read("node", &mut Vec::new(), |series, points| {

@@ -50,9 +50,11 @@ impl<W: Write> Write for Escaping<W> {
         if bytes.iter().all(|byte| *byte < 0x7f) {
             return self.0.write_all(bytes);
         }
-        str::from_utf8(bytes).map_err(io::Error::other)?.chars().try_for_each(|c| match is_control_or_bidi(c) {
-            true => write!(self.0, "\\u{:04x}", u32::from(c)),
-            false => write!(self.0, "{c}"),
+        str::from_utf8(bytes).map_err(io::Error::other)?.chars().try_for_each(|c| {
+            match is_control_or_bidi(c) {
+                true => write!(self.0, "\\u{:04x}", u32::from(c)),
+                false => write!(self.0, "{c}"),
+            }
         })
     }
 

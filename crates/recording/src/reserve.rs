@@ -24,7 +24,8 @@ impl Reserve {
     pub fn new(folder: &Folder, keep: u64) -> Self {
         let disk = rustix::fs::statvfs(folder.at(".").as_ref());
         let free = disk.map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize));
-        let mut reserve = Self { bytes: (keep / 16).min(free / 4).clamp(LEAST_BYTES, MOST_BYTES), file: None };
+        let mut reserve =
+            Self { bytes: (keep / 16).min(free / 4).clamp(LEAST_BYTES, MOST_BYTES), file: None };
         let _ = reserve.fill(folder);
         reserve
     }

@@ -36,7 +36,9 @@ impl SourceFile {
 pub(crate) fn mask_stored(path: &str, line: &str) -> Option<String> {
     let mut lexer = Lexer::of(path)?;
     let mut masked = lexer.mask(line);
-    if lexer.language == Language::C && let Some((_, code)) = masked.rsplit_once("*/") {
+    if lexer.language == Language::C
+        && let Some((_, code)) = masked.rsplit_once("*/")
+    {
         masked = code.trim().to_owned();
     }
     // Without the lines before it, a quote that is left open may as well be the end of a string.
@@ -56,7 +58,11 @@ enum Language {
 
 /// What the lexer is inside of.
 enum Open {
-    String { quote: char, is_triple: bool, has_fields: bool },
+    String {
+        quote: char,
+        is_triple: bool,
+        has_fields: bool,
+    },
     /// The expression in an f-string's braces, and how many brackets are open in it.
     Field(u32),
     /// What follows that expression's colon.
@@ -80,8 +86,8 @@ impl Lexer {
         let language = match name.rsplit_once('.').map(|(_, end)| end.to_ascii_lowercase()).as_deref() {
             Some("py" | "pyw" | "pyx") => Language::Python,
             Some(
-                "c" | "cc" | "cpp" | "cxx" | "c++" | "cu" | "cuh" | "hip" | "h" | "hh" | "hpp" | "hxx" | "inl"
-                | "inc" | "ipp" | "tpp" | "tcc" | "ptx",
+                "c" | "cc" | "cpp" | "cxx" | "c++" | "cu" | "cuh" | "hip" | "h" | "hh" | "hpp" | "hxx"
+                | "inl" | "inc" | "ipp" | "tpp" | "tcc" | "ptx",
             ) => Language::C,
             Some(_) => return None,
             // Standard headers have no ending, and nor have scripts.
@@ -155,7 +161,9 @@ impl Lexer {
                 1 + second.filter(|c| !"{}".contains(*c)).map_or(0, char::len_utf8)
             }
             (Some(Open::String { has_fields: true, .. }), '{') if second == Some('{') => 2,
-            (Some(Open::String { has_fields: true, .. } | Open::FormatSpec), '{') => self.enter(Open::Field(0), 1),
+            (Some(Open::String { has_fields: true, .. } | Open::FormatSpec), '{') => {
+                self.enter(Open::Field(0), 1)
+            }
             (Some(&mut Open::String { quote, is_triple, .. }), _) => {
                 let length = if is_triple { 3 } else { 1 };
                 if repeats(text, quote, length) { self.close(length) } else { first.len_utf8() }
@@ -171,7 +179,9 @@ impl Lexer {
                 1
             }
             (Some(Open::Field(_)) | None, _) => match (self.language, first, second) {
-                (Language::Python, '#', _) | (Language::C, '/', Some('/')) => self.enter(Open::LineComment, 1),
+                (Language::Python, '#', _) | (Language::C, '/', Some('/')) => {
+                    self.enter(Open::LineComment, 1)
+                }
                 (Language::C, '/', Some('*')) => self.enter(Open::BlockComment, 2),
                 _ => self.word_or_string(text).max(first.len_utf8()),
             },

@@ -73,8 +73,9 @@ impl StatusFile {
         let (file, now) = (open(job)?, format!("{now_ms},"));
         let mut head = vec![0; START.len() + now.len()];
         file.read_exact_at(&mut head, 0)?;
-        let found =
-            str::from_utf8(&head).ok().and_then(|head| head.strip_prefix(START)?.strip_suffix(',')?.parse().ok());
+        let found = str::from_utf8(&head)
+            .ok()
+            .and_then(|head| head.strip_prefix(START)?.strip_suffix(',')?.parse().ok());
         if found.is_some() && found == self.known_ms {
             file.write_all_at(now.as_bytes(), START.len() as u64)?;
             self.known_ms = Some(now_ms);
@@ -92,7 +93,8 @@ pub fn withdraw_status(job: &Path, summary: &str, now_ms: u64) -> io::Result<()>
 }
 
 pub(crate) fn withdraw(job: &Folder, summary: &str, now_ms: u64) -> io::Result<()> {
-    let mut status: Map<String, Value> = serde_json::from_reader(io::BufReader::new(open(job)?.take(MOST_BYTES)))?;
+    let mut status: Map<String, Value> =
+        serde_json::from_reader(io::BufReader::new(open(job)?.take(MOST_BYTES)))?;
     if !matches!(status.get("kind").and_then(Value::as_str), Some("healthy" | "idle" | "paused")) {
         return Ok(());
     }

@@ -9,9 +9,9 @@ use serde::Serialize;
 
 use crate::documents::*;
 use crate::reserve::{Reserve, is_full};
-use crate::status::StatusFile;
 use crate::segment::{Encoder, Packer, ROWS_PER_RECORD};
 use crate::snapshot::{Process, Snapshot};
+use crate::status::StatusFile;
 use crate::{Call, FORMAT, Folder, Span, json};
 
 /// Less would not hold a segment, an incident and the manifest.
@@ -214,7 +214,12 @@ impl Store {
     }
 
     /// Leaves in place what another watcher has written since this one joined, by the folder's clock.
-    pub fn save_first_status(&mut self, verdict: &impl Serialize, now_ms: u64, joined_ms: u64) -> io::Result<()> {
+    pub fn save_first_status(
+        &mut self,
+        verdict: &impl Serialize,
+        now_ms: u64,
+        joined_ms: u64,
+    ) -> io::Result<()> {
         self.status.save([&self.job, &self.folder], verdict, now_ms, Some(joined_ms))
     }
 

@@ -77,9 +77,8 @@ fn a_line_that_was_stored_unmasked_is_masked_when_it_is_read() {
 
 /// Each `@` in a shape is some text with the secret in it, and with the `parts` that the shape allows.
 fn filled(shapes: &'static [&str], parts: &'static [&str]) -> impl Strategy<Value = String> {
-    (select(shapes), prop::collection::vec(select(parts), 0..6)).prop_map(|(shape, parts)| {
-        shape.replace('@', &format!("SECRET{}SECRET", parts.join("SECRET")))
-    })
+    (select(shapes), prop::collection::vec(select(parts), 0..6))
+        .prop_map(|(shape, parts)| shape.replace('@', &format!("SECRET{}SECRET", parts.join("SECRET"))))
 }
 
 fn python_piece() -> impl Strategy<Value = String> {
@@ -89,7 +88,17 @@ fn python_piece() -> impl Strategy<Value = String> {
         filled(&["\"\"\"@\"\"\"", "'''@'''"], &["'", "\"\"", "\n", "\r\n", "#", "\\\"\\\"\\\"", "\\\\"]),
         filled(
             &["f\"@\"", "Rf\"@\"", "t\"@\"", "f\"\"\"@\"\"\""],
-            &["{{", "}}", "'", "#", "{a[\"SECRET\"]}", "{a:'>{b}}", "{f\"{'SECRET}'}\"!r}", "{ {1: \"}\"} }", "\\{a}"],
+            &[
+                "{{",
+                "}}",
+                "'",
+                "#",
+                "{a[\"SECRET\"]}",
+                "{a:'>{b}}",
+                "{f\"{'SECRET}'}\"!r}",
+                "{ {1: \"}\"} }",
+                "\\{a}"
+            ],
         ),
         filled(&["# @\n"], &["'", "\"", "\"\"\"", "\\", "f\"{"]),
     ]
@@ -97,7 +106,10 @@ fn python_piece() -> impl Strategy<Value = String> {
 
 fn c_piece() -> impl Strategy<Value = String> {
     prop_oneof![
-        filled(&["\"@\"", "u8\"@\"", "'\"' \"@\"", "1'000 \"@\""], &["'", "//", "/*", "\\\"", "\\\\", "\\\n"]),
+        filled(
+            &["\"@\"", "u8\"@\"", "'\"' \"@\"", "1'000 \"@\""],
+            &["'", "//", "/*", "\\\"", "\\\\", "\\\n"]
+        ),
         filled(&["R\"(@)\"", "LR\"end(@)\"SECRET)end\""], &["\"", "'", "\n", "\\", "/*", ")"]),
         filled(&["/*@*/"], &["\"", "'", "\n", "//", "*", "/", "R\"("]),
         filled(&["//@\n"], &["\"", "'", "/*", "\\\n"]),

@@ -3,7 +3,9 @@
 use std::path::Path;
 
 use gpuwhy_recording::snapshot::{Gap, Process, Snapshot};
-use gpuwhy_recording::{Call, Error, FORMAT, Incident, MIN_KEEP, Manifest, Recording, Store, withdraw_status};
+use gpuwhy_recording::{
+    Call, Error, FORMAT, Incident, MIN_KEEP, Manifest, Recording, Store, withdraw_status,
+};
 use gpuwhy_ring::Op;
 use serde_json::{Value, json};
 

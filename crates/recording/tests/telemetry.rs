@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use gpuwhy_recording::snapshot::{Gap, Node};
-use gpuwhy_recording::telemetry::{Kind, Manifest, Point, Series, Shelf, Telemetry};
+use gpuwhy_recording::telemetry::{Kind, Manifest, Point, Series, Telemetry, TelemetryStore};
 use gpuwhy_recording::{Recording, Store};
 
 const WEEK: u64 = 7 * 86_400;
@@ -21,14 +21,14 @@ fn at(second: u64, value: f64) -> Point {
     Point { unix_us: START_US + second * 1_000_000, value }
 }
 
-fn shelf(job: &Path, room: u64) -> Shelf {
+fn store(job: &Path, room: u64) -> TelemetryStore {
     let watcher = gpuwhy_recording::Manifest { host: "n".into(), updated_unix_ms: 1, ..Default::default() };
     Store::create(job, "watcher", 1 << 20).unwrap().save_manifest(&watcher).unwrap();
-    let mut shelf = Shelf::open(job, "sampler", room).unwrap();
-    shelf
+    let mut store = TelemetryStore::open(job, "sampler", room).unwrap();
+    store
         .save_manifest(&Manifest { node: Node { host: "n".into(), ..Node::default() }, gaps: Vec::new() })
         .unwrap();
-    shelf
+    store
 }
 
 fn read(job: &Path) -> (BTreeMap<String, Vec<Point>>, Vec<Gap>) {
@@ -55,7 +55,7 @@ fn noise(second: u64) -> f64 {
 fn a_week_stays_within_its_room_and_only_gets_thinner_with_age() {
     const ROOM: u64 = 128 << 10;
     let job = tempfile::tempdir().unwrap();
-    let (mut shelf, mut energy) = (shelf(job.path(), ROOM), 0.0);
+    let (mut store, mut energy) = (store(job.path(), ROOM), 0.0);
     let [power, joules, xid] =
         [("power", Kind::Gauge), ("energy", Kind::Counter), ("xid", Kind::Event)].map(|(m, k)| series(m, k));
     let seconds: Vec<u64> = (0..=WEEK).step_by(5).collect();
@@ -72,12 +72,12 @@ fn a_week_stays_within_its_room_and_only_gets_thinner_with_age() {
                     .map(|x| (xid.clone(), at(x.0, x.1))),
             );
         }
-        shelf.append(&samples).unwrap();
+        store.append(&samples).unwrap();
         let on_disk: u64 =
             files(job.path()).iter().map(|file| file.metadata().unwrap().size().next_multiple_of(4096)).sum();
         assert!(on_disk + 2 * 4096 <= ROOM, "{on_disk}");
     }
-    shelf.close().unwrap();
+    store.close().unwrap();
 
     let (all, gaps) = read(job.path());
     assert_eq!((&all["xid"], gaps), (&vec![at(100, 13.0), at(105, 79.0), at(200_000, 48.0)], vec![]));
@@ -96,13 +96,13 @@ fn a_week_stays_within_its_room_and_only_gets_thinner_with_age() {
 #[test]
 fn a_successor_takes_over_after_a_kill_and_its_counters_go_on() {
     let (job, count) = (tempfile::tempdir().unwrap(), series("count", Kind::Counter));
-    let mut first = shelf(job.path(), 1 << 20);
+    let mut first = store(job.path(), 1 << 20);
     (0..3).for_each(|second| first.append(&[(count.clone(), at(second, 10.0 * second as f64))]).unwrap());
     drop(first);
     let torn = fs::File::options().write(true).open(&files(job.path())[0]).unwrap();
     torn.set_len(torn.metadata().unwrap().len() - 1).unwrap();
 
-    let mut second = Shelf::open(job.path(), "sampler", 1 << 20).unwrap();
+    let mut second = TelemetryStore::open(job.path(), "sampler", 1 << 20).unwrap();
     second.append(&[(count.clone(), at(5, 1.0)), (count, at(6, 3.0))]).unwrap();
     let (all, gaps) = read(job.path());
     assert_eq!(all["count"], [at(0, 0.0), at(1, 10.0), at(5, 10.0), at(6, 12.0)]);
@@ -112,7 +112,7 @@ fn a_successor_takes_over_after_a_kill_and_its_counters_go_on() {
 #[test]
 fn files_that_a_merge_had_not_yet_removed_are_read_once() {
     let (job, gauge) = (tempfile::tempdir().unwrap(), series("gauge", Kind::Gauge));
-    shelf(job.path(), 1 << 20).append(&[(gauge.clone(), at(0, 1.0)), (gauge, at(1, 2.0))]).unwrap();
+    store(job.path(), 1 << 20).append(&[(gauge.clone(), at(0, 1.0)), (gauge, at(1, 2.0))]).unwrap();
     let file = &files(job.path())[0];
     for name in ["00000000-00000001.samples", "00000001-00000001.samples"] {
         fs::copy(file, file.with_file_name(name)).unwrap();

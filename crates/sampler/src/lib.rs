@@ -6,6 +6,7 @@
 
 mod channel;
 mod daemon;
+mod gpu_files;
 mod identity;
 mod link;
 #[allow(unsafe_code)]

@@ -1,8 +1,10 @@
 //! A hold on the node's sampler. It starts one where there is none, and again when that one dies.
 
+use std::collections::HashMap;
 use std::io;
+use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
-use std::process::Stdio;
+use std::process::{ExitStatus, Stdio};
 use std::sync::mpsc::{self, Receiver};
 use std::sync::{Arc, Condvar, Mutex};
 use std::time::{Duration, Instant};
@@ -10,6 +12,7 @@ use std::time::{Duration, Instant};
 use gpuwhy_recording::snapshot::Node;
 
 use crate::channel::{Address, Channel};
+use crate::source::{Order, Report, Setup, Unfit, process};
 use crate::wire::{Join, Presence, Reply, Request, Status, pid_namespace};
 use crate::{Settings, lock};
 
@@ -158,17 +161,21 @@ impl Shared {
                 before: state.status.clone(),
                 pid_namespace: pid_namespace(),
                 visible_gpus: std::env::var("CUDA_VISIBLE_DEVICES").ok(),
+                gpu_files: crate::gpu_files::of_this_task(&settings.options),
             })));
             channel.offer(&Request::Presence(state.presence.clone()));
             state.left.iter().for_each(|&(_, refresh)| channel.offer(&Request::Leave { refresh }));
             state.channel = Some(channel.clone());
         });
+        let mut sources = Sources::default();
         for reply in channel.messages() {
             match reply {
                 Reply::Status(status) => lock(&self.state).status = Some(*status),
                 Reply::Say(line) => say(&line),
                 Reply::Fresh => self.change(|state| state.is_fresh = true),
                 Reply::Bye => return true,
+                Reply::Start(number, setup) => sources.start(number, *setup, &channel),
+                Reply::Order(number, order) => sources.0.get(&number).iter().for_each(|it| it.offer(&order)),
             }
         }
         self.change(|state| {
@@ -176,6 +183,34 @@ impl Shared {
             state.orphans.extend(state.status.iter_mut().flat_map(|status| status.helpers.drain(..)));
         });
         false
+    }
+}
+
+/// The sources that this link runs for the sampler, by their numbers.
+#[derive(Default)]
+struct Sources(HashMap<usize, Arc<Channel>>);
+
+impl Sources {
+    fn start(&mut self, number: usize, setup: Setup, sampler: &Arc<Channel>) {
+        let (reports, end) = (sampler.clone(), sampler.clone());
+        let pass_on = move |report| reports.send(&Request::Report(number, report));
+        let ended = move |status: Option<ExitStatus>| {
+            end.send(&Request::Ended(number, status.map(ExitStatus::into_raw)))
+        };
+        match process::spawn(setup, pass_on, ended) {
+            Ok((orders, _)) => _ = self.0.insert(number, orders),
+            Err(error) => {
+                let unfit = Unfit::Failed(format!("it cannot be started: {error}"));
+                sampler.send(&Request::Report(number, Report::Unfit(unfit)));
+                sampler.send(&Request::Ended(number, None));
+            }
+        }
+    }
+}
+
+impl Drop for Sources {
+    fn drop(&mut self) {
+        self.0.values().for_each(|source| source.offer(&Order::Stop));
     }
 }
 

@@ -4,6 +4,8 @@ use gpuwhy_recording::snapshot::Node;
 use serde::{Deserialize, Serialize};
 
 use crate::Settings;
+use crate::gpu_files::GpuFiles;
+use crate::source::{Order, Report, Setup};
 
 #[derive(Serialize, Deserialize)]
 pub enum Request {
@@ -13,6 +15,10 @@ pub enum Request {
     Leave {
         refresh: bool,
     },
+    /// From a source that the link runs.
+    Report(usize, Report),
+    /// That source has ended, with this status of `wait`.
+    Ended(usize, Option<i32>),
 }
 
 /// The sampler takes its settings from the first of these.
@@ -25,6 +31,7 @@ pub struct Join {
     /// The link's process ids mean something only in the same namespace.
     pub pid_namespace: Option<String>,
     pub visible_gpus: Option<String>,
+    pub gpu_files: GpuFiles,
 }
 
 /// What a watcher knows of its part of the job.
@@ -47,6 +54,9 @@ pub enum Reply {
     Fresh,
     /// Others keep the sampler. The last link sees the socket close instead, when all is written.
     Bye,
+    /// The link is to run a source, under this number.
+    Start(usize, Box<Setup>),
+    Order(usize, Order),
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]

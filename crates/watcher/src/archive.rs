@@ -17,7 +17,7 @@ use crate::voice::Voice;
 use crate::worker::Worker;
 pub use documents::Document;
 use documents::Documents;
-use samples::{Keeper, Batch};
+use samples::{Aggregator, Batch};
 
 /// About 20 MiB.
 const MOST_QUEUED_CALLS: usize = 250_000;
@@ -112,14 +112,14 @@ impl Archive {
     pub fn expect_samples(&self) {
         self.shared.samples.get_or_init(|| {
             self.save(Entry::RoomForSamples);
-            let (archive, mut keeper, mut store) = (self.clone(), Keeper::default(), None);
+            let (archive, mut aggregator, mut store) = (self.clone(), Aggregator::default(), None);
             Worker::start(256, move |batch| {
                 if store.is_none() {
                     store = archive.shared.folder.get().map(|folder| SampleStore::new(folder, archive.keep));
                 }
                 let saved = match batch {
-                    Some(batch) => keeper.add(batch, store.as_mut()),
-                    None => store.as_mut().map_or(Ok(()), |store| keeper.save_all(store)),
+                    Some(batch) => aggregator.add(batch, store.as_mut()),
+                    None => store.as_mut().map_or(Ok(()), |store| aggregator.save_all(store)),
                 };
                 saved.unwrap_or_else(|error| complain(&archive.voice, &archive.output, &error));
             })

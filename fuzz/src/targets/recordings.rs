@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use gpuwhy_diagnose::render::Detail;
-use gpuwhy_profile::Judged;
+use gpuwhy_profile::DatedVerdict;
 use gpuwhy_profile::export::{Export, Pprof, sqlite};
 use gpuwhy_profile::page::{Page, Setting};
 use gpuwhy_profile::report::{Report, render};
 use gpuwhy_recording::meeting::Room;
 use gpuwhy_recording::snapshot::Snapshot;
-use gpuwhy_recording::telemetry::{self, Shelf};
+use gpuwhy_recording::telemetry::{self, TelemetryStore};
 use gpuwhy_recording::{Recording, Window};
 
 use crate::borrowed::others;
@@ -35,7 +35,7 @@ pub fn report(input: &[u8]) {
     serde_json::to_writer(sink(), &report).unwrap();
     let _ = [Detail::OneScreen, Detail::Everything].map(|detail| render(&report, detail));
     let verdict = check::verdict(&last, &HINTS);
-    let verdicts = [Judged { incident: None, unix_ms: last.taken_unix_ms, resumed_after_ms: None, verdict }];
+    let verdicts = [DatedVerdict { incident: None, unix_ms: last.taken_unix_ms, resumed_after_ms: None, verdict }];
     match input.len() % 5 {
         0 => drop(sqlite(&recording, &report, &verdicts, &SCRATCH.join("job/database")).unwrap()),
         1 => drop(Pprof::of(&recording)),
@@ -70,8 +70,8 @@ pub fn telemetry(input: &[u8]) {
             kind: telemetry::Kind::Gauge,
         };
         let sample = (series.into(), telemetry::Point { unix_us: 1, value: 1.0 });
-        let _ = Shelf::open(&SCRATCH.join("job"), &folder.file_name().to_string_lossy(), 0)
-            .and_then(|mut shelf| shelf.append(&[sample]).and_then(|()| shelf.close()));
+        let _ = TelemetryStore::open(&SCRATCH.join("job"), &folder.file_name().to_string_lossy(), 0)
+            .and_then(|mut store| store.append(&[sample]).and_then(|()| store.close()));
     }
 }
 

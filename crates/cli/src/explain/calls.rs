@@ -5,8 +5,8 @@ use std::path::Path;
 
 use anyhow::Result;
 use gpuwhy_diagnose::render::not_seen;
-use gpuwhy_recording::{Call, json};
 use gpuwhy_recording::snapshot::{Process, Site};
+use gpuwhy_recording::{Call, json};
 use gpuwhy_ring::{Op, unpack_dimensions};
 use serde::Serialize;
 
@@ -94,8 +94,7 @@ pub fn list(folder: &Path) -> Result<()> {
     let mut gaps = recording.gaps.clone();
     recording.each_call(&mut gaps, |process, call| {
         if written.is_ok() {
-            written = json::to_writer(&mut out, &line(process, call))
-                .and_then(|()| writeln!(out));
+            written = json::to_writer(&mut out, &line(process, call)).and_then(|()| writeln!(out));
         }
     });
     written.and_then(|()| out.flush())?;

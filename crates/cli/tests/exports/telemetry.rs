@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use gpuwhy_recording::SpanKind;
 use gpuwhy_recording::snapshot::{Node, NodeEvent, NodeEventKind, NodeGpu, Usage};
-use gpuwhy_recording::telemetry::{Kind, Manifest, Point, Series, Shelf};
+use gpuwhy_recording::telemetry::{Kind, Manifest, Point, Series, TelemetryStore};
 use gpuwhy_ring::Op;
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -26,7 +26,7 @@ pub fn job(ranks: usize, pids: &[u32]) -> TempDir {
         script
     };
     let folder = record(&(0..ranks).map(|_| script()).collect::<Vec<_>>());
-    let mut shelf = Shelf::open(&folder.path().join("job"), "sampler", 1 << 20).unwrap();
+    let mut store = TelemetryStore::open(&folder.path().join("job"), "sampler", 1 << 20).unwrap();
     for (device, metric, unit, kind, points) in [
         ("gpu0", "power", "watts", Kind::Gauge, &[(0, 90.0), (1, 100.0), (2, 500.0), (3, 500.0)][..]),
         ("gpu0", "energy", "joules", Kind::Counter, &[(0, 5000.0), (3, 6210.0)]),
@@ -44,7 +44,7 @@ pub fn job(ranks: usize, pids: &[u32]) -> TempDir {
         let point = |&(second, value): &(u64, f64)| {
             (series.clone(), Point { unix_us: ns(second * SECOND) / 1000, value })
         };
-        shelf.append(&points.iter().map(point).collect::<Vec<_>>()).unwrap();
+        store.append(&points.iter().map(point).collect::<Vec<_>>()).unwrap();
     }
     let gpu = |device: &str, usage, pids: &[u32]| NodeGpu {
         source: "nvml".into(),
@@ -73,7 +73,7 @@ pub fn job(ranks: usize, pids: &[u32]) -> TempDir {
         events: vec![xid],
         ..Node::default()
     };
-    shelf.save_manifest(&Manifest { node, gaps: Vec::new() }).unwrap();
+    store.save_manifest(&Manifest { node, gaps: Vec::new() }).unwrap();
     folder
 }
 

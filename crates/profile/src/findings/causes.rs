@@ -66,7 +66,7 @@ pub fn claim(piece: &mut Cause, cause: Cause) -> bool {
 
 /// What a finding says.
 #[derive(Clone, Default)]
-pub struct Story {
+pub struct Explanation {
     pub title: String,
     pub site: SiteId,
     /// The first sentence makes sense under another title too.
@@ -79,7 +79,7 @@ pub struct Story {
 /// One line's share in a suspect.
 pub struct Part {
     pub cause: Cause,
-    pub story: Story,
+    pub explanation: Explanation,
 }
 
 /// What may become a finding. It has several parts, the likeliest first, where each hides the others: removing one

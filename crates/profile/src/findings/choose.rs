@@ -1,7 +1,7 @@
 //! Ranks a process's suspects. The first is the one whose fix gains most, and each later one is costed as if those
 //! before it were fixed, so the costs add up to what fixing all of them gains.
 
-use super::causes::{Fixes, Part, Story, Suspect};
+use super::causes::{Explanation, Fixes, Part, Suspect};
 use super::kinds::Kind;
 use super::replay::Gain;
 
@@ -10,14 +10,14 @@ const NEARLY: f64 = 0.85;
 
 pub struct Chosen {
     pub kind: &'static Kind,
-    pub story: Story,
+    pub explanation: Explanation,
     /// The other parts that must be fixed with it.
-    pub with: Vec<Story>,
+    pub with: Vec<Explanation>,
     pub gain: Gain,
     /// Its fixes together with those before it.
     pub fixes: Fixes,
     /// Another suspect whose fix would gain much of the same time, and the share.
-    pub instead: Option<(Story, f64)>,
+    pub instead: Option<(Explanation, f64)>,
 }
 
 fn fixes_of<'a>(parts: impl IntoIterator<Item = &'a Part>) -> Fixes {
@@ -48,7 +48,7 @@ pub fn choose(
             let shared =
                 hidden.map(|((before, now), (_, parts))| ((before - now) / last.gain.total(), parts));
             let most = shared.filter(|(share, _)| *share >= 0.5).max_by(|a, b| a.0.total_cmp(&b.0));
-            last.instead = most.map(|(share, parts)| (parts[0].story.clone(), share.min(1.0)));
+            last.instead = most.map(|(share, parts)| (parts[0].explanation.clone(), share.min(1.0)));
         }
         if of_all < least {
             break;
@@ -76,9 +76,9 @@ pub fn choose(
             Gain(gain.0.iter().enumerate().map(|(at, ns)| ns + gained.0.get(at).unwrap_or(&0.0)).collect());
         before = totals;
         let fixes = fixed | fixes_of(&parts);
-        let mut stories = parts.into_iter().map(|part| part.story);
-        let story = stories.next().unwrap_or_default();
-        chosen.push(Chosen { kind, story, with: stories.collect(), gain, fixes, instead: None });
+        let mut stories = parts.into_iter().map(|part| part.explanation);
+        let explanation = stories.next().unwrap_or_default();
+        chosen.push(Chosen { kind, explanation, with: stories.collect(), gain, fixes, instead: None });
     }
     chosen
 }

@@ -5,8 +5,8 @@
 
 use std::ops::Range;
 
-use super::beats::QUEUE;
 use super::events::{Class, Event, Events};
+use super::timings::QUEUE;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Guess {

@@ -3,7 +3,6 @@
 //! A process's rows become [events], in which its [steps] are found. Each of the [kinds] claims some pieces of their
 //! time for its [causes], and a [replay] without those tells the gain.
 
-mod beats;
 mod causes;
 mod choose;
 mod collect;
@@ -11,12 +10,13 @@ mod events;
 mod guess;
 mod kinds;
 mod order;
+mod periodicity;
 mod process;
 mod replay;
-mod rhythm;
 mod steps;
 #[cfg(test)]
 mod tests;
+mod timings;
 
 use std::cmp::Reverse;
 
@@ -24,7 +24,7 @@ use gpuwhy_diagnose::coalesce::coalesce;
 use gpuwhy_recording::snapshot::Site;
 use serde::Serialize;
 
-use crate::report::units::time;
+use crate::units::time;
 pub(crate) use collect::Collector;
 pub(crate) use kinds::throttled::Gpus;
 use kinds::{Finds, KINDS};

@@ -2,7 +2,7 @@
 
 use gpuwhy_recording::snapshot::Site;
 
-use super::causes::{Causes, Fixes, Story};
+use super::causes::{Causes, Explanation, Fixes};
 use super::choose::{Chosen, choose};
 use super::events::Events;
 use super::guess::{self, Guess};
@@ -61,9 +61,8 @@ pub fn examine(mut events: Events, setting: &Setting) -> Option<Outcome> {
     let mut findings: Vec<Finding> = chosen.iter().map(|chosen| subject.finding_of(chosen)).collect();
     let pace = Pace::of(&subject, |fixes| play(&events, &[fixes])[0].total());
     let trends = KINDS.iter().filter_map(|kind| match kind.finds {
-        Finds::InSteps(find) => {
-            find(&subject).map(|(story, lost)| (subject.finding(kind, &story, lost.total()), lost))
-        }
+        Finds::InSteps(find) => find(&subject)
+            .map(|(explanation, lost)| (subject.finding(kind, &explanation, lost.total()), lost)),
         _ => None,
     });
     let trends: Vec<(Finding, Gain)> = trends.collect();
@@ -106,13 +105,13 @@ fn share_out(trend: &mut Finding, lost: &Gain, findings: &mut [Finding], chosen:
 }
 
 impl Subject<'_> {
-    fn finding_of(&self, Chosen { kind, story, with, gain, instead, .. }: &Chosen) -> Finding {
-        let mut finding = self.finding(kind, story, gain.total());
-        let places = with.iter().filter_map(|story| self.events.site(story.site)?.place());
+    fn finding_of(&self, Chosen { kind, explanation, with, gain, instead, .. }: &Chosen) -> Finding {
+        let mut finding = self.finding(kind, explanation, gain.total());
+        let places = with.iter().filter_map(|explanation| self.events.site(explanation.site)?.place());
         for place in places.filter(|place| finding.at.as_ref() != Some(place)) {
             finding.also_at.extend(Some(place).filter(|place| !finding.also_at.contains(place)));
         }
-        let others = with.iter().filter_map(|story| story.evidence.first());
+        let others = with.iter().filter_map(|explanation| explanation.evidence.first());
         finding.evidence.extend(others.map(|sentence| format!("Fix this with it: {}", lowered(sentence))));
         finding.evidence.extend(instead.iter().map(|(other, share)| {
             format!("Another way to {:.0}% of this gain: {}.", 100.0 * share, lowered(&other.title))
@@ -120,13 +119,14 @@ impl Subject<'_> {
         finding
     }
 
-    fn finding(&self, kind: &Kind, story: &Story, cost: f64) -> Finding {
-        let (site, cost_ns) = (self.events.site(story.site), cost as u64);
-        let [before, event] = [story.example.saturating_sub(1), story.example].map(|at| self.events.list[at]);
+    fn finding(&self, kind: &Kind, explanation: &Explanation, cost: f64) -> Finding {
+        let (site, cost_ns) = (self.events.site(explanation.site), cost as u64);
+        let [before, event] =
+            [explanation.example.saturating_sub(1), explanation.example].map(|at| self.events.list[at]);
         let margin = self.steady.steps.as_ref().map_or(1_000_000, |steps| steps.median_ns);
         Finding {
             kind: kind.name,
-            title: story.title.clone(),
+            title: explanation.title.clone(),
             cost_ns,
             least_ns: cost_ns,
             most_ns: cost_ns,
@@ -136,8 +136,8 @@ impl Subject<'_> {
             site: site.cloned(),
             also_at: Vec::new(),
             ranks: self.setting.rank.into_iter().collect(),
-            evidence: story.evidence.clone(),
-            advice: story.advice.clone(),
+            evidence: explanation.evidence.clone(),
+            advice: explanation.advice.clone(),
             more: kind.more(self.events.is_traced, self.events.has_trace),
             example: Some(Stretch {
                 pid: self.setting.pid,

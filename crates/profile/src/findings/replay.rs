@@ -2,9 +2,9 @@
 
 use std::array::from_fn;
 
-use super::beats::{Beats, FURTHEST, QUEUE, later};
 use super::causes::{ALONE, Causes, Fixes, WorkRemedy};
 use super::events::Events;
+use super::timings::{FURTHEST, QUEUE, Timings, later};
 
 /// This many sets of fixes are played at once, for little more than the cost of one.
 const LANES: usize = 8;
@@ -42,28 +42,28 @@ fn play(events: &Events, causes: &Causes, edges: &[usize], sets: &[Fixes]) -> Ve
     let (mut ends, mut enqueued) = (vec![[0.0; LANES]; FURTHEST], 0usize);
     let mut leads: Vec<Lanes> = Vec::new();
 
-    let mut beats = Beats::of(events);
+    let mut timings = Timings::of(events);
     for (at, claims) in causes.claims.iter().enumerate() {
-        let (Some(beat), Some(edge)) = (beats.next(), edges.get(leads.len())) else { break };
+        let (Some(timing), Some(edge)) = (timings.next(), edges.get(leads.len())) else { break };
         let end_before = |pending: usize| &ends[enqueued.wrapping_sub(pending + 1) % FURTHEST];
         let [gap, call, work] = [claims.gap, claims.call, claims.work].map(usize::from);
         let (no_gap, no_call) = (&fixed[gap], &fixed[call]);
 
-        let saved = later(beat.gap - causes.remedies[gap].gap_ns, 0.0);
-        host = from_fn(|lane| host[lane] + beat.gap - no_gap[lane] * saved);
-        if beat.waits {
-            let awaited = end_before(beat.pending);
+        let saved = later(timing.gap - causes.remedies[gap].gap_ns, 0.0);
+        host = from_fn(|lane| host[lane] + timing.gap - no_gap[lane] * saved);
+        if timing.waits {
+            let awaited = end_before(timing.pending);
             host = from_fn(|lane| later(host[lane], awaited[lane] - no_call[lane] * EVER));
         }
-        if beat.unseen > 0.0 {
-            gpu = from_fn(|lane| later(gpu[lane], host[lane]) + beat.unseen);
+        if timing.unseen > 0.0 {
+            gpu = from_fn(|lane| later(gpu[lane], host[lane]) + timing.unseen);
         }
-        let saved = later(beat.own - causes.remedies[call].call_ns, 0.0);
-        host = from_fn(|lane| host[lane] + beat.own - no_call[lane] * saved);
+        let saved = later(timing.own - causes.remedies[call].call_ns, 0.0);
+        host = from_fn(|lane| host[lane] + timing.own - no_call[lane] * saved);
 
-        if let Some(piece) = beat.work {
-            if beat.pending < FURTHEST {
-                let room = end_before(beat.pending.max(QUEUE));
+        if let Some(piece) = timing.work {
+            if timing.pending < FURTHEST {
+                let room = end_before(timing.pending.max(QUEUE));
                 host = from_fn(|lane| later(host[lane], room[lane]));
             }
             let saved = match causes.remedies[work].work {
@@ -82,7 +82,7 @@ fn play(events: &Events, causes: &Causes, edges: &[usize], sets: &[Fixes]) -> Ve
             enqueued += 1;
         }
         if at + 1 == *edge {
-            leads.push(from_fn(|lane| beat.reached - later(host[lane], gpu[lane])));
+            leads.push(from_fn(|lane| timing.reached - later(host[lane], gpu[lane])));
         }
     }
     let gain = |lane: usize| Gain(leads.windows(2).map(|pair| pair[1][lane] - pair[0][lane]).collect());

@@ -6,11 +6,11 @@ use std::ops::Range;
 use foldhash::HashMap;
 use serde::Serialize;
 
-use super::beats::Beats;
 use super::events::{Class, Events};
-use super::rhythm::{FEWEST_STEPS, from_launches};
+use super::periodicity::{FEWEST_STEPS, from_launches};
+use super::timings::Timings;
 use crate::names::Names;
-use crate::report::without_numbers;
+use crate::names::without_numbers;
 use crate::survey::Phase;
 
 const LONGEST_WARM_UP: usize = 3;
@@ -118,7 +118,7 @@ impl Steady {
             steps: None,
             edges,
             steps_in,
-            start_ns: Beats::origin(events).saturating_add(first.reached as u64),
+            start_ns: Timings::origin(events).saturating_add(first.reached as u64),
             ns: last.reached - first.reached,
             gpu_ns: last.gpu - first.gpu,
             blocked_ns: last.blocked - first.blocked,
@@ -128,13 +128,13 @@ impl Steady {
 
 /// The indices of these events rise from above 0.
 fn sums_before(events: &Events, edges: &[usize]) -> Vec<Sums> {
-    let (mut sums, mut beats, mut at) = (Sums::default(), Beats::of(events), 0);
+    let (mut sums, mut timings, mut at) = (Sums::default(), Timings::of(events), 0);
     let until = |edge: &usize| {
         for _ in std::mem::replace(&mut at, *edge)..*edge {
-            let Some(beat) = beats.next() else { break };
-            sums.reached = beat.reached;
-            sums.gpu += beat.work.map_or(0.0, |work| work.runs);
-            sums.blocked += beat.blocked;
+            let Some(timing) = timings.next() else { break };
+            sums.reached = timing.reached;
+            sums.gpu += timing.work.map_or(0.0, |work| work.runs);
+            sums.blocked += timing.blocked;
         }
         sums
     };

@@ -10,10 +10,11 @@ use gpuwhy_ring::unpack_dimensions;
 use serde::Serialize;
 
 use crate::Report;
-use crate::names::{NameId, Names};
-use crate::report::{units, without_numbers};
+use crate::names::{NameId, Names, without_numbers};
+use crate::shorten::cut;
 use crate::sites::{NO_SITE, SiteId};
 use crate::stacks::{Cost, Stacks, Tip};
+use crate::units;
 
 const LONGEST_TEXT: usize = 400;
 /// The first texts.
@@ -101,13 +102,6 @@ struct Known<'a> {
     sites: HashMap<SiteId, u32>,
     shapes: HashMap<Shape, u32>,
     is_full: bool,
-}
-
-pub fn cut(text: &str, most: usize) -> Cow<'_, str> {
-    match text.char_indices().nth(most) {
-        Some((at, _)) => format!("{}…", &text[..at]).into(),
-        None => text.into(),
-    }
 }
 
 /// What the page calls a kernel, in the timeline as in its tables.

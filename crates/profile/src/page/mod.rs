@@ -6,10 +6,10 @@
 
 mod catalog;
 mod html;
-mod shelf;
 mod tables;
 mod telemetry;
 mod tile;
+mod tile_budget;
 mod timeline;
 
 use std::io::{self, Write};
@@ -18,9 +18,9 @@ use gpuwhy_diagnose::words::number;
 use gpuwhy_recording::Recording;
 use serde::Serialize;
 
-use crate::{Judged, Report};
+use crate::{DatedVerdict, Report};
 use catalog::Catalog;
-use shelf::Shelf;
+use tile_budget::TileBudget;
 use timeline::Timeline;
 
 /// What the caller knows.
@@ -105,14 +105,15 @@ pub struct Page {
 
 impl Page {
     /// The report is that of the same recording.
-    pub fn of(recording: &Recording, report: &Report, verdicts: &[Judged], setting: &Setting) -> Self {
+    pub fn of(recording: &Recording, report: &Report, verdicts: &[DatedVerdict], setting: &Setting) -> Self {
         let (room, mut left_out) = (setting.most_bytes, Vec::new());
         let plan = Plan::new(recording, report, room);
-        let mut timeline = Timeline::new(plan, Catalog::new(report, room), Shelf::new(html::unencoded(room)));
+        let mut timeline =
+            Timeline::new(plan, Catalog::new(report, room), TileBudget::new(html::unencoded(room)));
         timeline.examples = report.findings.iter().filter_map(|finding| finding.example).collect();
         recording.tracks().for_each(|track| timeline.add(&track));
         timeline.finish(&mut left_out);
-        let Timeline { catalog, processes, mut shelf, spreads, .. } = timeline;
+        let Timeline { catalog, processes, mut budget, spreads, .. } = timeline;
         let tables = tables::of(report, verdicts, &spreads, &plan, room, &mut left_out);
         let nodes = telemetry::nodes(recording, report, &plan, room, &mut left_out);
         if plan.tick_ns > 1 {
@@ -132,9 +133,9 @@ impl Page {
             left_out: &left_out,
         };
         let head = tile::deflate(&[&gpuwhy_recording::json::to_vec(&head).expect("every key is text")], true);
-        shelf.shrink_to(html::unencoded(room.saturating_sub(html::bytes_without_tiles(&head))));
+        budget.shrink_to(html::unencoded(room.saturating_sub(html::bytes_without_tiles(&head))));
         // The page finds this out by itself, since the head is already closed.
-        let [work, calls] = shelf.dropped_rows;
+        let [work, calls] = budget.dropped_rows;
         if work + calls > 0 {
             let all = [(work, "kernels, copies and phases"), (calls, "driver calls")].into_iter();
             let some: Vec<_> =
@@ -145,7 +146,7 @@ impl Page {
                 some.join(" and "),
             ));
         }
-        Self { head, tiles: shelf.into_tiles(), left_out }
+        Self { head, tiles: budget.into_tiles(), left_out }
     }
 
     pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {

@@ -7,12 +7,13 @@ use gpuwhy_recording::Name;
 use serde_json::{Value, json};
 
 use super::Plan;
-use super::catalog::{cut, label};
+use super::catalog::label;
 use super::timeline::Spread;
 use crate::findings::Finding;
 use crate::report::hot::{Hot, HotKernel, Line, Stall};
 use crate::report::{Kernel, Process, outline, overview};
-use crate::{Judged, Report, gap_sentences};
+use crate::shorten::cut;
+use crate::{DatedVerdict, Report, gap_sentences};
 
 const LONGEST_SIGNATURE: usize = 1500;
 const MOST_PHASES: usize = 200;
@@ -24,7 +25,7 @@ fn ms(plan: &Plan, unix_ms: u64) -> i64 {
 
 pub fn of(
     report: &Report,
-    verdicts: &[Judged],
+    verdicts: &[DatedVerdict],
     spreads: &HashMap<Name, Spread>,
     plan: &Plan,
     room: u64,
@@ -72,7 +73,10 @@ pub fn of(
     })
 }
 
-fn verdict(Judged { incident, unix_ms, resumed_after_ms, verdict }: &Judged, plan: &Plan) -> Value {
+fn verdict(
+    DatedVerdict { incident, unix_ms, resumed_after_ms, verdict }: &DatedVerdict,
+    plan: &Plan,
+) -> Value {
     json!({
         "incident": incident,
         "at_ns": ms(plan, *unix_ms),

@@ -9,8 +9,8 @@ use serde::Serialize;
 
 use super::Plan;
 use super::catalog::{Catalog, Detail, Kind, Shape};
-use super::shelf::{Rating, Shelf};
 use super::tile::{self, Slice};
+use super::tile_budget::{Rating, TileBudget};
 use crate::findings::Stretch;
 use crate::names::NameId;
 use crate::sites::{NO_SITE, SiteId};
@@ -66,7 +66,7 @@ pub struct Timeline<'a> {
     plan: Plan,
     stacks: Stacks,
     pub catalog: Catalog<'a>,
-    pub shelf: Shelf,
+    pub budget: TileBudget,
     pub processes: Vec<Process>,
     /// By symbol.
     pub spreads: HashMap<Name, Spread>,
@@ -79,7 +79,7 @@ pub struct Timeline<'a> {
 /// The tracks of the process at hand.
 struct Cutter<'t> {
     plan: Plan,
-    shelf: &'t mut Shelf,
+    budget: &'t mut TileBudget,
     tiles: &'t mut u32,
     /// In ticks.
     examples: Vec<[i64; 2]>,
@@ -89,9 +89,9 @@ struct Cutter<'t> {
 }
 
 impl<'a> Timeline<'a> {
-    pub fn new(plan: Plan, catalog: Catalog<'a>, shelf: Shelf) -> Self {
+    pub fn new(plan: Plan, catalog: Catalog<'a>, budget: TileBudget) -> Self {
         let (stacks, processes, spreads, examples) = Default::default();
-        Self { plan, stacks, catalog, shelf, processes, spreads, examples, tiles: 0, deep_phases: 0 }
+        Self { plan, stacks, catalog, budget, processes, spreads, examples, tiles: 0, deep_phases: 0 }
     }
 
     pub fn add(&mut self, track: &gpuwhy_recording::Track) {
@@ -103,8 +103,8 @@ impl<'a> Timeline<'a> {
         let own = self.examples.iter().filter(|stretch| (stretch.rank, stretch.pid) == (rank, pid));
         let examples =
             own.map(|stretch| [stretch.start_ns, stretch.end_ns].map(|ns| plan.ticks(ns))).collect();
-        let (shelf, tiles) = (&mut self.shelf, &mut self.tiles);
-        let mut cutter = Cutter { plan, shelf, tiles, examples, tracks: BTreeMap::new(), slot_bits };
+        let (budget, tiles) = (&mut self.budget, &mut self.tiles);
+        let mut cutter = Cutter { plan, budget, tiles, examples, tracks: BTreeMap::new(), slot_bits };
 
         // For each thread, when each of its lanes is free again.
         let mut lanes = HashMap::<u32, Vec<u64>>::default();
@@ -237,7 +237,7 @@ impl Cutter<'_> {
         let is_calls = matches!(place, Place::Calls { .. } | Place::Polls { .. });
         let with_leads = self.plan.has_launches && matches!(place, Place::Work { .. });
         let (id, rating) = (*self.tiles, self.rating(times, is_calls));
-        self.shelf.offer(id, rating, slices.len() as u64, is_calls, || tile::pack(&slices, with_leads));
+        self.budget.offer(id, rating, slices.len() as u64, is_calls, || tile::pack(&slices, with_leads));
         *self.tiles += 1;
         let outline = tile::outline(&slices, self.plan.tile_groups);
         self.tracks.entry(place).and_modify(|track| track.tiles.push((id, outline)));

@@ -4,8 +4,8 @@ use gpuwhy_diagnose::render::Detail;
 use gpuwhy_diagnose::words::{count, few_ranks};
 
 use super::table::wrap;
-use super::units::time;
 use super::{Finding, Report, Steps};
+use crate::units::time;
 
 const ON_ONE_SCREEN: usize = 3;
 const INDENT: &str = "   ";

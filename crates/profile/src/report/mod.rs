@@ -7,7 +7,6 @@ mod outline;
 mod sums;
 mod table;
 mod text;
-pub(crate) mod units;
 
 use gpuwhy_recording::snapshot::{self, Ending, Gap, OpenPhase, Trace};
 use gpuwhy_recording::telemetry::Telemetry;
@@ -24,7 +23,7 @@ pub use crate::phases::{Phase, Phases, Tally};
 use crate::survey::{Row, Survey};
 use crate::{Totals, gaps};
 pub use findings::overview;
-pub(crate) use outline::{outline, without_numbers};
+pub(crate) use outline::outline;
 use sums::Sums;
 pub use text::render;
 

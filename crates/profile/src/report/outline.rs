@@ -6,6 +6,7 @@ use std::collections::BinaryHeap;
 use foldhash::HashMap;
 
 use super::Phase;
+use crate::names::without_numbers;
 
 /// At most `most` phases, each after its parent, and how many are left out. Where not all fit, siblings
 /// whose names differ only in numbers become one, and the longest are taken.
@@ -67,16 +68,4 @@ fn fold_numbers(phases: &[Phase]) -> Vec<Phase> {
         }
     }
     folded
-}
-
-pub fn without_numbers(name: &str) -> String {
-    let mut pattern = String::with_capacity(name.len());
-    for c in name.chars() {
-        match c {
-            '0'..='9' if pattern.ends_with('#') => {}
-            '0'..='9' => pattern.push('#'),
-            _ => pattern.push(c),
-        }
-    }
-    pattern
 }

@@ -6,11 +6,11 @@ use foldhash::HashMap;
 use gpuwhy_recording::SpanKind;
 use gpuwhy_ring::Op;
 
-use super::units::ratio;
 use super::{Calls, Copies, Kernel, Times};
 use crate::names::{NameId, Names, unnamed};
 use crate::survey::Row;
 use crate::totals::{add, kind_of};
+use crate::units::ratio;
 use crate::{Totals, symbols};
 
 #[derive(Default)]

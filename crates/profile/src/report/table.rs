@@ -1,6 +1,9 @@
 //! Lays out a table: a name on the left, and numbers on the right.
 
-use gpuwhy_diagnose::render::{as_text, wrap_at};
+use gpuwhy_diagnose::render::as_text;
+use unicode_width::UnicodeWidthStr;
+
+use crate::shorten::{cut, padding};
 
 pub const WIDTH: usize = 110;
 
@@ -27,8 +30,7 @@ impl Table {
 
     /// Nothing if it has no rows. Columns that are empty in every row are left out.
     pub fn lines(self, width: usize) -> Vec<String> {
-        let length =
-            |row: &Vec<String>, column: usize| row.get(column).map_or(0, |cell| cell.chars().count());
+        let length = |row: &Vec<String>, column: usize| row.get(column).map_or(0, |cell| cell.width());
         let widest = |column| self.rows.iter().map(|row| length(row, column)).max().unwrap_or(0);
         let columns: Vec<(usize, usize)> = (1..self.rows[0].len())
             .filter(|column| self.rows[1..].iter().any(|row| length(row, *column) > 0))
@@ -40,7 +42,8 @@ impl Table {
             let cells = columns
                 .iter()
                 .map(|&(column, width)| format!("  {:>width$}", row.get(column).map_or("", |cell| cell)));
-            let line = format!("{:names$}{}", cut(&row[0], names), cells.collect::<String>());
+            let name = cut_name(&row[0], names);
+            let line = format!("{name}{}{}", padding(&name, names), cells.collect::<String>());
             line.trim_end().to_owned()
         };
         let lines = self.rows.iter().map(line).chain(self.note.clone());
@@ -49,15 +52,18 @@ impl Table {
 }
 
 /// Keeps the number that tells two kernels of one name apart.
-fn cut(text: &str, width: usize) -> String {
-    if text.chars().count() <= width {
-        return text.to_owned();
-    }
-    let twin = text.rfind(" #").map(|at| &text[at..]).filter(|twin| twin.len() < 8).unwrap_or_default();
-    text.chars().take(width - twin.len() - 1).chain(['…']).chain(twin.chars()).collect()
+fn cut_name(name: &str, width: usize) -> String {
+    let (name, twin) = name.split_at(name.rfind(" #").filter(|at| name.len() - at < 8).unwrap_or(name.len()));
+    format!("{}{twin}", cut(name, width.saturating_sub(twin.width())))
 }
 
-/// Later lines are indented.
+/// Later lines are indented. A word stays whole, so that a command or a path can be copied.
 pub fn wrap(text: &str, indent: &str) -> Vec<String> {
-    wrap_at(WIDTH, indent, as_text(text).split(' '))
+    let options = textwrap::Options::new(WIDTH)
+        .subsequent_indent(indent)
+        .break_words(false)
+        .word_splitter(textwrap::WordSplitter::NoHyphenation)
+        .word_separator(textwrap::WordSeparator::AsciiSpace)
+        .wrap_algorithm(textwrap::WrapAlgorithm::FirstFit);
+    textwrap::wrap(&as_text(text), options).into_iter().map(Into::into).collect()
 }

@@ -8,9 +8,9 @@ use gpuwhy_recording::snapshot::TraceKind;
 use super::node::Nodes;
 use super::outline::outline;
 use super::table::{Table, WIDTH, wrap};
-use super::units::{bar, bytes, energy, percent, rate, ratio, time};
 use super::{Process, Report, Times, Tracer, findings};
 use crate::gap_sentences;
+use crate::units::{bar, bytes, energy, percent, rate, ratio, time};
 
 /// The lines before the pointer to more.
 pub fn render(report: &Report, detail: Detail) -> Vec<String> {

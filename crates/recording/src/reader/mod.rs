@@ -213,7 +213,8 @@ impl WatcherFolder {
             Manifest { started_unix_ms: ms.as_millis() as u64, stall_ms: u64::MAX, ..Manifest::default() }
         });
         // A running watcher writes an incident before the manifest that counts it.
-        let counts_more = manifest.incidents as usize > files.iter().filter(|name| name.starts_with(INCIDENT_PREFIX)).count();
+        let counts_more = manifest.incidents as usize
+            > files.iter().filter(|name| name.starts_with(INCIDENT_PREFIX)).count();
         let files = if counts_more { names_in(path)? } else { files };
         Ok(Some(Self { path: path.to_owned(), manifest, is_left_out: false, files, bytes_read: 0.into() }))
     }

@@ -91,7 +91,8 @@ impl Cubins {
 
     pub fn source_lines(&self, hash: u64) -> SourceLines {
         let stored = unpack(&self.0.join(lines_file(hash))).ok();
-        let mut files: SourceLines = stored.and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default();
+        let mut files: SourceLines =
+            stored.and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default();
         // Older recordings hold their lines unmasked.
         for (file, lines) in &mut files {
             lines.retain(|_, line| mask_stored(file, line).map(|masked| *line = masked).is_some());

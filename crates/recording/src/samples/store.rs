@@ -5,8 +5,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::{CUBINS_FOLDER, PREFIX, Samples, SourceLines, cubin_file, lines_file};
-use crate::{Folder, json};
 use crate::store::{SAMPLES_SHARE, on_disk};
+use crate::{Folder, json};
 
 /// Of their room, samples get one part in this many, and cubins the rest.
 const ROWS_SHARE: u64 = 4;
@@ -97,8 +97,7 @@ impl SampleStore {
                 else {
                     continue;
                 };
-                let lines =
-                    (!lines.is_empty()).then(|| json::packed(&lines, 3));
+                let lines = (!lines.is_empty()).then(|| json::packed(&lines, 3));
                 let files = (json::pack(&cubin, 3)?, lines.transpose()?);
                 let size = on_disk(files.0.len() as u64)
                     + files.1.as_ref().map_or(0, |lines| on_disk(lines.len() as u64));

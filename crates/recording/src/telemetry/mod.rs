@@ -3,13 +3,13 @@
 mod chunk;
 mod frames;
 mod reader;
-mod shelf;
+mod store;
 
 use serde::{Deserialize, Serialize};
 
 use crate::snapshot::{Gap, Node};
 pub use reader::{Telemetry, nodes};
-pub use shelf::Shelf;
+pub use store::TelemetryStore;
 
 /// Under `gpuwhy run`, a node's telemetry takes one part in this many of `--keep`.
 pub const KEEP_SHARE: u64 = 8;

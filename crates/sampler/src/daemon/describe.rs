@@ -1,6 +1,6 @@
 //! What the sampler knows of its node at present, for verdicts.
 
-use gpuwhy_recording::snapshot::{Node, NodeGpu};
+use gpuwhy_recording::snapshot::{Node, NodeGpu, SourceStatus};
 
 use super::Daemon;
 use super::usage::Tracked;
@@ -11,11 +11,11 @@ const FRESH_MS: u64 = 15_000;
 
 impl Daemon {
     pub(super) fn describe(&mut self, now_unix_ms: u64) -> Node {
-        self.events.review(&self.board);
+        self.events.review(&self.readings);
         for event in &mut self.events.list {
-            event.usage = self.job.usage_of_event(event, &self.board);
+            event.usage = self.job.usage_of_event(event, &self.readings);
         }
-        let cgroup = |metric| self.board.entry("host", "cgroup", metric);
+        let cgroup = |metric| self.readings.entry("host", "cgroup", metric);
         let throttled =
             cgroup("cpu_throttled_periods").zip(cgroup("cpu_periods").filter(|all| all.change() > 0.0));
         let gpus = self.job.devices.iter().filter(|tracked| tracked.device.is_gpu);
@@ -28,15 +28,23 @@ impl Daemon {
             alone: self.job.is_absent(),
             gpus,
             events: self.events.list.clone(),
-            sources: self
-                .slots
-                .iter()
-                .filter(|slot| !slot.is_absent)
-                .map(|slot| slot.status.clone())
-                .collect(),
+            sources: self.sources().into_iter().cloned().collect(),
             cpu_throttled: throttled.map(|(some, all)| (some.change() / all.change()).min(1.0)),
             memory_limit: cgroup("memory_limit").map(|limit| limit.last.value as u64),
         }
+    }
+
+    /// A source that runs several times is as well as its worst run.
+    pub(super) fn sources(&self) -> Vec<&SourceStatus> {
+        let mut sources: Vec<&SourceStatus> = Vec::new();
+        for status in self.slots.iter().filter(|slot| !slot.is_absent).map(|slot| &slot.status) {
+            match sources.iter_mut().find(|known| known.name == status.name) {
+                Some(known) if known.trouble.is_none() && status.trouble.is_some() => *known = status,
+                Some(_) => {}
+                None => sources.push(status),
+            }
+        }
+        sources
     }
 
     fn gpu(&self, tracked: &Tracked, now_unix_ms: u64) -> NodeGpu {
@@ -45,7 +53,7 @@ impl Daemon {
         let last = |metric: &str| {
             [name, &tile]
                 .iter()
-                .find_map(|device| Some(self.board.entry(&tracked.source, device, metric)?.last))
+                .find_map(|device| Some(self.readings.entry(&tracked.source, device, metric)?.last))
         };
         let fresh = |metric: &str| {
             last(metric).filter(|last| last.unix_us / 1000 + FRESH_MS >= now_unix_ms).map(|last| last.value)
@@ -55,7 +63,7 @@ impl Daemon {
             source: tracked.source.clone(),
             device: name.clone(),
             model: tracked.device.model.clone(),
-            usage: self.job.usage(tracked, &self.board),
+            usage: self.job.usage(tracked, &self.readings),
             pids: tracked.pids.clone(),
             utilization: fresh("utilization"),
             power: fresh("power"),

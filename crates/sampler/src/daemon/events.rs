@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use gpuwhy_recording::snapshot::{NodeEvent, NodeEventKind as Kind};
 
-use super::board::{Board, Entry};
+use super::readings::{Entry, Readings};
 
 const MOST_EVENTS: usize = 24;
 /// Repeats within this time are one event.
@@ -98,9 +98,9 @@ impl Events {
     }
 
     /// Notes which links are up again, and which GPUs answer again.
-    pub fn review(&mut self, board: &Board) {
+    pub fn review(&mut self, readings: &Readings) {
         for event in &mut self.list {
-            let entry = |metric| board.entry(&event.source, &event.device, metric);
+            let entry = |metric| readings.entry(&event.source, &event.device, metric);
             let is_over = match (event.kind, entry("nvlinks_up")) {
                 // A sampler that took over after the fall has never seen more links than are left.
                 (Kind::LinkDown, Some(links)) => {
@@ -122,11 +122,11 @@ mod tests {
 
     /// What a new sampler makes of these counts of links that are up.
     fn after(inherited: Vec<NodeEvent>, counts: &[f64]) -> Vec<NodeEvent> {
-        let (mut board, mut events) = (Board::default(), Events::new(inherited));
+        let (mut readings, mut events) = (Readings::default(), Events::new(inherited));
         for &count in counts {
             let value = Value("nvlinks_up".into(), "".into(), Reading::Gauge(count));
-            events.observe(board.take("nvml", "gpu0", 0, value, true).unwrap());
-            events.review(&board);
+            events.observe(readings.take("nvml", "gpu0", 0, value, true).unwrap());
+            events.review(&readings);
         }
         events.list
     }

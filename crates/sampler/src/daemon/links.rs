@@ -67,6 +67,10 @@ impl Links {
         self.all.remove(&id).map(drop)
     }
 
+    pub fn channel(&self, id: u64) -> Option<Arc<Channel>> {
+        self.all.get(&id).map(|(channel, _)| channel.clone())
+    }
+
     pub fn is_empty(&self) -> bool {
         self.all.is_empty()
     }

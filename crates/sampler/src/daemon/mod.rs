@@ -1,16 +1,18 @@
 //! The sampler's main loop. Links, sources and the disk each have threads that wait in its place.
 
-mod board;
+mod coverage;
 mod describe;
 mod events;
 mod links;
 mod prometheus;
+mod readings;
 mod runner;
 mod slot;
 mod usage;
 mod writer;
 
 use std::io;
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::sync::Arc;
@@ -18,15 +20,16 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::time::{Duration, Instant};
 
 use gpuwhy_recording::snapshot::Gap;
-use gpuwhy_recording::telemetry::{Manifest, Point, Series, Shelf};
+use gpuwhy_recording::telemetry::{Manifest, Point, Series, TelemetryStore};
 
 use crate::channel::Channel;
 use crate::source::{Report, TIME_TO_FINALISE};
 use crate::wire::{Join, Reply, Request, Status};
-use crate::{Settings, sys, unix_ms};
-use board::Board;
+use crate::{Settings, gpu_files, sys, unix_ms};
+use coverage::Coverage;
 use events::Events;
 use links::Links;
+use readings::Readings;
 use slot::Slot;
 use usage::Job;
 use writer::Writer;
@@ -58,7 +61,8 @@ struct Daemon {
     folder: String,
     links: Links,
     slots: Vec<Slot>,
-    board: Board,
+    coverage: Coverage,
+    readings: Readings,
     events: Events,
     job: Job,
     disk: Writer<Entry>,
@@ -99,22 +103,25 @@ impl Daemon {
         let (settings, before) = (join.settings.clone(), join.before.as_ref());
         let folder = before.map_or_else(crate::folder_name, |before| before.folder.clone());
         let (output, name, room) = (PathBuf::from(&settings.output), folder.clone(), settings.room);
-        let mut shelf = None;
+        let mut store = None;
         let disk = Writer::start(move |entry| {
             if matches!(entry, Entry::WatcherKilled) {
-                let summary = format!("gpuwhy's watcher on {} was killed, so the job's state is unknown", crate::host_name());
+                let summary = format!(
+                    "gpuwhy's watcher on {} was killed, so the job's state is unknown",
+                    crate::host_name()
+                );
                 // There may be no status yet.
                 let _ = gpuwhy_recording::withdraw_status(&output, &summary, unix_ms());
                 return Ok(());
             }
-            let shelf = match &mut shelf {
-                Some(shelf) => shelf,
-                None => shelf.insert(Shelf::open(&output, &name, room)?),
+            let store = match &mut store {
+                Some(store) => store,
+                None => store.insert(TelemetryStore::open(&output, &name, room)?),
             };
             match entry {
-                Entry::Samples(samples) => shelf.append(&samples),
-                Entry::Manifest(manifest) => shelf.save_manifest(&manifest),
-                Entry::Close => shelf.close(),
+                Entry::Samples(samples) => store.append(&samples),
+                Entry::Manifest(manifest) => store.save_manifest(&manifest),
+                Entry::Close => store.close(),
                 Entry::WatcherKilled => Ok(()),
             }
         })?;
@@ -125,12 +132,19 @@ impl Daemon {
                 "its sampler died and was replaced",
             )
         };
+        let gpus = gpu_files::of_this_task(&settings.options);
         Ok(Self {
             since_unix_ms: before.map_or(join.since_unix_ms, |before| before.node.started_unix_ms),
             folder,
             links,
-            slots: Slot::start_all(&settings, before.map_or(&[], |before| &before.node.sources), sender),
-            board: Board::default(),
+            slots: Slot::start_all(
+                &settings,
+                &gpus,
+                before.map_or(&[], |before| &before.node.sources),
+                sender,
+            ),
+            coverage: Coverage::new(gpus),
+            readings: Readings::default(),
             events: Events::new(before.map(|before| before.node.events.clone()).unwrap_or_default()),
             job: Job::new(settings.alone, before.map_or(&[], |before| &before.node.gpus)),
             disk,
@@ -167,6 +181,14 @@ impl Daemon {
             Message::Request(id, Request::Join(join)) => {
                 self.job.join(id, &join);
                 self.links.welcome(id);
+                self.coverage.join(id, join.gpu_files);
+                self.cover_gpus();
+            }
+            Message::Request(id, Request::Report(at, _) | Request::Ended(at, _))
+                if self.slots.get(at).is_none_or(|slot| slot.link != Some(id)) => {}
+            Message::Request(_, Request::Report(at, report)) => self.take(Message::Report(at, report)),
+            Message::Request(_, Request::Ended(at, status)) => {
+                self.slots[at].ended(status.map(ExitStatus::from_raw))
             }
             Message::Request(id, Request::Presence(presence)) => self.job.update(id, presence),
             Message::Request(id, Request::Leave { refresh }) => {
@@ -181,12 +203,15 @@ impl Daemon {
                 }
                 self.job.leave(id);
                 self.links.remove(id);
+                self.slots.iter_mut().filter(|slot| slot.link == Some(id)).for_each(Slot::lose_link);
+                self.coverage.leave(id);
+                self.cover_gpus();
             }
             Message::Report(at, Report::Values { device, unix_us, values }) => {
                 let slot = &mut self.slots[at];
                 for value in values {
                     let is_recorded = slot.records(&value.0);
-                    match self.board.take(&slot.status.name, &device, unix_us, value, is_recorded) {
+                    match self.readings.take(&slot.status.name, &device, unix_us, value, is_recorded) {
                         Some(entry) if !slot.status.is_plugin => self.has_news |= self.events.observe(entry),
                         Some(_) => {}
                         None => slot.overflow(),
@@ -203,6 +228,15 @@ impl Daemon {
             Message::Ended(at, status) => self.slots[at].ended(status),
         }
         self.pass_on_troubles();
+    }
+
+    fn cover_gpus(&mut self) {
+        while let Some((id, gpus)) = self.coverage.assign() {
+            let start =
+                |channel| Slot::start_in_link(&self.settings.options, gpus, (id, channel), self.slots.len());
+            let slot = self.links.channel(id).and_then(start);
+            self.slots.extend(slot);
+        }
     }
 
     /// Under a job, only what the user has asked for may speak. The rest shows in verdicts and the report.
@@ -246,7 +280,7 @@ impl Daemon {
     }
 
     fn save(&mut self, is_running: bool) {
-        let samples = self.board.take_samples();
+        let samples = self.readings.take_samples();
         if !samples.is_empty() {
             self.disk.offer(Entry::Samples(samples));
         }
@@ -298,7 +332,10 @@ impl Daemon {
             && let Some(Ok(message)) =
                 deadline.checked_duration_since(Instant::now()).map(|left| messages.recv_timeout(left))
         {
-            if matches!(message, Message::Report(..) | Message::Ended(..)) {
+            if let Message::Report(..)
+            | Message::Ended(..)
+            | Message::Request(_, Request::Report(..) | Request::Ended(..)) = message
+            {
                 self.take(message);
             }
         }

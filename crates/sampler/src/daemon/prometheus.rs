@@ -63,7 +63,7 @@ pub fn text(daemon: &Daemon, is_running: bool) -> String {
     ] {
         families.add(name, Kind::Gauge, help, &[], value);
     }
-    let sources = || daemon.slots.iter().filter(|slot| !slot.is_absent).map(|slot| &slot.status);
+    let sources = || daemon.sources().into_iter();
     for source in sources() {
         let is_up = !matches!(source.state, SourceState::Stuck | SourceState::Failed | SourceState::Crashed);
         let help = "Whether a source works: it is not stuck, and has not failed or crashed.";
@@ -75,7 +75,8 @@ pub fn text(daemon: &Daemon, is_running: bool) -> String {
             u8::from(is_up).into(),
         );
     }
-    for entry in daemon.board.entries().filter(|entry| entry.is_recorded && entry.series.kind != Kind::Event)
+    for entry in
+        daemon.readings.entries().filter(|entry| entry.is_recorded && entry.series.kind != Kind::Event)
     {
         // The last value of a source that has gone would pass for the present one.
         match sources().find(|source| source.name == entry.series.source) {

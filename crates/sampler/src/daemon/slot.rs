@@ -1,7 +1,9 @@
 //! One source as the sampler sees it, judged by what it reports.
 
+use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
+use std::sync::Arc;
 use std::sync::mpsc::SyncSender;
 use std::time::Duration;
 
@@ -9,12 +11,15 @@ use gpuwhy_recording::snapshot::{SourceState, SourceStatus};
 use rustix::process::{Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
 
 use super::Message;
-use super::board::MOST_SERIES;
+use super::readings::MOST_SERIES;
 use super::runner::{Runner, start_process, start_thread};
-use crate::Settings;
+use crate::channel::Channel;
+use crate::gpu_files::GpuFiles;
 use crate::scheduler::Health;
 use crate::source::{Order, Report, Setup, TIME_TO_FINALISE, Unfit};
 use crate::sources::BUILTINS;
+use crate::wire::Reply;
+use crate::{Options, Settings};
 
 const STUCK: Duration = Duration::from_secs(2);
 /// Ticks without a word. They are counted and not timed, so that a frozen job is no silence.
@@ -25,6 +30,8 @@ const STARTING_TICKS: u32 = 30;
 pub struct Slot {
     pub status: SourceStatus,
     pub is_absent: bool,
+    /// The link that runs it, unless the sampler does.
+    pub link: Option<u64>,
     runner: Option<Runner>,
     recorded: Option<Vec<String>>,
     has_started: bool,
@@ -41,14 +48,24 @@ fn seconds(duration: Duration) -> String {
     if seconds < 1.0 { format!("{} ms", duration.as_millis()) } else { format!("{seconds:.1} s") }
 }
 
+/// `None` if the user has turned the source off.
+fn setup(options: &Options, name: String, plugin: Option<OsString>, gpus: Option<GpuFiles>) -> Option<Setup> {
+    let period = options.period(&name, plugin.is_some()).map_or(Some(None), |period| period.map(Some))?;
+    let (sysfs, counters) = (options.sysfs.clone().unwrap_or("/sys".into()), options.counters(&name));
+    Some(Setup { name, plugin, sysfs, period, counters, gpus })
+}
+
 impl Slot {
     /// What crashed or failed under the sampler before stays left out.
     pub fn start_all(
         settings: &Settings,
+        gpus: &GpuFiles,
         before: &[SourceStatus],
         sender: &SyncSender<Message>,
     ) -> Vec<Self> {
         let options = &settings.options;
+        // A task that has the node's first GPUs counts them as the node does.
+        let gpus = (!gpus.iter().copied().eq(0..gpus.len() as u32)).then_some(gpus);
         let builtins = BUILTINS
             .iter()
             .map(|builtin| (builtin.name.to_owned(), None, builtin.is_isolated, builtin.reads_list));
@@ -56,37 +73,16 @@ impl Slot {
             options.named_plugins().into_iter().map(|(name, path)| (name, Some(path.clone()), true, false));
         let mut slots = Vec::new();
         for (name, plugin, is_isolated, reads_list) in builtins.chain(plugins) {
-            let (is_plugin, counters) = (plugin.is_some(), options.counters(&name));
-            let period = match options.period(&name, is_plugin) {
-                Some(None) => continue,
-                period => period.flatten(),
-            };
-            let mut slot = Self {
-                status: SourceStatus {
-                    name: name.clone(),
-                    is_plugin,
-                    state: SourceState::Starting,
-                    trouble: None,
-                },
-                is_absent: false,
-                runner: None,
-                recorded: counters.clone().filter(|_| !reads_list),
-                has_started: false,
-                is_done: false,
-                silent_ticks: 0,
-                refreshes: (0, 0),
-                line: None,
-                told: Vec::new(),
-            };
+            let Some(setup) = setup(options, name, plugin, gpus.cloned()) else { continue };
+            let mut slot = Self::new(&setup, reads_list);
             let is_out = |old: &&SourceStatus| {
-                old.name == name && matches!(old.state, SourceState::Crashed | SourceState::Failed)
+                old.name == setup.name && matches!(old.state, SourceState::Crashed | SourceState::Failed)
             };
             if let Some(old) = before.iter().find(is_out) {
                 slot.status = old.clone();
             } else {
-                let sysfs = options.sysfs.clone().unwrap_or("/sys".into());
                 let start = if is_isolated { start_process } else { start_thread };
-                match start(slots.len(), Setup { name, plugin, sysfs, period, counters }, sender.clone()) {
+                match start(slots.len(), setup, sender.clone()) {
                     Ok(runner) => slot.runner = Some(runner),
                     Err(error) => slot.suffer(SourceState::Failed, format!("it cannot be started: {error}")),
                 }
@@ -94,6 +90,42 @@ impl Slot {
             slots.push(slot);
         }
         slots
+    }
+
+    /// NVML once more, for GPUs that only the task of this link may use. `at` is its place among the slots.
+    pub fn start_in_link(
+        options: &Options,
+        gpus: GpuFiles,
+        link: (u64, Arc<Channel>),
+        at: usize,
+    ) -> Option<Self> {
+        let setup = setup(options, "nvml".into(), None, Some(gpus))?;
+        let slot = Self::new(&setup, false);
+        link.1.offer(&Reply::Start(at, Box::new(setup)));
+        Some(Self { link: Some(link.0), runner: Some(Runner::Link(link.1, at)), ..slot })
+    }
+
+    fn new(setup: &Setup, reads_list: bool) -> Self {
+        let (name, is_plugin) = (setup.name.clone(), setup.plugin.is_some());
+        Self {
+            status: SourceStatus { name, is_plugin, state: SourceState::Starting, trouble: None },
+            is_absent: false,
+            link: None,
+            runner: None,
+            recorded: setup.counters.clone().filter(|_| !reads_list),
+            has_started: false,
+            is_done: false,
+            silent_ticks: 0,
+            refreshes: (0, 0),
+            line: None,
+            told: Vec::new(),
+        }
+    }
+
+    /// Its link has gone, and the source with it.
+    pub fn lose_link(&mut self) {
+        self.take(Report::Finished);
+        self.runner = None;
     }
 
     pub fn is_alive(&self) -> bool {
@@ -113,6 +145,7 @@ impl Slot {
         match &self.runner {
             Some(Runner::Thread(orders)) => _ = orders.send(order),
             Some(Runner::Process(channel, _)) => channel.offer(&order),
+            Some(Runner::Link(channel, at)) => channel.offer(&Reply::Order(*at, order)),
             None => {}
         }
     }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use gpuwhy_recording::snapshot::{NodeEvent, NodeEventKind, NodeGpu, Usage};
 
-use super::board::Board;
+use super::readings::Readings;
 use crate::source::Device;
 use crate::wire::{Join, Presence, pid_namespace};
 
@@ -110,6 +110,10 @@ impl Job {
     }
 
     pub fn add_device(&mut self, source: &str, device: Device) {
+        // Another task may take over a GPU.
+        if self.devices.iter().any(|known| known.source == source && known.device.name == device.name) {
+            return;
+        }
         let before = self.inherited.iter().find(|gpu| gpu.source == source && gpu.device == device.name);
         let pids = before.map(|gpu| gpu.pids.clone()).unwrap_or_default();
         self.devices.push(Tracked {
@@ -156,6 +160,7 @@ impl Job {
             return;
         }
         for pid in self.pids() {
+            // procfs would also ask for each descriptor's mode, which doubles the cost.
             let descriptors = std::fs::read_dir(format!("/proc/{pid}/fd"));
             self.is_opaque |=
                 descriptors.as_ref().is_err_and(|error| error.kind() == std::io::ErrorKind::PermissionDenied)
@@ -173,7 +178,7 @@ impl Job {
     }
 
     /// The best evidence decides: the driver's list of processes, then open files, then the job's variables.
-    pub fn usage(&self, tracked: &Tracked, board: &Board) -> Usage {
+    pub fn usage(&self, tracked: &Tracked, readings: &Readings) -> Usage {
         let Tracked { source, device, .. } = tracked;
         let is_closed = device.file.is_some() && !tracked.was_opened && self.has_scanned && !self.is_opaque;
         let peers = || self.devices.iter().filter(|other| other.source == *source);
@@ -191,7 +196,7 @@ impl Job {
             None if is_closed => Usage::Unused,
             // NCCL opens every adapter, and ROCm every GPU.
             None if tracked.was_opened && !device.is_gpu => {
-                let sent = board.entry(source, &device.name, "port_xmit_data");
+                let sent = readings.entry(source, &device.name, "port_xmit_data");
                 if sent.is_some_and(|sent| sent.last.value == sent.first) {
                     Usage::Unused
                 } else {
@@ -202,13 +207,13 @@ impl Job {
         }
     }
 
-    pub fn usage_of_event(&self, event: &NodeEvent, board: &Board) -> Usage {
+    pub fn usage_of_event(&self, event: &NodeEvent, readings: &Readings) -> Usage {
         if event.kind == NodeEventKind::OomKill {
             let has_lost = self.losses.iter().any(|at| at.abs_diff(event.last_unix_ms) <= CLOSE_MS);
             return if has_lost && !self.is_absent { Usage::Used } else { event.usage };
         }
         let tracked = self.devices.iter().find(|t| t.source == event.source && t.device.name == event.device);
-        tracked.map_or(event.usage, |tracked| self.usage(tracked, board))
+        tracked.map_or(event.usage, |tracked| self.usage(tracked, readings))
     }
 }
 

@@ -2,7 +2,8 @@
 //!
 //! A source is a function that gets a [`Context`], registers callbacks, and returns how it is finalised.
 
-mod keeper;
+mod lifecycle;
+pub mod process;
 
 use std::borrow::Cow;
 use std::ffi::OsString;
@@ -12,9 +13,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::gpu_files::GpuFiles;
 use crate::lock;
 use crate::scheduler::{Health, Occasion, Scheduler};
-pub use keeper::{TIME_TO_FINALISE, keep, serve_source};
+pub use lifecycle::{TIME_TO_FINALISE, run, serve_source};
 
 const DEFAULT_PERIOD: Duration = Duration::from_secs(1);
 
@@ -37,6 +39,8 @@ pub struct Setup {
     pub sysfs: OsString,
     pub period: Option<Duration>,
     pub counters: Option<Vec<String>>,
+    /// The only NVIDIA GPUs to read. They are then named by their files, since NVML's numbers differ between tasks.
+    pub gpus: Option<GpuFiles>,
 }
 
 /// From the sampler to a source.

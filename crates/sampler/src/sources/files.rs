@@ -1,4 +1,4 @@
-//! The small text files of sysfs and procfs. Whatever cannot be read or understood is `None`.
+//! The small text files of sysfs and of cgroups. Whatever cannot be read or understood is `None`.
 
 use std::io::Read;
 use std::path::{Path, PathBuf};

@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use procfs::{Current, CurrentSI, KernelStats, Meminfo, ProcessCGroup};
+
 use super::files::{field, number, text};
 use crate::source::{Batch, Context, Count, Outcome};
 
@@ -10,8 +12,9 @@ const MICROSECONDS: Count = Count::of(1e-6);
 const UNLIMITED: u64 = 1 << 60;
 
 pub fn initialize(context: &Context) -> Outcome {
+    let memberships = procfs::process::Process::myself().and_then(|own| own.cgroups());
     let cgroup =
-        Cgroup::find(&context.sysfs().join("fs/cgroup"), &text("/proc/self/cgroup").unwrap_or_default());
+        Cgroup::find(&context.sysfs().join("fs/cgroup"), &memberships.map(|all| all.0).unwrap_or_default());
     let mut before = None;
     context.sample("node", move |batch, _| {
         // The kernel counts in hundredths of a second, so a shorter time would give noise.
@@ -33,30 +36,29 @@ pub fn initialize(context: &Context) -> Outcome {
 
 /// Busy, and in all.
 fn cpu_ticks() -> Option<(u64, u64)> {
-    let stat = text("/proc/stat")?;
-    let ticks: Vec<u64> =
-        stat.split_whitespace().skip(1).take(8).map_while(|word| word.parse().ok()).collect();
-    let all: u64 = ticks.iter().sum();
-    Some((all - ticks.get(3)? - ticks.get(4)?, all))
+    let cpu = KernelStats::current().ok()?.total;
+    let busy =
+        cpu.user + cpu.nice + cpu.system + [cpu.irq, cpu.softirq, cpu.steal].iter().flatten().sum::<u64>();
+    Some((busy, busy + cpu.idle + cpu.iowait.unwrap_or(0)))
 }
 
 fn read_node(batch: &mut Batch) {
-    let memory = text("/proc/meminfo").unwrap_or_default();
-    let bytes = |name| field(&memory, name).map(|kib| kib as f64 * 1024.0);
-    let difference = |a, b| Some(bytes(a)? - bytes(b)?);
-    batch.gauge("memory_total", "bytes", bytes("MemTotal"));
-    batch.gauge("memory_used", "bytes", difference("MemTotal", "MemAvailable"));
-    batch.gauge("swap_used", "bytes", difference("SwapTotal", "SwapFree"));
+    if let Ok(memory) = Meminfo::current() {
+        let used = |total: u64, free: u64| total.saturating_sub(free) as f64;
+        batch.gauge("memory_total", "bytes", Some(memory.mem_total as f64));
+        batch.gauge("memory_used", "bytes", memory.mem_available.map(|free| used(memory.mem_total, free)));
+        batch.gauge("swap_used", "bytes", Some(used(memory.swap_total, memory.swap_free)));
+    }
     for (metric, file) in [("cpu_pressure", "cpu"), ("memory_pressure", "memory"), ("io_pressure", "io")] {
         batch.counter(metric, "seconds", pressure(Path::new("/proc/pressure").join(file)), MICROSECONDS);
     }
-    let kills = text("/proc/vmstat").and_then(|vmstat| field(&vmstat, "oom_kill"));
+    let kills = procfs::vmstat().ok().and_then(|all| u64::try_from(*all.get("oom_kill")?).ok());
     batch.counter("oom_kills", "", kills, Count::PLAIN);
 }
 
-/// The microseconds in which some task was kept waiting.
+/// The microseconds in which some task was kept waiting. The first line is the same for every resource.
 fn pressure(path: PathBuf) -> Option<u64> {
-    text(path)?.lines().find(|line| line.starts_with("some"))?.rsplit_once("total=")?.1.parse().ok()
+    Some(procfs::parse_pressure_record(text(path)?.lines().next()?).ok()?.total)
 }
 
 /// For each resource, the innermost cgroup that limits it. Slurm sets limits above each task's own.
@@ -71,18 +73,20 @@ fn memory_limit(folder: &Path) -> Option<u64> {
 }
 
 impl Cgroup {
-    fn find(root: &Path, memberships: &str) -> Self {
+    fn find(root: &Path, memberships: &[ProcessCGroup]) -> Self {
         let find = |controller: &str, marks: &[&str], is_limited: fn(&Path) -> bool| {
-            let lineage = |listed: &str, mount: PathBuf| {
-                let path = memberships.lines().find_map(|line| {
-                    let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
-                    controllers.split(',').any(|name| name == listed).then_some(path)
-                });
+            let lineage = |listed: Option<&str>, mount: PathBuf| {
+                let is_it = |group: &&ProcessCGroup| match listed {
+                    None => group.hierarchy == 0,
+                    Some(listed) => group.controllers.iter().any(|name| name == listed),
+                };
+                let path = memberships.iter().find(is_it).map(|group| group.pathname.as_str());
                 // In a container, the root that is mounted may be the job's own cgroup.
                 let ancestors = Path::new(path.unwrap_or_default().trim_start_matches('/')).ancestors();
                 ancestors.map(|path| mount.join(path)).collect::<Vec<_>>()
             };
-            let mut folders = [lineage("", root.into()), lineage(controller, root.join(controller))].concat();
+            let mut folders =
+                [lineage(None, root.into()), lineage(Some(controller), root.join(controller))].concat();
             folders.retain(|folder| marks.iter().any(|mark| folder.join(mark).exists()));
             folders.iter().find(|folder| is_limited(folder)).or(folders.first()).cloned()
         };
@@ -151,7 +155,9 @@ mod tests {
             std::fs::create_dir_all(path.parent().unwrap()).unwrap();
             std::fs::write(path, content).unwrap();
         }
-        let cgroup = Cgroup::find(root.path(), "3:cpu,cpuacct:/pod/box\n0::/job/step/task");
+        let memberships = "3:cpu,cpuacct:/pod/box\n0::/job/step/task".as_bytes();
+        let memberships: procfs::ProcessCGroups = procfs::FromBufRead::from_buf_read(memberships).unwrap();
+        let cgroup = Cgroup::find(root.path(), &memberships.0);
         assert_eq!(cgroup.memory, Some(root.path().join("job/step")));
         assert_eq!(cgroup.cpu, Some(root.path().join("cpu/pod")));
     }

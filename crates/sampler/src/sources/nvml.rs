@@ -42,7 +42,11 @@ pub fn initialize(context: &Context) -> Outcome {
     let count = nvml.device_count().map_err(unfit)?;
     let period = Duration::from_secs(count.div_ceil(GPUS_PER_SECOND).into());
     for index in 0..count {
-        let (name, own) = (format!("gpu{index}"), context.clone());
+        let file = || nvml.device_by_index(index).and_then(|gpu| gpu.minor_number()).ok();
+        let number =
+            context.setup().gpus.as_ref().map_or(Some(index), |gpus| file().filter(|it| gpus.contains(it)));
+        let Some(number) = number else { continue };
+        let (name, own) = (format!("gpu{number}"), context.clone());
         let mut reader = None;
         context.sample_every(period, &name.clone(), move |batch, occasion| {
             reader = reader.take().or_else(|| Reader::open(&own, nvml, index, &name));

@@ -46,9 +46,9 @@ struct Sums {
 }
 
 #[derive(Default)]
-pub struct Keeper(HashMap<u64, Sums>);
+pub struct Aggregator(HashMap<u64, Sums>);
 
-impl Keeper {
+impl Aggregator {
     /// The whole file is written each time, so an old process is saved less often.
     pub fn add(&mut self, batch: Batch, store: Option<&mut SampleStore>) -> io::Result<()> {
         let sums = self.0.entry(batch.process).or_insert_with(|| Sums::new(batch.origin.clone()));

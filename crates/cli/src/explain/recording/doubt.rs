@@ -23,7 +23,9 @@ pub fn of(recording: &Recording) -> Option<String> {
         return Some("The job had a stall or a fault, but the file that describes it is damaged".into());
     }
     if manifests().any(|manifest| manifest.incidents > 0) {
-        return Some("The job had a stall or a fault, but it was not saved. Its verdict is in the job's stderr".into());
+        return Some(
+            "The job had a stall or a fault, but it was not saved. Its verdict is in the job's stderr".into(),
+        );
     }
     let first = manifests().filter(|manifest| is_cut_off(manifest)).min_by_key(|it| it.updated_unix_ms)?;
     Some(match first.updated_unix_ms {

@@ -193,7 +193,12 @@ fn title(recording: &Recording, facts: &Facts) -> String {
     let state = match facts.ending.filter(|_| !recording.watchers.iter().any(is_running)) {
         Some(ending) => format!("{} after {}", words::ending(ending), words::duration(longest)),
         None if updated == 0 => "has no record of its end".into(),
-        None if recording.watchers.iter().filter(|it| is_running(it)).all(|it| doubt::is_cut_off(&it.manifest)) => {
+        None if recording
+            .watchers
+            .iter()
+            .filter(|it| is_running(it))
+            .all(|it| doubt::is_cut_off(&it.manifest)) =>
+        {
             format!("was still running when gpuwhy was cut off, at {}", time(updated))
         }
         None => format!("was still running at {}", time(updated)),

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use gpuwhy_diagnose::diagnose;
 use gpuwhy_diagnose::hints::Hints;
-use gpuwhy_profile::Judged;
+use gpuwhy_profile::DatedVerdict;
 use gpuwhy_recording::snapshot::{Gap, Snapshot};
 use gpuwhy_recording::{Error, Incident, Recording};
 
@@ -13,7 +13,7 @@ use super::{add_gaps, doubt, others, without_incident};
 /// The first and the latest, `most` in all, the oldest first. What is damaged is a gap in each.
 ///
 /// It opens the recording anew, because a verdict is on the whole job, whatever has been selected of it.
-pub fn verdicts(job: &Path, most: usize) -> Result<Vec<Judged>, Error> {
+pub fn verdicts(job: &Path, most: usize) -> Result<Vec<DatedVerdict>, Error> {
     let (recording, hints) = (&Recording::open(job)?, &Hints::built_in());
     let mut damage = recording.gaps.clone();
     let files = recording.incident_files(&mut damage);
@@ -24,16 +24,17 @@ pub fn verdicts(job: &Path, most: usize) -> Result<Vec<Judged>, Error> {
     };
     let judged = |incident, mut snapshot: Snapshot, resumed_after_ms, gaps| {
         add_gaps(&mut snapshot, gaps);
-        Judged {
+        DatedVerdict {
             incident,
             unix_ms: snapshot.taken_unix_ms,
             resumed_after_ms,
             verdict: diagnose(&snapshot, hints),
         }
     };
-    let latest = (1..).zip(&files).filter(|(number, _)| *number == 1 || files.len() - *number as usize + 1 < most);
+    let latest =
+        (1..).zip(&files).filter(|(number, _)| *number == 1 || files.len() - *number as usize + 1 < most);
     // A running job may have deleted an incident since it was listed.
-    let mut all: Vec<Judged> = latest
+    let mut all: Vec<DatedVerdict> = latest
         .filter_map(|(number, file)| {
             let (Incident { snapshot, resumed_after_ms }, mut gaps) = (file.read().ok()?, damage.clone());
             Some(judged(Some(number), complete(snapshot, file.watcher, &mut gaps), resumed_after_ms, gaps))
@@ -43,7 +44,7 @@ pub fn verdicts(job: &Path, most: usize) -> Result<Vec<Judged>, Error> {
         let look = recording.last_look(&mut damage);
         let look = look.and_then(|file| Some(complete(file.read().ok()?, file.watcher, &mut damage)));
         let end = judged(None, without_incident(look, recording.last_state(), hints, false), None, damage);
-        all.push(Judged { verdict: doubt::apply(doubt::of(recording).as_deref(), end.verdict), ..end });
+        all.push(DatedVerdict { verdict: doubt::apply(doubt::of(recording).as_deref(), end.verdict), ..end });
     }
     Ok(all)
 }

@@ -5,4 +5,5 @@ mod peers;
 mod plugins;
 mod sources;
 pub mod support;
+mod tasks;
 mod verdicts;

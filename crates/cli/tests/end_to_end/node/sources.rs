@@ -105,7 +105,10 @@ fn the_host_and_its_cgroup_are_read() {
         ("sys/fs/cgroup/cpu.stat", "usage_usec 2500000\nnr_periods 10\nnr_throttled 4\nthrottled_usec 1500"),
         ("sys/fs/cgroup/memory.events", "oom 3\noom_kill 2\noom_group_kill 0"),
         ("sys/fs/cgroup/memory.max", "max"),
-        ("sys/fs/cgroup/memory.pressure", "some avg10=0.00 total=250000\nfull avg10=0.00 total=1"),
+        (
+            "sys/fs/cgroup/memory.pressure",
+            "some avg10=0.00 avg60=0.00 avg300=0.00 total=250000\nfull avg10=0.00 avg60=0.00 avg300=0.00 total=1",
+        ),
     ]);
     let mut job = Job::start_in(folder, &mut sample("--sysfs sys"));
     await_series(&mut job, "host node cpu_utilization");

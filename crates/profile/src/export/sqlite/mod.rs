@@ -14,7 +14,7 @@ use rusqlite::{Connection, Result};
 use serde::Serialize;
 
 use super::Written;
-use crate::{Judged, Report};
+use crate::{DatedVerdict, Report};
 use records::Records;
 
 /// The file gets its name only when it is whole, so it needs no journal.
@@ -26,7 +26,7 @@ const END: &str = "CREATE INDEX samples_by_series ON samples (series, time_ns); 
 pub fn sqlite(
     recording: &Recording,
     report: &Report,
-    verdicts: &[Judged],
+    verdicts: &[DatedVerdict],
     path: &Path,
 ) -> io::Result<Written> {
     let write = || -> Result<Written> {

@@ -6,13 +6,13 @@ use gpuwhy_recording::snapshot::Gap;
 use rusqlite::{Connection, Result, params};
 
 use super::{integer, word};
-use crate::{Judged, Report};
+use crate::{DatedVerdict, Report};
 
 fn ns(ms: u64) -> i64 {
     integer(ms.saturating_mul(1_000_000))
 }
 
-pub fn write(database: &Connection, report: &Report, verdicts: &[Judged], gaps: &[Gap]) -> Result<()> {
+pub fn write(database: &Connection, report: &Report, verdicts: &[DatedVerdict], gaps: &[Gap]) -> Result<()> {
     let window = report.selection.window;
     database.prepare("INSERT INTO job_rows VALUES (?, ?, ?, ?, ?, ?, ?, ?)")?.execute(params![
         report.program,
@@ -25,7 +25,7 @@ pub fn write(database: &Connection, report: &Report, verdicts: &[Judged], gaps: 
         env!("CARGO_PKG_VERSION"),
     ])?;
     let mut insert = database.prepare("INSERT INTO verdict_rows VALUES (?, ?, ?, ?, ?, ?, ?, ?)")?;
-    for Judged { incident, unix_ms, resumed_after_ms, verdict } in verdicts {
+    for DatedVerdict { incident, unix_ms, resumed_after_ms, verdict } in verdicts {
         insert.execute(params![
             incident,
             ns(*unix_ms),

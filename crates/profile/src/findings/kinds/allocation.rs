@@ -3,10 +3,10 @@
 use foldhash::HashMap;
 use gpuwhy_diagnose::words::count;
 
-use crate::findings::causes::{Causes, Part, Remedy, Story, Suspect, Tally, claim, ranked};
+use crate::findings::causes::{Causes, Explanation, Part, Remedy, Suspect, Tally, claim, ranked};
 use crate::findings::events::{Class, Shape, SiteId};
 use crate::findings::process::Subject;
-use crate::report::units::{bytes, time};
+use crate::units::{bytes, time};
 
 pub fn find(Subject { events, steady, .. }: &Subject, causes: &mut Causes) -> Vec<Suspect> {
     let is_memory = |shape: &Shape| matches!(shape.class, Class::Alloc | Class::Free);
@@ -64,5 +64,8 @@ pub fn find(Subject { events, steady, .. }: &Subject, causes: &mut Causes) -> Ve
     let what = if frees.is_empty() { "Allocation" } else { "Allocation and free" };
     let title = format!("{what} in the steady state{}", events.place("at", site));
     let evidence = evidence.into_iter().flatten().collect();
-    vec![vec![Part { cause, story: Story { title, site, evidence, advice: advice.into(), example } }]]
+    vec![vec![Part {
+        cause,
+        explanation: Explanation { title, site, evidence, advice: advice.into(), example },
+    }]]
 }

@@ -3,11 +3,11 @@
 use foldhash::{HashMap, HashSet};
 use gpuwhy_diagnose::words::count;
 
-use crate::findings::causes::{Causes, Part, Remedy, Story, Suspect, Tally, claim, ranked};
+use crate::findings::causes::{Causes, Explanation, Part, Remedy, Suspect, Tally, claim, ranked};
 use crate::findings::events::{Class, SiteId};
 use crate::findings::process::Subject;
-use crate::report::units::time;
 use crate::symbols::label;
+use crate::units::time;
 
 /// A kernel's first launch has loaded it if it takes longer.
 const LAZY_LOAD_NS: f32 = 500e3;
@@ -60,7 +60,7 @@ pub fn find(Subject { events, steady, .. }: &Subject, causes: &mut Causes) -> Ve
             "Run each kernel once before the loop, or set CUDA_MODULE_LOADING=EAGER. Keep modules and graphs, and use them again.",
         )
     };
-    let story = Story {
+    let explanation = Explanation {
         title: format!("{title} after the warm-up{}", events.place("at", site)),
         site,
         evidence: vec![
@@ -82,5 +82,5 @@ pub fn find(Subject { events, steady, .. }: &Subject, causes: &mut Causes) -> Ve
         advice: advice.into(),
         example,
     };
-    vec![vec![Part { cause, story }]]
+    vec![vec![Part { cause, explanation }]]
 }

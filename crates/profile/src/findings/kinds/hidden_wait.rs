@@ -4,11 +4,11 @@
 use foldhash::HashMap;
 use gpuwhy_diagnose::words::{bytes, count};
 
-use crate::findings::causes::{Causes, Part, Remedy, Story, Suspect, Tally, WorkRemedy, claim, ranked};
+use crate::findings::causes::{Causes, Explanation, Part, Remedy, Suspect, Tally, WorkRemedy, claim, ranked};
 use crate::findings::events::{Class, Events, SiteId};
 use crate::findings::guess::seems_to_block;
 use crate::findings::process::Subject;
-use crate::report::units::time;
+use crate::units::time;
 
 const MOST_LINES: usize = 16;
 const FEWEST_WAITS: u64 = 3;
@@ -80,7 +80,7 @@ pub fn find(subject: &Subject, causes: &mut Causes) -> Vec<Suspect> {
             }
         });
         cause_of.insert((site, way), cause);
-        parts.push(Part { cause, story: story(events, site, way, &tally) });
+        parts.push(Part { cause, explanation: explanation(events, site, way, &tally) });
     }
     if parts.is_empty() {
         return Vec::new();
@@ -104,7 +104,7 @@ pub fn find(subject: &Subject, causes: &mut Causes) -> Vec<Suspect> {
     vec![parts]
 }
 
-fn story(events: &Events, site: SiteId, way: Way, tally: &Tally) -> Story {
+fn explanation(events: &Events, site: SiteId, way: Way, tally: &Tally) -> Explanation {
     let example = tally.longest.1;
     let shape = events.shape(example);
     let (size, memory) = (bytes(shape.bytes), if shape.is_pageable { "pageable memory" } else { "the host" });
@@ -133,7 +133,7 @@ fn story(events: &Events, site: SiteId, way: Way, tally: &Tally) -> Story {
         ),
     };
     let (times, place) = (count(tally.count, "time"), events.place_and_library(site));
-    Story {
+    Explanation {
         title: format!("{title}{}", events.place("at", site)),
         site,
         evidence: vec![

@@ -4,10 +4,10 @@ use foldhash::HashMap;
 use gpuwhy_diagnose::words::count;
 use gpuwhy_recording::snapshot::Site;
 
-use crate::findings::causes::{Causes, Part, Remedy, Story, Suspect, Tally, claim, ranked};
+use crate::findings::causes::{Causes, Explanation, Part, Remedy, Suspect, Tally, claim, ranked};
 use crate::findings::events::{Class, Events, SiteId};
 use crate::findings::process::Subject;
-use crate::report::units::time;
+use crate::units::time;
 
 /// A graph of fewer launches saves little.
 const SHORTEST: usize = 12;
@@ -76,7 +76,7 @@ pub fn find(Subject { events, steady, .. }: &Subject, causes: &mut Causes) -> Ve
     let shares: Vec<String> =
         lines.iter().filter(|(site, tally)| *site != 0 && tally.ns >= 0.05 * ns).take(3).map(share).collect();
     let spread = (shares.len() > 1).then(|| format!("The host's time: {}.", shares.join(", ")));
-    let story = Story {
+    let explanation = Explanation {
         title: format!("Many small launches{}", events.place("at", site)),
         site,
         evidence: [pace].into_iter().chain(spread).collect(),
@@ -85,5 +85,5 @@ pub fn find(Subject { events, steady, .. }: &Subject, causes: &mut Causes) -> Ve
             .into(),
         example: top.longest.1,
     };
-    vec![vec![Part { cause, story }]]
+    vec![vec![Part { cause, explanation }]]
 }

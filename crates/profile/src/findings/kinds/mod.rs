@@ -10,7 +10,7 @@ pub mod straggler;
 pub mod throttled;
 
 use super::Finding;
-use super::causes::{Causes, Story, Suspect};
+use super::causes::{Causes, Explanation, Suspect};
 use super::process::{Outcome, Subject};
 use super::replay::Gain;
 
@@ -31,7 +31,7 @@ pub enum Finds {
     /// It claims pieces of a process's time, and a replay without them gives the cost.
     ByReplay(fn(&Subject, &mut Causes) -> Vec<Suspect>),
     /// It gives the time lost in each part of the steady state.
-    InSteps(fn(&Subject) -> Option<(Story, Gain)>),
+    InSteps(fn(&Subject) -> Option<(Explanation, Gain)>),
     AcrossRanks(fn(&Kind, &[Outcome]) -> Option<Finding>),
 }
 

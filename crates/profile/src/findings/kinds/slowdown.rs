@@ -4,13 +4,13 @@ use std::ops::Range;
 
 use foldhash::HashMap;
 
-use crate::findings::beats::{Beats, QUEUE};
-use crate::findings::causes::{Story, Tally, ranked};
+use crate::findings::causes::{Explanation, Tally, ranked};
 use crate::findings::events::{Class, SiteId};
 use crate::findings::process::Subject;
 use crate::findings::replay::Gain;
-use crate::report::units::time;
+use crate::findings::timings::{QUEUE, Timings};
 use crate::symbols::label;
+use crate::units::time;
 
 const FEWEST_PARTS: usize = 5;
 /// A busy host makes steps vary by less than this factor.
@@ -23,7 +23,7 @@ enum Spent {
     Running,
 }
 
-pub fn find(subject: &Subject) -> Option<(Story, Gain)> {
+pub fn find(subject: &Subject) -> Option<(Explanation, Gain)> {
     let Subject { events, steady, .. } = subject;
     let parts = &steady.steps.as_ref().filter(|steps| steps.parts_ns.len() >= FEWEST_PARTS)?.parts_ns;
     // Until the queue is full, a host that never waits gets through its steps faster than the GPU does.
@@ -74,7 +74,7 @@ pub fn find(subject: &Subject) -> Option<(Story, Gain)> {
         events.place(if spent == Spent::Before { "before" } else { "at" }, site)
     );
     Some((
-        Story { title, site, evidence: vec![grew, most], advice: advice.into(), example },
+        Explanation { title, site, evidence: vec![grew, most], advice: advice.into(), example },
         Gain(lost.collect()),
     ))
 }
@@ -84,7 +84,7 @@ fn most_grown(Subject { events, steady, .. }: &Subject) -> Option<((SiteId, Spen
     let last = steady.steps_in.len() - 1;
     let range = |part: usize| -> Range<usize> { steady.edges[part]..steady.edges[part + 1] };
     let [mut early, mut late]: [HashMap<(SiteId, Spent), Tally>; 2] = Default::default();
-    for (at, beat) in Beats::of(events).enumerate().take(range(last).end) {
+    for (at, timing) in Timings::of(events).enumerate().take(range(last).end) {
         let (sums, part) = match () {
             _ if range(0).contains(&at) => (&mut early, 0),
             _ if range(last).contains(&at) => (&mut late, last),
@@ -95,17 +95,17 @@ fn most_grown(Subject { events, steady, .. }: &Subject) -> Option<((SiteId, Spen
             sums.entry((shape.site, spent)).or_default().add(at, ns / steady.steps_in[part] as f64)
         };
         // The GPU's time and its idle time make up a step. Without a trace, the host's two do.
-        match beat.work {
+        match timing.work {
             Some(work) if events.is_traced => {
                 add(Spent::Running, work.takes);
                 add(Spent::Before, work.idle);
             }
             _ if events.is_traced => {}
-            _ if shape.class == Class::Wait || beat.waits => {
-                add(Spent::Waiting, beat.blocked + beat.own);
-                add(Spent::Before, beat.gap);
+            _ if shape.class == Class::Wait || timing.waits => {
+                add(Spent::Waiting, timing.blocked + timing.own);
+                add(Spent::Before, timing.gap);
             }
-            _ => add(Spent::Before, beat.gap + beat.own),
+            _ => add(Spent::Before, timing.gap + timing.own),
         }
     }
     let at_first = |key: &(SiteId, Spent)| early.get(key).map_or(0.0, |tally| tally.ns);

@@ -5,10 +5,10 @@ use foldhash::HashMap;
 use gpuwhy_diagnose::words::count;
 
 use super::launch_bound::is_short;
-use crate::findings::causes::{Causes, Part, Remedy, Story, Suspect, Tally, claim, ranked};
+use crate::findings::causes::{Causes, Explanation, Part, Remedy, Suspect, Tally, claim, ranked};
 use crate::findings::events::{Class, Events, SiteId};
 use crate::findings::process::Subject;
-use crate::report::units::time;
+use crate::units::time;
 
 /// A framework takes less between two launches.
 const SILENCE_NS: f64 = 500e3;
@@ -45,7 +45,10 @@ pub fn find(subject: &Subject, causes: &mut Causes) -> Vec<Suspect> {
         own().for_each(|at| _ = claim(&mut causes.claims[at].gap, cause));
         // The longest may be an odd one, such as that between two epochs.
         let is_usual = |at: &usize| (0.5..2.0).contains(&(events.gap(*at) / tally.mean_ns() as f64));
-        vec![Part { cause, story: story(subject, own().find(is_usual).unwrap_or(tally.longest.1), &tally) }]
+        vec![Part {
+            cause,
+            explanation: explanation(subject, own().find(is_usual).unwrap_or(tally.longest.1), &tally),
+        }]
     };
     ranked(places).into_iter().filter(stands_out).take(MOST_PLACES).map(suspect).collect()
 }
@@ -63,7 +66,7 @@ fn is_noise(events: &Events, mut silences: Vec<usize>) -> bool {
     2 * silences.iter().filter(is_among_launches).count() > silences.len() && 3 * even < silences.len()
 }
 
-fn story(Subject { events, setting, .. }: &Subject, example: usize, tally: &Tally) -> Story {
+fn explanation(Subject { events, setting, .. }: &Subject, example: usize, tally: &Tally) -> Explanation {
     let shape = events.shape(example);
     let (from, until) = (events.list[example - 1].end_ns(), events.list[example].start_ns);
     let begun = &setting.phases[..setting.phases.partition_point(|phase| phase.start_ns < until)];
@@ -94,7 +97,7 @@ fn story(Subject { events, setting, .. }: &Subject, example: usize, tally: &Tall
         }
     };
     let loader = feeds.map(|_| "A copy to the GPU comes next, so it is probably loading data.".into());
-    Story {
+    Explanation {
         title: format!("The GPU is starved by host code{before}"),
         site: shape.site,
         evidence: [silent].into_iter().chain(loader).collect(),

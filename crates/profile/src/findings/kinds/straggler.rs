@@ -9,7 +9,7 @@ use crate::findings::causes::{ALONE, Fixes};
 use crate::findings::process::{Outcome, Subject, lowered};
 use crate::findings::steps::median;
 use crate::findings::{Finding, LEAST_NS, LEAST_SHARE};
-use crate::report::units::time;
+use crate::units::time;
 
 /// A host that waits for a smaller share of its time is what holds its rank back.
 const HOST_BOUND: f64 = 0.1;

@@ -5,10 +5,10 @@ use gpuwhy_diagnose::device_name;
 use gpuwhy_recording::snapshot::{NodeGpu, Usage};
 use gpuwhy_recording::telemetry::{Point, Telemetry};
 
-use crate::findings::causes::{Causes, Part, Remedy, Story, Suspect, WorkRemedy, claim};
+use crate::findings::causes::{Causes, Explanation, Part, Remedy, Suspect, WorkRemedy, claim};
 use crate::findings::process::Subject;
 use crate::findings::steps::median;
-use crate::report::units::quantity;
+use crate::units::quantity;
 
 /// The metric, what it means, and what to try.
 const REASONS: [(&str, &str, &str); 4] = [
@@ -146,7 +146,7 @@ pub fn find(Subject { events, steady, setting }: &Subject, causes: &mut Causes) 
     let times = |reason: &usize| slow.iter().filter(|(.., own)| *own == Some(*reason)).count();
     let (_, reason, advice) = REASONS[(0..REASONS.len()).max_by_key(times).unwrap_or(0)];
     let [clock, usual] = [clock, usual].map(|hertz| quantity(hertz, "hertz"));
-    let story = Story {
+    let explanation = Explanation {
         title: format!("{} is throttled by {reason}", gpu.name),
         site: 0,
         evidence: vec![format!(
@@ -158,5 +158,5 @@ pub fn find(Subject { events, steady, setting }: &Subject, causes: &mut Causes) 
         advice: advice.into(),
         example,
     };
-    vec![vec![Part { cause, story }]]
+    vec![vec![Part { cause, explanation }]]
 }

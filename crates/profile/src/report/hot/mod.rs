@@ -13,8 +13,8 @@ use gpuwhy_recording::Recording;
 use gpuwhy_recording::snapshot::{Frame, Gap};
 use serde::Serialize;
 
-use super::units::ratio;
 use crate::symbols;
+use crate::units::ratio;
 use spots::{Spot, Spots, sum};
 
 #[derive(Debug, Serialize)]

@@ -8,7 +8,7 @@ use super::reasons::explain;
 use super::{Hot, HotKernel, Line, Stall};
 use crate::gap_sentences;
 use crate::report::table::{WIDTH, wrap};
-use crate::report::units::{percent, ratio};
+use crate::units::{percent, ratio};
 
 /// A stall reason with less of a kernel's samples than this is not worth advice.
 const TELLING: f64 = 0.2;

@@ -8,7 +8,7 @@ use gpuwhy_recording::telemetry::Kind;
 
 use super::{Event, Node, Nodes, Summary};
 use crate::report::table::{Table, WIDTH, wrap};
-use crate::report::units::{energy, percent, quantity, time};
+use crate::units::{energy, percent, quantity, time};
 
 type Row = (String, Vec<String>);
 

@@ -22,7 +22,7 @@ const FULL_POINTS: usize = 32 << 10;
 /// Halving two full files leaves a little more than one.
 const MOST_MERGED_POINTS: usize = 40 << 10;
 
-pub struct Shelf {
+pub struct TelemetryStore {
     folder: Folder,
     room: u64,
     /// With their size on disk, the oldest first.
@@ -40,7 +40,7 @@ struct Open {
     places: HashMap<Arc<Series>, usize>,
 }
 
-impl Shelf {
+impl TelemetryStore {
     /// Makes the sampler's folder, or takes over that of a sampler that died.
     pub fn open(job: &Path, name: &str, room: u64) -> io::Result<Self> {
         let folder = Folder::make(job, &[FOLDER, name])?;

@@ -31,7 +31,7 @@ impl Entry {
 type ByName<T> = BTreeMap<String, T>;
 
 #[derive(Default)]
-pub struct Board {
+pub struct Readings {
     /// By source, with its number of series; then by device and metric.
     sources: ByName<(usize, ByName<ByName<Entry>>)>,
     samples: Vec<(Arc<Series>, Point)>,
@@ -48,7 +48,7 @@ fn increase(before: u64, now: u64, bits: u32) -> u128 {
     }
 }
 
-impl Board {
+impl Readings {
     /// `None` if there is no room for its series, or if that is of another kind.
     pub fn take(
         &mut self,
@@ -131,9 +131,9 @@ mod tests {
     use crate::source::Count;
 
     fn totals<const N: usize>(bits: u32, raw: [u64; N]) -> [u64; N] {
-        let mut board = Board::default();
+        let mut readings = Readings::default();
         let value = |raw| Value("m".into(), "".into(), Reading::Counter(raw, Count { bits, scale: 1.0 }));
-        raw.map(|raw| board.take("s", "d", 0, value(raw), true).unwrap().last.value as u64)
+        raw.map(|raw| readings.take("s", "d", 0, value(raw), true).unwrap().last.value as u64)
     }
 
     #[test]
@@ -149,9 +149,9 @@ mod tests {
 
     #[test]
     fn a_source_has_a_limited_number_of_series() {
-        let mut board = Board::default();
+        let mut readings = Readings::default();
         let mut take = |source, n: usize| {
-            board
+            readings
                 .take(source, "", 0, Value(n.to_string().into(), "".into(), Reading::Gauge(1.0)), true)
                 .is_some()
         };

@@ -11,12 +11,12 @@ pub const FEWEST_STEPS: usize = 5;
 const QUICKEST_STEP_NS: u64 = 500_000;
 /// A period of fewer launches may be that of an inner loop.
 const INNER_LOOP: usize = 8;
-/// Two rhythms whose evenness differs by less are equally even.
+/// Two recurrences whose evenness differs by less are equally even.
 const AS_EVEN: f64 = 0.02;
 
 /// How evenly one mark comes round. Distances are counted in launches.
 #[derive(Clone, Copy, Default)]
-struct Rhythm {
+struct Recurrence {
     count: usize,
     first: usize,
     last: usize,
@@ -28,8 +28,8 @@ struct Rhythm {
     uneven: usize,
 }
 
-impl Rhythm {
-    fn beat(&mut self, launch: usize, ns: u64) {
+impl Recurrence {
+    fn note(&mut self, launch: usize, ns: u64) {
         let period = launch - self.last;
         match self.count {
             0 => (self.first, self.times[0]) = (launch, ns),
@@ -97,23 +97,27 @@ fn anchor(
     marked: impl Iterator<Item = (usize, usize)>,
     least: usize,
 ) -> Option<(usize, f64)> {
-    let (mut rhythms, mut launches) = (Vec::<Rhythm>::new(), 0);
+    let (mut recurrences, mut launches) = (Vec::<Recurrence>::new(), 0);
     for (at, mark) in marked {
-        if mark >= rhythms.len() {
-            rhythms.resize(mark + 1, Rhythm::default());
+        if mark >= recurrences.len() {
+            recurrences.resize(mark + 1, Recurrence::default());
         }
-        rhythms[mark].beat(launches, events.list[at].start_ns);
+        recurrences[mark].note(launches, events.list[at].start_ns);
         launches += if events.shape(at).class == Class::Graph { events.graph_size } else { 1 };
     }
-    let mut fit: Vec<(usize, &Rhythm)> = rhythms.iter().enumerate().collect();
-    fit.retain(|(_, rhythm)| rhythm.count >= FEWEST_STEPS && rhythm.evenness() >= 0.5);
-    fit.retain(|(_, rhythm)| rhythm.last - rhythm.first >= least * (rhythm.count - 1));
-    let widest =
-        fit.iter().map(|(_, rhythm)| rhythm.last - rhythm.first).max().filter(|span| 3 * span >= launches)?;
-    fit.retain(|(_, rhythm)| 4 * (rhythm.last - rhythm.first) >= 3 * widest);
-    let best = fit.iter().map(|(_, rhythm)| rhythm.evenness()).fold(0.0, f64::max);
-    fit.retain(|(_, rhythm)| rhythm.evenness() >= best - AS_EVEN);
-    let (anchor, _) =
-        fit.into_iter().min_by_key(|(_, rhythm)| (rhythm.is_quick(), Reverse(rhythm.count), rhythm.first))?;
+    let mut fit: Vec<(usize, &Recurrence)> = recurrences.iter().enumerate().collect();
+    fit.retain(|(_, recurrence)| recurrence.count >= FEWEST_STEPS && recurrence.evenness() >= 0.5);
+    fit.retain(|(_, recurrence)| recurrence.last - recurrence.first >= least * (recurrence.count - 1));
+    let widest = fit
+        .iter()
+        .map(|(_, recurrence)| recurrence.last - recurrence.first)
+        .max()
+        .filter(|span| 3 * span >= launches)?;
+    fit.retain(|(_, recurrence)| 4 * (recurrence.last - recurrence.first) >= 3 * widest);
+    let best = fit.iter().map(|(_, recurrence)| recurrence.evenness()).fold(0.0, f64::max);
+    fit.retain(|(_, recurrence)| recurrence.evenness() >= best - AS_EVEN);
+    let (anchor, _) = fit
+        .into_iter()
+        .min_by_key(|(_, recurrence)| (recurrence.is_quick(), Reverse(recurrence.count), recurrence.first))?;
     Some((anchor, best))
 }

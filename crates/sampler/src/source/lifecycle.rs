@@ -18,7 +18,7 @@ const TIME_TO_SETTLE: Duration = Duration::from_millis(500);
 const PULSE: Duration = Duration::from_secs(1);
 
 /// Initialises the source, follows orders until they end, and finalises it.
-pub fn keep(context: &Context, orders: &Receiver<Order>) {
+pub fn run(context: &Context, orders: &Receiver<Order>) {
     let setup = context.setup();
     let outcome = match (&setup.plugin, BUILTINS.iter().find(|builtin| builtin.name == setup.name)) {
         (Some(path), _) => plugin::initialize(context, path.as_ref()),
@@ -84,7 +84,7 @@ pub fn serve_source() -> io::Result<()> {
         sys::end_group()
     })?;
     sys::shed_pages();
-    keep(&Context::new(setup, move |report| channel.send(&report)), &orders);
+    run(&Context::new(setup, move |report| channel.send(&report)), &orders);
     if IS_ORPHAN.load(SeqCst) {
         sys::flush_c_streams();
         sys::end_group();

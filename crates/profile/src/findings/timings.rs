@@ -1,7 +1,7 @@
 //! Splits what was recorded into what each call needed by itself and what it waited for.
 //!
 //! The GPU is one queue here. Work *takes* the time by which it moves the end of that queue, so work that runs beside
-//! other work takes none. Playing the beats unchanged gives back the recorded times.
+//! other work takes none. Playing the timings unchanged gives back the recorded times.
 
 use std::collections::VecDeque;
 
@@ -22,7 +22,7 @@ const QUICK_NS: f64 = 30e3;
 
 /// Times are in nanoseconds, since the first call.
 #[derive(Clone, Copy, Default)]
-pub struct Beat {
+pub struct CallTiming {
     /// The host's own time before the call.
     pub gap: f64,
     /// Whether the call waits until no more than `pending` pieces of work are left.
@@ -57,7 +57,7 @@ pub fn later(a: f64, b: f64) -> f64 {
     if a > b { a } else { b }
 }
 
-pub struct Beats<'a> {
+pub struct Timings<'a> {
     events: &'a Events,
     next: usize,
     origin: u64,
@@ -69,7 +69,7 @@ pub struct Beats<'a> {
     finished: f64,
 }
 
-impl<'a> Beats<'a> {
+impl<'a> Timings<'a> {
     pub fn of(events: &'a Events) -> Self {
         let (origin, pending) = (Self::origin(events), VecDeque::new());
         Self { events, next: 0, origin, host: 0.0, gpu: 0.0, computing: 0.0, pending, finished: 0.0 }
@@ -103,11 +103,11 @@ impl<'a> Beats<'a> {
     }
 }
 
-impl Iterator for Beats<'_> {
-    type Item = Beat;
+impl Iterator for Timings<'_> {
+    type Item = CallTiming;
 
     #[inline(always)]
-    fn next(&mut self) -> Option<Beat> {
+    fn next(&mut self) -> Option<CallTiming> {
         let event = self.events.list.get(self.next)?;
         let shape = &self.events.shapes[event.shape as usize];
         self.next += 1;
@@ -139,6 +139,6 @@ impl Iterator for Beats<'_> {
         let own = end - start - blocked;
         let unseen =
             if shape.class == Class::Wait && pending == 0 { later(own - LATENCY_NS, 0.0) } else { 0.0 };
-        Some(Beat { gap, waits, pending, blocked, own, unseen, work, reached: later(end, self.gpu) })
+        Some(CallTiming { gap, waits, pending, blocked, own, unseen, work, reached: later(end, self.gpu) })
     }
 }

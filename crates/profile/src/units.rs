@@ -22,7 +22,7 @@ pub fn time(ns: u64) -> String {
 }
 
 pub fn bytes(bytes: u64) -> String {
-    scaled(bytes as f64, &["B", "KiB", "MiB", "GiB", "TiB", "PiB"].map(|unit| (unit, 1024.0)))
+    format!("{:.2}", bytesize::ByteSize(bytes).display().iec())
 }
 
 /// In powers of ten, as the makers of GPUs and buses state theirs.

@@ -16,7 +16,7 @@ struct Kept {
     bytes: Vec<u8>,
 }
 
-pub struct Shelf {
+pub struct TileBudget {
     room: u64,
     taken: u64,
     tiles: BinaryHeap<Kept>,
@@ -26,7 +26,7 @@ pub struct Shelf {
     pub dropped_rows: [u64; 2],
 }
 
-impl Shelf {
+impl TileBudget {
     pub fn new(room: u64) -> Self {
         Self { room, taken: 0, tiles: BinaryHeap::new(), refused: None, dropped_rows: [0; 2] }
     }
