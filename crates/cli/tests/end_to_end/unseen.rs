@@ -115,10 +115,12 @@ fn unrecorded(job: &mut Job, name: &str) -> Option<Process> {
 #[test]
 fn a_wait_in_a_child_with_a_clean_environment_is_timed_from_outside() {
     let mut job = start_unrecorded(&format!("{} threads 1 hang", program("crowd")));
-    let process = job.wait_for("a lasting wait", |job| {
-        unrecorded(job, "crowd").filter(|process| process.silent_ms >= 2000)
-    });
-    assert_has(format!("{:?}", process.host.threads), &["cuStreamSynchronize", "come_last"]);
+    // A thread that a look finds waiting for a core has no stack in it.
+    let is_seen = |process: &Process| {
+        let threads = format!("{:?}", process.host.threads);
+        process.silent_ms >= 2000 && threads.contains("cuStreamSynchronize") && threads.contains("come_last")
+    };
+    job.wait_for("a lasting wait", |job| unrecorded(job, "crowd").filter(is_seen));
     assert!(job.end().success());
     assert_has(&job.explain_json("--json")["gaps"], &["the driver calls of crowd", "without LD_PRELOAD"]);
 }
@@ -137,4 +139,13 @@ fn a_healthy_child_with_a_clean_environment_is_not_silent_though_it_is_always_wa
 fn a_clean_environment_stays_clean() {
     let (job, status) = Job::complete(&mut run("", &["env", "-i", "A=1", "cat", "/proc/self/environ"]));
     assert_eq!((status.code(), job.read("stdout")), (Some(0), "A=1\0".into()));
+}
+
+#[test]
+fn inside_a_pid_namespace_without_its_own_proc_gpuwhy_says_what_it_cannot_see() {
+    let Some(wrapper) = unshare("-pf") else { return };
+    let (job, status) = Job::complete(&mut crate::job::run_inside(&wrapper, "", &[&program("steps"), "1"]));
+    assert!(status.success());
+    assert_has(job.read("stderr"), &["has no /proc of its own", "--mount-proc"]);
+    assert_has(&job.explain_json("--json")["gaps"], &["hangs and stacks"]);
 }

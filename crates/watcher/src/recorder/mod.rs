@@ -25,6 +25,7 @@ mod waits;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use gpuwhy_diagnose::render::not_seen;
 use gpuwhy_diagnose::words;
 use gpuwhy_inspect::proc;
 use gpuwhy_recording::snapshot::{Gap, HostProcess, Process, RunState, Totals};
@@ -114,6 +115,11 @@ impl SharedRecorder {
         voice: Voice,
     ) -> Self {
         let now = Instant::now();
+        let gap = (!namespace::proc_is_ours()).then(|| {
+            Gap::new("hangs and stacks", "gpuwhy runs in a PID namespace that has no /proc of its own")
+                .fix("mount one, as `unshare --mount-proc` does, or start gpuwhy outside")
+        });
+        gap.iter().for_each(|gap| voice.line(&not_seen(gap)));
         let shared = Self(Arc::new(Mutex::new(Recorder {
             listener: Some(listener),
             launcher,
@@ -133,7 +139,7 @@ impl SharedRecorder {
             retired: Totals::default(),
             missed: 0,
             retired_unrecorded: 0,
-            gaps: Vec::new(),
+            gaps: Vec::from_iter(gap),
         })));
         let recorder = shared.clone();
         std::thread::spawn(move || {

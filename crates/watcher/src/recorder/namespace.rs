@@ -8,6 +8,11 @@ use foldhash::{HashMap, HashSet};
 /// Ids are reused, so what is known of them is checked this often.
 const TRUSTED_FOR: Duration = Duration::from_secs(1);
 
+/// After `unshare -pf` without `--mount-proc`, the numbers there are those of other processes.
+pub fn proc_is_ours() -> bool {
+    fs::read_link("/proc/self").is_ok_and(|own| own.to_str() == Some(&std::process::id().to_string()))
+}
+
 /// The last of `NSpid`, in proc_pid_status(5). Kernels before 4.1 do not tell.
 pub fn own_id(pid: u32, tid: u32) -> Option<u32> {
     let status = fs::read(format!("/proc/{pid}/task/{tid}/status")).ok()?;
