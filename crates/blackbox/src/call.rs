@@ -9,7 +9,8 @@ use gpuwhy_ring::{
 
 use crate::arch::{Args, Stack, forward, prefetch_to_write, ticks};
 use crate::process::{self, Region};
-use crate::{exports, fault, names, sites, sys, threads, thunks};
+use crate::thunks::Stubs;
+use crate::{driver, fault, names, sites, sys, threads, thunks};
 
 const CUDA_ERROR_DEINITIALIZED: u16 = 4;
 const CUDA_ERROR_NOT_FOUND: i32 = 500;
@@ -18,10 +19,11 @@ const LAUNCH_EX: u8 = Form::of_symbol(b"cuLaunchKernelEx").unwrap().row;
 
 /// # Safety
 /// Only the stubs call this.
-pub unsafe extern "C" fn handle(stack: Stack, stub: u32) -> i32 {
+#[inline(always)]
+pub unsafe fn handle(stack: Stack, stub: u32, stubs: Stubs) -> i32 {
     let (real, form) = match (stub as usize).checked_sub(Form::COUNT) {
         Some(thunk) => thunks::target(thunk),
-        None => exports::target(stub as usize),
+        None => driver::target(stub as usize),
     };
     // SAFETY: the stack has the arguments with which the job called this function.
     unsafe {
@@ -29,7 +31,7 @@ pub unsafe extern "C" fn handle(stack: Stack, stub: u32) -> i32 {
             _ if real == 0 => missing(form),
             LAUNCH => launch::<LAUNCH>(real, form.per_thread, stack),
             LAUNCH_EX => launch::<LAUNCH_EX>(real, form.per_thread, stack),
-            _ => other(real, form, stack),
+            _ => other(real, form, stack, stubs),
         }
     }
 }
@@ -48,18 +50,18 @@ unsafe fn launch<const ROW: u8>(real: usize, per_thread: bool, stack: Stack) -> 
 /// # Safety
 /// As for [`record`].
 #[inline(never)]
-unsafe fn other(real: usize, form: Form, stack: Stack) -> i32 {
+unsafe fn other(real: usize, form: Form, stack: Stack, stubs: Stubs) -> i32 {
     let Some(function) = FUNCTIONS.get(usize::from(form.row)) else { return missing(form) };
     // SAFETY: these are the arguments with which the job called this function.
     unsafe {
         let mut args = stack.args(function.arguments);
         match function.op {
-            Op::ProcAddress => return proc_address(real, args),
+            Op::ProcAddress => return proc_address(real, args, stubs),
             Op::ContextState => {
                 sites::notice_backward();
                 return forward(real, args);
             }
-            Op::EnqueueCallback => args[1] = thunks::wrap(args[1], Form::CALLBACK),
+            Op::EnqueueCallback => args[1] = thunks::wrap(args[1], Form::CALLBACK, stubs),
             _ => {}
         }
         record(real, form, function, || args, stack)
@@ -218,7 +220,7 @@ unsafe fn read(from: Arg, args: &Args) -> u64 {
 /// # Safety
 /// The job has called `cuGetProcAddress`, which is `real`, with these arguments.
 #[inline(never)]
-unsafe fn proc_address(real: usize, args: Args) -> i32 {
+unsafe fn proc_address(real: usize, args: Args, stubs: Stubs) -> i32 {
     const PER_THREAD_DEFAULT_STREAM: usize = 2;
     let (out, version) = (args[1] as *mut usize, args[2] as u32);
     // SAFETY: `cuGetProcAddress(name, out, version, flags, …)`, which has set `*out` if it succeeds.
@@ -230,7 +232,7 @@ unsafe fn proc_address(real: usize, args: Args) -> i32 {
             && let Some(form) = Form::of_request(name, version, args[3] & PER_THREAD_DEFAULT_STREAM != 0)
         {
             if version < UNKNOWN_VERSION {
-                *out = thunks::wrap(*out, form);
+                *out = thunks::wrap(*out, form, stubs);
             } else {
                 process::raise(flag::UNWRAPPED);
             }

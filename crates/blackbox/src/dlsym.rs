@@ -6,10 +6,9 @@ use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use gpuwhy_ring::{Form, flag};
 
 use crate::loaded;
-use crate::sys::{self, RTLD_DEFAULT, RTLD_NEXT};
-use crate::{arch, exports, nccl, process, thunks};
-
-pub type Dlsym = unsafe extern "C" fn(usize, *const c_char) -> usize;
+use crate::sys::{self, Dlsym, RTLD_DEFAULT, RTLD_NEXT};
+use crate::thunks::Stubs;
+use crate::{arch, driver, nccl, process, thunks};
 
 /// Returned in two registers. The stub jumps to `pass_to` unless it is 0.
 #[repr(C)]
@@ -38,7 +37,8 @@ fn others() -> (Dlsym, Dlsym) {
 
 /// # Safety
 /// Only the `dlsym` stub calls this.
-pub unsafe extern "C" fn answer(handle: usize, name: *const c_char, caller: usize) -> Answer {
+#[inline(always)]
+pub unsafe fn answer(handle: usize, name: *const c_char, caller: usize, stubs: Stubs) -> Answer {
     let (real, next) = others();
     // Sanitizers and allocators come here before they can run their own `strlen`, so only bytes are compared.
     // SAFETY: `name` is a C string, and each byte is read only if the one before it was not the last.
@@ -50,7 +50,7 @@ pub unsafe extern "C" fn answer(handle: usize, name: *const c_char, caller: usiz
         let is_plugin_name =
             !name.is_null() && b"ncclP".iter().enumerate().all(|(index, known)| byte(index) == *known);
         if is_driver_name {
-            driver_symbol(real, next, handle, name, caller)
+            driver_symbol(real, next, handle, name, caller, stubs)
         } else if is_plugin_name && ![RTLD_DEFAULT, RTLD_NEXT].contains(&handle) {
             nccl::lookup::answer(real, handle, name, caller)
         } else {
@@ -63,13 +63,14 @@ pub unsafe extern "C" fn answer(handle: usize, name: *const c_char, caller: usiz
 /// `None` where the next `dlsym` gives the right answer by itself.
 ///
 /// # Safety
-/// The last three are the arguments of a call of `dlsym`, and the address from which it came.
+/// `handle` and `name` are the arguments of a call of `dlsym`, and `caller` the address from which it came.
 unsafe fn driver_symbol(
     real: Dlsym,
     next: Dlsym,
     handle: usize,
     name: *const c_char,
     caller: usize,
+    stubs: Stubs,
 ) -> Option<usize> {
     // SAFETY: `name` and the loader's paths are C strings, and the handles are the caller's or the loader's.
     unsafe {
@@ -101,7 +102,7 @@ unsafe fn driver_symbol(
                     0 => loaded::ours(),
                     library => {
                         let found = real(library, name);
-                        exports::dlclose(library);
+                        driver::dlclose(library);
                         if found == 0 { loaded::ours() } else { found }
                     }
                 }
@@ -115,6 +116,6 @@ unsafe fn driver_symbol(
             real(sys::dlopen(c"libdl.so.2".as_ptr(), sys::RTLD_LAZY_NOLOAD), name);
         }
         // Loaders such as cuew keep variables with these names.
-        Some(if loaded::code_at(found).is_some() { thunks::wrap(found, form) } else { found })
+        Some(if loaded::code_at(found).is_some() { thunks::wrap(found, form, stubs) } else { found })
     }
 }

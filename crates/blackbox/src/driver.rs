@@ -1,51 +1,9 @@
-//! The driver's symbols, exported for programs that are linked against it.
-
-use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+//! The real driver's functions.
 
 use gpuwhy_ring::{FUNCTIONS, Form};
 
-use crate::arch::export;
 use crate::loaded;
-
-macro_rules! exports {
-    ($(($name:literal, $version:literal, $since:literal, $per_thread:tt, $($rest:tt)*))* ; $($others:tt)*) => {
-        $(export!(concat!($name, $version)); per_thread!(concat!($name, $version), $per_thread);)*
-    };
-}
-
-macro_rules! per_thread {
-    ($symbol:expr, "") => {};
-    ($symbol:expr, $suffix:literal) => {
-        export!(concat!($symbol, $suffix));
-    };
-}
-
-gpuwhy_ring::driver_functions!(exports);
-
-/// The next definition of a symbol, found when it is first needed.
-pub struct Next(AtomicUsize);
-
-impl Next {
-    pub const fn new() -> Self {
-        Self(AtomicUsize::new(0))
-    }
-
-    /// 0 if there is none. The name comes in two parts, to be joined.
-    #[inline(always)]
-    pub fn get(&self, name: impl FnOnce() -> [&'static str; 2]) -> usize {
-        match self.0.load(Relaxed) {
-            0 => self.find(name()),
-            address => address,
-        }
-    }
-
-    #[cold]
-    fn find(&self, name: [&str; 2]) -> usize {
-        let address = loaded::function_after(loaded::ours(), name.map(str::as_bytes));
-        self.0.store(address, Relaxed);
-        address
-    }
-}
+use crate::next::Next;
 
 static DRIVER: [Next; Form::COUNT] = [const { Next::new() }; Form::COUNT];
 pub static FUNC_GET_NAME: Next = Next::new();
@@ -71,7 +29,7 @@ pub unsafe extern "C" fn dlclose(handle: usize) -> i32 {
             handle,
         )
     };
-    DRIVER.iter().chain([&FUNC_GET_NAME, &KERNEL_GET_NAME]).for_each(|next| next.0.store(0, Relaxed));
-    crate::sites::doubt_addresses();
+    DRIVER.iter().chain([&FUNC_GET_NAME, &KERNEL_GET_NAME]).for_each(Next::forget);
+    loaded::doubt_addresses();
     result
 }

@@ -2,8 +2,7 @@
 //!
 //! This is someone else's process. Beyond `loader_lock`, the code here never locks, prints, sets `errno`, starts a thread or waits
 //! for the watcher. It allocates only when NVTX registers a string, and keeps a descriptor only when it cannot reach
-//! the watcher. It may call only what
-//! `sys` declares, and once a thread has its ring, a kernel its name and a site its frames, a call makes no system call either.
+//! the watcher. Once a thread has its ring, a kernel its name and a site its frames, a call makes no system call either.
 //! When anything fails, it steps aside.
 #![no_std]
 
@@ -17,12 +16,17 @@ compile_error!("the black box supports Linux with glibc, on x86_64 and aarch64")
 mod arch;
 mod call;
 mod dlsym;
-mod exports;
+mod driver;
+mod early_phases;
+mod entry;
 mod fault;
 mod loaded;
 mod loader_lock;
+mod memo;
+mod name_cache;
 mod names;
 mod nccl;
+mod next;
 mod nvtx;
 mod phases;
 mod process;

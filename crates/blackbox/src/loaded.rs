@@ -4,13 +4,23 @@
 //! misses a driver that was loaded with `RTLD_LOCAL`.
 
 use core::ffi::{c_char, c_int, c_void};
+use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use libc::{Elf64_Phdr, Elf64_Sym, PF_X, PT_DYNAMIC, PT_GNU_EH_FRAME, PT_LOAD, dl_phdr_info};
 
 use crate::loader_lock::Walk;
-use crate::sys::{self, PhdrInfo, ProgramHeader};
+use crate::sys;
+
+/// Counts the calls of `dlclose`, after which an address may mean something else.
+pub static UNLOADS: AtomicU32 = AtomicU32::new(0);
+
+pub fn doubt_addresses() {
+    UNLOADS.fetch_add(1, Relaxed);
+}
 
 /// An address in this library. An exported function's would not do: another library can define that name.
 pub fn ours() -> usize {
-    crate::arch::thunk(0)
+    ours as *const () as usize
 }
 
 pub fn is_ours(address: usize) -> bool {
@@ -22,7 +32,7 @@ pub fn code_at(address: usize) -> Option<*const c_char> {
     find(|object| object.has_code_at(address).then_some(object.path))
 }
 
-pub fn with_code_at<T>(address: usize, visit: impl Fn(&PhdrInfo) -> Option<T>) -> Option<T> {
+pub fn with_code_at<T>(address: usize, visit: impl Fn(&Object) -> Option<T>) -> Option<T> {
     find(|object| object.has_code_at(address).then(|| visit(object)))?
 }
 
@@ -66,7 +76,7 @@ pub fn symbol_beside(address: usize, name: &[u8]) -> usize {
 /// The first definition of a function, in load order, after the object at `address`, or in any for 0; else 0.
 pub fn function_after(address: usize, name: [&[u8]; 2]) -> usize {
     let mut passed = address == 0;
-    let search = |object: &PhdrInfo| {
+    let search = |object: &Object| {
         // SAFETY: the loader keeps the object mapped during the visit, and has itself relied on these tables.
         let found = if passed { unsafe { object.symbol(name, false) } } else { None };
         passed |= object.has_code_at(address);
@@ -75,11 +85,15 @@ pub fn function_after(address: usize, name: [&[u8]; 2]) -> usize {
     find(search).unwrap_or(0)
 }
 
-fn find<T>(mut search: impl FnMut(&PhdrInfo) -> Option<T>) -> Option<T> {
-    type Visit<'a> = &'a mut dyn FnMut(&PhdrInfo) -> bool;
-    unsafe extern "C" fn visit(object: *const PhdrInfo, _: usize, data: *mut c_void) -> c_int {
-        // SAFETY: `data` is the closure below, and `object` is the loader's.
-        unsafe { (*data.cast::<Visit>())(&*object).into() }
+fn find<T>(mut search: impl FnMut(&Object) -> Option<T>) -> Option<T> {
+    type Visit<'a> = &'a mut dyn FnMut(&Object) -> bool;
+    unsafe extern "C" fn visit(info: *mut dl_phdr_info, _: usize, data: *mut c_void) -> c_int {
+        // SAFETY: `data` is the closure below, and `info` is the loader's. Old ones leave out its later fields.
+        unsafe {
+            let (base, path) = ((*info).dlpi_addr as usize, (*info).dlpi_name);
+            let object = Object { base, path, headers: (*info).dlpi_phdr, count: (*info).dlpi_phnum };
+            (*data.cast::<Visit>())(&object).into()
+        }
     }
     let (mut found, mut walk) = (None, Walk::begin());
     let mut each: Visit = &mut |object| {
@@ -88,38 +102,38 @@ fn find<T>(mut search: impl FnMut(&PhdrInfo) -> Option<T>) -> Option<T> {
         found.is_some()
     };
     // SAFETY: the closure outlives the call.
-    unsafe { sys::dl_iterate_phdr(visit, (&raw mut each).cast()) };
+    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut each).cast()) };
     found
 }
 
-#[repr(C)]
-struct Symbol {
-    name: u32,
-    info: u8,
-    _other: u8,
-    section: u16,
-    value: usize,
-    _size: usize,
+/// An executable or a library, during a visit.
+pub struct Object {
+    pub base: usize,
+    pub path: *const c_char,
+    headers: *const Elf64_Phdr,
+    count: u16,
 }
 
-impl PhdrInfo {
-    fn headers(&self) -> impl Iterator<Item = &ProgramHeader> {
+impl Object {
+    fn headers(&self) -> impl Iterator<Item = &Elf64_Phdr> {
         // SAFETY: the loader gives this many.
         (0..usize::from(self.count)).map(|index| unsafe { &*self.headers.add(index) })
     }
 
     fn has_code_at(&self, address: usize) -> bool {
-        const PT_LOAD: u32 = 1;
-        const PF_X: u32 = 1;
         let offset = address.wrapping_sub(self.base);
-        self.headers()
-            .any(|h| h.kind == PT_LOAD && h.flags & PF_X != 0 && offset.wrapping_sub(h.address) < h.size)
+        self.headers().any(|h| {
+            h.p_type == PT_LOAD
+                && h.p_flags & PF_X != 0
+                && offset.wrapping_sub(h.p_vaddr as usize) < h.p_memsz as usize
+        })
     }
 
     /// The address of `.eh_frame_hdr`.
     pub fn unwind_index(&self) -> Option<usize> {
-        const PT_GNU_EH_FRAME: u32 = 0x6474_e550;
-        self.headers().find(|h| h.kind == PT_GNU_EH_FRAME).map(|h| self.base.wrapping_add(h.address))
+        self.headers()
+            .find(|h| h.p_type == PT_GNU_EH_FRAME)
+            .map(|h| self.base.wrapping_add(h.p_vaddr as usize))
     }
 
     /// Where the dynamic section says a table is.
@@ -127,8 +141,8 @@ impl PhdrInfo {
     /// # Safety
     /// The object stays loaded.
     unsafe fn table<T>(&self, tag: usize) -> Option<*const T> {
-        const PT_DYNAMIC: u32 = 2;
-        let dynamic = self.base.wrapping_add(self.headers().find(|h| h.kind == PT_DYNAMIC)?.address);
+        let dynamic =
+            self.base.wrapping_add(self.headers().find(|h| h.p_type == PT_DYNAMIC)?.p_vaddr as usize);
         // SAFETY: the section is pairs of a tag and a value, up to a zero tag.
         let entries = (0..usize::MAX).map(|index| unsafe { *(dynamic as *const [usize; 2]).add(index) });
         let [_, address] = entries.take_while(|[found, _]| *found != 0).find(|[found, _]| *found == tag)?;
@@ -148,13 +162,15 @@ impl PhdrInfo {
         let name = || name[0].iter().chain(name[1]).copied();
         // SAFETY: both kinds of hash table lead only to valid symbols, whose names are C strings.
         unsafe {
-            let (strings, symbols) = (self.table::<u8>(DT_STRTAB)?, self.table::<Symbol>(DT_SYMTAB)?);
+            let (strings, symbols) = (self.table::<u8>(DT_STRTAB)?, self.table::<Elf64_Sym>(DT_SYMTAB)?);
             let check = |index: u32| {
                 let symbol = &*symbols.add(index as usize);
-                let same =
-                    name().chain([0]).zip(symbol.name as usize..).all(|(byte, at)| *strings.add(at) == byte);
-                (same && symbol.section != 0 && (or_variable || symbol.info & 0xf == STT_FUNC))
-                    .then(|| self.base + symbol.value)
+                let same = name()
+                    .chain([0])
+                    .zip(symbol.st_name as usize..)
+                    .all(|(byte, at)| *strings.add(at) == byte);
+                (same && symbol.st_shndx != 0 && (or_variable || symbol.st_info & 0xf == STT_FUNC))
+                    .then(|| self.base + symbol.st_value as usize)
             };
             if let Some(table) = self.table::<u32>(DT_GNU_HASH) {
                 let hash = name().fold(5381u32, |hash, byte| hash.wrapping_mul(33).wrapping_add(byte.into()));

@@ -9,8 +9,7 @@
 use core::sync::atomic::Ordering::SeqCst;
 use core::sync::atomic::{AtomicU32, AtomicU64};
 
-use crate::arch::syscall;
-use crate::sys::{self, SYS_CLOCK_GETTIME, SYS_NANOSLEEP, SYS_RT_SIGPROCMASK};
+use crate::sys::{self, syscall};
 
 static WALKS: AtomicU32 = AtomicU32::new(0);
 /// The walks that have the lock, and so wait for nothing.
@@ -35,8 +34,7 @@ impl Walk {
     pub fn begin() -> Self {
         /// All but those that an instruction raises: SIGILL, SIGTRAP, SIGBUS, SIGFPE, SIGSEGV and SIGSYS.
         const BLOCKED: u64 = !(1 << 3 | 1 << 4 | 1 << 6 | 1 << 7 | 1 << 10 | 1 << 30);
-        const SIG_BLOCK: usize = 0;
-        let (signals, mut must_pass) = (mask(SIG_BLOCK, BLOCKED), false);
+        let (signals, mut must_pass) = (mask(libc::SIG_BLOCK, BLOCKED), false);
         loop {
             WALKS.fetch_add(1, SeqCst);
             if must_pass || FORKS.load(SeqCst) == 0 {
@@ -57,12 +55,11 @@ impl Walk {
 impl Drop for Walk {
     #[inline(never)]
     fn drop(&mut self) {
-        const SIG_SETMASK: usize = 2;
         if self.is_holder {
             leave(&HOLDERS);
         }
         leave(&WALKS);
-        mask(SIG_SETMASK, self.signals);
+        mask(libc::SIG_SETMASK, self.signals);
     }
 }
 
@@ -117,24 +114,22 @@ fn outwait_forks() -> bool {
 /// `None` unless it is a thread of this process.
 fn processor_time(thread: u32) -> Option<u64> {
     // As `pthread_getcpuclockid` makes it.
-    let (clock, mut time) = ((!thread << 3 | 6) as i32, [0u64; 2]);
+    let (clock, mut time) = ((!thread << 3 | 6) as i32, libc::timespec { tv_sec: 0, tv_nsec: 0 });
     // SAFETY: `time` is a `timespec`.
-    unsafe { syscall(SYS_CLOCK_GETTIME, [clock as usize, &raw mut time as usize]) }.ok()?;
-    Some(time[0] << 32 | time[1])
+    unsafe { syscall!(SYS_clock_gettime, clock, &raw mut time) }.ok()?;
+    Some((time.tv_sec << 32 | time.tv_nsec) as u64)
 }
 
 fn nap() {
-    let time = [0usize, 1_000_000];
+    let time = libc::timespec { tv_sec: 0, tv_nsec: 1_000_000 };
     // SAFETY: `time` is a `timespec`.
-    let _ = unsafe { syscall(SYS_NANOSLEEP, [time.as_ptr() as usize]) };
+    let _ = unsafe { crate::arch::syscall(sys::SYS_NANOSLEEP, [&raw const time as usize]) };
 }
 
 /// Gives the mask that it was.
-fn mask(how: usize, signals: u64) -> u64 {
+fn mask(how: libc::c_int, signals: u64) -> u64 {
     let mut before = 0u64;
     // SAFETY: both are the kernel's sets of signals, which have 8 bytes.
-    let _ = unsafe {
-        syscall(SYS_RT_SIGPROCMASK, [how, &raw const signals as usize, &raw mut before as usize, 8])
-    };
+    let _ = unsafe { syscall!(SYS_rt_sigprocmask, how, &raw const signals, &raw mut before, 8) };
     before
 }

@@ -1,40 +1,13 @@
 //! Finds a kernel's name from its handle: once from the driver, then from a table.
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 
 use gpuwhy_ring::{MAX_NAME_BYTES, flag};
 
-use crate::exports::{FUNC_GET_NAME, KERNEL_GET_NAME};
+use crate::driver::{FUNC_GET_NAME, KERNEL_GET_NAME};
+use crate::name_cache::{ENTRIES, Entry};
 use crate::process::{self, PRIVATE, Region};
 use crate::{arch, sys};
-
-const ENTRIES: usize = 1 << 16;
-
-/// Two tables that only grow. Where one is full, its work is done again: slower, but right.
-pub struct Cache {
-    /// Handles are reused after an unload, so an entry from before the last one is checked again.
-    unloads: AtomicU32,
-    handles: [Entry; ENTRIES],
-    /// The names by their hash, so that a module that is loaded again and again does not fill the region.
-    names: [AtomicU32; ENTRIES],
-}
-
-struct Entry {
-    handle: AtomicUsize,
-    /// One more than `unloads` was, above the name.
-    value: AtomicU64,
-}
-
-impl Cache {
-    pub const fn new() -> Self {
-        Self {
-            unloads: AtomicU32::new(0),
-            handles: [const { Entry { handle: AtomicUsize::new(0), value: AtomicU64::new(0) } }; ENTRIES],
-            names: [const { AtomicU32::new(0) }; ENTRIES],
-        }
-    }
-}
 
 #[inline(always)]
 fn probe(key: usize) -> impl Iterator<Item = usize> {

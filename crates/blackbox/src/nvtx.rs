@@ -133,7 +133,7 @@ fn domain_named(name: &[u8]) -> usize {
 /// NVTX has no way to release a registered string.
 fn keep(text: &[u8]) -> usize {
     // SAFETY: it reads no more than the slice.
-    unsafe { sys::strndup(text.as_ptr(), text.len().min(MAX_PHASE_BYTES)) }
+    unsafe { libc::strndup(text.as_ptr().cast(), text.len().min(MAX_PHASE_BYTES)) as usize }
 }
 
 type GetTable = unsafe extern "C" fn(module: u32, table: &mut *const *mut *const (), last: &mut u32) -> i32;

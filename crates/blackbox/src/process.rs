@@ -1,15 +1,17 @@
 //! This process's shared memory, made at its first driver call.
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
-use core::sync::atomic::{AtomicU32, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 
 use gpuwhy_ring::site::Sites;
 use gpuwhy_ring::{Header, KEPT_MESSAGE, Layout, MAX_REGIONS, Names, RANK_VARIABLES, RINGS_MESSAGE, flag};
 
-use crate::arch::{LARGEST_PAGE, syscall, ticks};
+use crate::arch::{LARGEST_PAGE, ticks};
 use crate::loaded;
-use crate::sys::{self, Descriptor};
-use crate::{fault, names, sites, watcher};
+use crate::memo::Memo;
+use crate::name_cache::Cache;
+use crate::sys::{self, Descriptor, syscall};
+use crate::{fault, watcher};
 
 /// What a forked child must not inherit. The kernel zeroes these pages, even in a raw `fork` that runs no handler.
 #[repr(C, align(4096))]
@@ -19,8 +21,8 @@ pub struct Private {
     region: AtomicUsize,
     /// The regions that hold only rings, up to the first 0.
     more: [AtomicUsize; MAX_REGIONS - 1],
-    pub names: names::Cache,
-    pub memo: sites::Memo,
+    pub names: Cache,
+    pub memo: Memo,
     /// The site that stands for the latest `backward()`, or 0.
     pub backward: AtomicU32,
     _after: Margin,
@@ -33,12 +35,18 @@ pub static PRIVATE: Private = Private {
     _before: [0; _],
     region: AtomicUsize::new(0),
     more: [const { AtomicUsize::new(0) }; _],
-    names: names::Cache::new(),
-    memo: sites::Memo::new(),
+    names: Cache::new(),
+    memo: Memo::new(),
     backward: AtomicU32::new(0),
     _after: [0; _],
 };
 const OFF: usize = 1;
+
+/// Under `GPUWHY_CALL_SITES=0`, and in a Python that is not known.
+pub static SITES_OFF: AtomicBool = AtomicBool::new(false);
+
+/// Under `GPUWHY_CALL_SITES=all`, nothing is sampled.
+pub static ALL_SITES: AtomicBool = AtomicBool::new(false);
 
 /// Flags can be raised before there is a region, and they hold for forked children too.
 static FLAGS: AtomicU32 = AtomicU32::new(0);
@@ -121,23 +129,21 @@ pub fn raise(flags: u32) {
 
 /// For kernels before 4.14, which cannot wipe on fork.
 pub fn forget_parent() {
-    const MADV_DONTNEED: usize = 4;
     if PRIVATE.region.load(Relaxed) != 0 {
-        advise_private(MADV_DONTNEED);
+        advise_private(libc::MADV_DONTNEED);
     }
 }
 
-fn advise_private(advice: usize) {
+fn advise_private(advice: libc::c_int) {
     let start = &raw const PRIVATE as usize;
     let [from, to] =
         [start + size_of::<Margin>(), start + size_of::<Private>()].map(|at| at & !(LARGEST_PAGE - 1));
     // SAFETY: these are anonymous pages of the static, and all zeros is its first state.
-    let _ = unsafe { syscall(sys::SYS_MADVISE, [from, to - from, advice]) };
+    let _ = unsafe { syscall!(SYS_madvise, from, to - from, advice) };
 }
 
 fn start() {
-    const MADV_WIPEONFORK: usize = 18;
-    advise_private(MADV_WIPEONFORK);
+    advise_private(libc::MADV_WIPEONFORK);
     let turn_off = || PRIVATE.region.compare_exchange(0, OFF, SeqCst, Acquire).is_ok();
     if !watcher::is_named() {
         turn_off();
@@ -158,25 +164,25 @@ fn start() {
 /// Threads that race each make a region, and all but one throw theirs away and get `None`. So none ever waits.
 #[inline(never)]
 fn create(place: &AtomicUsize, id: u64, number: usize) -> Result<Option<(Region, Descriptor)>, u8> {
-    const EFBIG: u8 = 27;
     // Under `ulimit -v`, what the rings take is missing to the job.
     let taken = existing_region().into_iter().chain(more_regions()).take(number);
     let room = taken
-        .fold(sys::limit(sys::RLIMIT_AS)? / 64, |room, region| room.saturating_sub(region.layout().bytes()));
-    let layout = Layout::within(file_limit()?.min(room)).ok_or(EFBIG)?;
+        .fold(sys::limit(libc::RLIMIT_AS)? / 64, |room, region| room.saturating_sub(region.layout().bytes()));
+    let layout = Layout::within(file_limit()?.min(room)).ok_or(libc::EFBIG as u8)?;
     let (base, memory) = map_sealed(layout.bytes())?;
     let region = Region(base | layout.rings);
     // Rings stay inaccessible until they are claimed, so that `mlockall` does not fill them in.
     let open = if number == 0 { layout.ring_at(0) } else { Layout::NAMES_AT };
     // SAFETY: the mapping was just made.
-    let is_first = unsafe { syscall(sys::SYS_MPROTECT, [base, open, sys::PROT_READ_WRITE]) }.map(|_| {
-        region.header().id.store(id, Relaxed);
-        region.header().number.store(number as u32, Relaxed);
-        place.compare_exchange(0, region.0, SeqCst, Acquire).is_ok()
-    });
+    let is_first =
+        unsafe { syscall!(SYS_mprotect, base, open, libc::PROT_READ | libc::PROT_WRITE) }.map(|_| {
+            region.header().id.store(id, Relaxed);
+            region.header().number.store(number as u32, Relaxed);
+            place.compare_exchange(0, region.0, SeqCst, Acquire).is_ok()
+        });
     if is_first != Ok(true) {
         // SAFETY: no other thread has seen this mapping.
-        let _ = unsafe { syscall(sys::SYS_MUNMAP, [base, layout.bytes()]) };
+        let _ = unsafe { syscall!(SYS_munmap, base, layout.bytes()) };
     }
     Ok(is_first?.then_some((region, memory)))
 }
@@ -184,12 +190,11 @@ fn create(place: &AtomicUsize, id: u64, number: usize) -> Result<Option<(Region,
 /// A watcher whose queue is full, or that is in another network namespace, fetches the region through `/proc`.
 #[inline(never)]
 fn hand_over(region: Region, memory: Descriptor) {
-    const EMFILE: u8 = 24;
     let connection = watcher::connect();
     let sent =
         connection.as_ref().map_err(|errno| *errno).and_then(|to| to.send(RINGS_MESSAGE, Some(&memory)));
     // The job's last descriptor stays the job's.
-    if sent.is_err_and(|errno| errno != EMFILE) {
+    if sent.is_err_and(|errno| errno != libc::EMFILE as u8) {
         region.header().kept_by.store(sys::process_id(), SeqCst);
         core::mem::forget(memory);
         let _ = connection.and_then(|connection| connection.send(KEPT_MESSAGE, None));
@@ -198,25 +203,26 @@ fn hand_over(region: Region, memory: Descriptor) {
 
 /// Growing a file past `ulimit -f` would kill the job with SIGXFSZ.
 pub fn file_limit() -> Result<usize, u8> {
-    sys::limit(sys::RLIMIT_FSIZE)
+    sys::limit(libc::RLIMIT_FSIZE)
 }
 
 /// A sealed memfd takes no room in `/dev/shm` or on a disk that can fill, and no one can truncate it. It is
 /// mapped without access.
 pub fn map_sealed(bytes: usize) -> Result<(usize, Descriptor), u8> {
-    const MFD_CLOEXEC_ALLOW_SEALING: usize = 3;
-    const F_ADD_SEALS: usize = 1033;
-    const SEAL_SEAL_SHRINK_GROW: usize = 7;
-    const MAP_SHARED: usize = 1;
-    const MADV_DONTDUMP: usize = 16;
     // SAFETY: each call takes plain numbers, a constant string, or the mapping that was just made.
     unsafe {
         let name = c"gpuwhy".as_ptr() as usize;
-        let memory = Descriptor(syscall(sys::SYS_MEMFD_CREATE, [name, MFD_CLOEXEC_ALLOW_SEALING])?);
-        syscall(sys::SYS_FTRUNCATE, [memory.0, bytes])?;
-        syscall(sys::SYS_FCNTL, [memory.0, F_ADD_SEALS, SEAL_SEAL_SHRINK_GROW])?;
-        let base = syscall(sys::SYS_MMAP, [0, bytes, 0, MAP_SHARED, memory.0, 0])?;
-        let _ = syscall(sys::SYS_MADVISE, [base, bytes, MADV_DONTDUMP]);
+        let memory =
+            Descriptor(syscall!(SYS_memfd_create, name, libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING)?);
+        syscall!(SYS_ftruncate, memory.0, bytes)?;
+        syscall!(
+            SYS_fcntl,
+            memory.0,
+            libc::F_ADD_SEALS,
+            libc::F_SEAL_SEAL | libc::F_SEAL_SHRINK | libc::F_SEAL_GROW
+        )?;
+        let base = syscall!(SYS_mmap, 0, bytes, libc::PROT_NONE, libc::MAP_SHARED, memory.0, 0)?;
+        let _ = syscall!(SYS_madvise, base, bytes, libc::MADV_DONTDUMP);
         Ok((base, memory))
     }
 }
@@ -227,8 +233,8 @@ fn describe(header: &Header) {
         rank.store(number.map_or(0, |n| n.wrapping_add(1)), Relaxed);
     }
     sys::with_variable(c"GPUWHY_CALL_SITES", |wanted| {
-        sites::OFF.fetch_or(wanted == Some(b"0"), Relaxed);
-        sites::ALL.store(wanted == Some(b"all"), Relaxed);
+        SITES_OFF.fetch_or(wanted == Some(b"0"), Relaxed);
+        ALL_SITES.store(wanted == Some(b"all"), Relaxed);
     });
     fault::decide();
     // A hook ahead of ours hides who calls `dlsym`, and an injected tool may carry CUPTI under any name.

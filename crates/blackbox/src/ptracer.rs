@@ -5,11 +5,10 @@
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;
 
-use crate::arch::{forward, syscall};
-use crate::exports::Next;
+use crate::arch::forward;
+use crate::next::Next;
+use crate::sys::syscall;
 use crate::{sys, watcher};
-
-const PR_SET_PTRACER: usize = 0x5961_6d61;
 
 /// The pid of the process that has named its own. Children see it too.
 static HAS_OWN: AtomicU32 = AtomicU32::new(0);
@@ -26,14 +25,14 @@ pub fn at_load() {
 pub fn let_in() {
     if let Some(pid) = watcher::pid().filter(|_| HAS_OWN.load(Relaxed) != sys::process_id()) {
         // SAFETY: takes no pointer. It fails harmlessly where there is no Yama.
-        let _ = unsafe { syscall(sys::SYS_PRCTL, [PR_SET_PTRACER, pid as usize]) };
+        let _ = unsafe { syscall!(SYS_prctl, libc::PR_SET_PTRACER, pid) };
     }
 }
 
 /// In both ABIs, variadic words are passed as any others are.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn prctl(option: u32, b: usize, c: usize, d: usize, e: usize) -> i32 {
-    if option as usize == PR_SET_PTRACER {
+unsafe extern "C" fn prctl(option: i32, b: usize, c: usize, d: usize, e: usize) -> i32 {
+    if option == libc::PR_SET_PTRACER {
         HAS_OWN.store(sys::process_id(), Relaxed);
     }
     // SAFETY: the job's own call, of a function that the C library defines after this one.

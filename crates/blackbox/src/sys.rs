@@ -1,53 +1,42 @@
-//! All that the black box takes from glibc and the kernel. Every symbol is in glibc 2.17.
+//! Thin wrappers of glibc and the kernel. Every symbol that the black box takes is in glibc 2.17.
 
-use core::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use core::ffi::{CStr, c_char, c_int, c_void};
 
-pub use crate::arch::numbers::*;
-use crate::arch::{syscall, weak};
+use crate::arch::weak;
 
 pub const RTLD_DEFAULT: usize = 0;
 pub const RTLD_NEXT: usize = usize::MAX;
-pub const RTLD_LAZY_NOLOAD: c_int = 1 | 4;
+pub const RTLD_LAZY_NOLOAD: c_int = libc::RTLD_LAZY | libc::RTLD_NOLOAD;
+pub const SYS_NANOSLEEP: usize = libc::SYS_nanosleep as usize;
 
-pub const PROT_READ_WRITE: usize = 3;
-
-pub const RLIMIT_FSIZE: usize = 1;
-pub const RLIMIT_STACK: usize = 3;
-pub const RLIMIT_AS: usize = 9;
-
-/// The leading fields of `dl_phdr_info`.
-#[repr(C)]
-pub struct PhdrInfo {
-    pub base: usize,
-    pub path: *const c_char,
-    pub headers: *const ProgramHeader,
-    pub count: u16,
-}
-
-#[repr(C)]
-pub struct ProgramHeader {
-    pub kind: u32,
-    pub flags: u32,
-    _offset: usize,
-    pub address: usize,
-    _physical: usize,
-    _file_size: usize,
-    pub size: usize,
-    _align: usize,
-}
-
+pub type Dlsym = unsafe extern "C" fn(usize, *const c_char) -> usize;
 type Handler = Option<extern "C" fn()>;
-type Visitor = unsafe extern "C" fn(*const PhdrInfo, usize, *mut c_void) -> c_int;
 
-unsafe extern "C" {
-    fn getenv(name: *const c_char) -> *const c_char;
-    pub fn dlopen(path: *const c_char, flags: c_int) -> usize;
-    pub fn dl_iterate_phdr(visit: Visitor, data: *mut c_void) -> c_int;
-    pub fn pthread_key_create(key: *mut c_uint, destructor: extern "C" fn(usize)) -> c_int;
-    pub fn strndup(text: *const u8, most: usize) -> usize;
-    pub safe fn pthread_self() -> usize;
-    pub safe fn pthread_getspecific(key: c_uint) -> usize;
-    pub safe fn pthread_setspecific(key: c_uint, value: usize) -> c_int;
+/// [`crate::arch::syscall`], by `libc`'s name for it, with numbers and pointers of any type.
+macro_rules! syscall {
+    ($name:ident $(, $argument:expr)*) => {
+        crate::arch::syscall(libc::$name as usize, [$($argument as usize),*])
+    };
+}
+pub(crate) use syscall;
+
+/// # Safety
+/// `path` is a C string, of a library whose constructors may run.
+pub unsafe fn dlopen(path: *const c_char, flags: c_int) -> usize {
+    // SAFETY: as the caller promises.
+    unsafe { libc::dlopen(path, flags) as usize }
+}
+
+#[inline(always)]
+pub fn pthread_self() -> usize {
+    // SAFETY: takes no argument.
+    unsafe { libc::pthread_self() as usize }
+}
+
+/// Gives the length.
+pub fn read_link(path: &CStr, buffer: &mut [u8]) -> Result<usize, u8> {
+    // SAFETY: it fills no more than the buffer.
+    unsafe { syscall!(SYS_readlinkat, libc::AT_FDCWD, path.as_ptr(), buffer.as_mut_ptr(), buffer.len()) }
 }
 
 /// `dlvsym`, which musl lacks.
@@ -101,7 +90,7 @@ pub fn utf8(units: impl Iterator<Item = u32>, buffer: &mut [u8]) -> &[u8] {
 /// Lends a variable's value. It cannot be kept, because the job may change its environment.
 pub fn with_variable<T>(name: &CStr, read: impl FnOnce(Option<&[u8]>) -> T) -> T {
     // SAFETY: `getenv` takes a C string and returns one or null.
-    read(unsafe { text(getenv(name.as_ptr()) as usize) })
+    read(unsafe { text(libc::getenv(name.as_ptr()) as usize) })
 }
 
 /// # Safety
@@ -119,20 +108,20 @@ pub fn number(text: &[u8]) -> Option<u32> {
     digits.try_fold(first, |n, digit| n.checked_mul(10)?.checked_add(digit))
 }
 
-pub fn limit(resource: usize) -> Result<usize, u8> {
-    let mut limit = [usize::MAX; 2];
-    // SAFETY: `limit` is an `rlimit`.
-    unsafe { syscall(SYS_GETRLIMIT, [resource, limit.as_mut_ptr() as usize]) }.map(|_| limit[0])
+pub fn limit(resource: libc::__rlimit_resource_t) -> Result<usize, u8> {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: it writes only `limit`.
+    unsafe { syscall!(SYS_prlimit64, 0, resource, 0, &raw mut limit) }.map(|_| limit.rlim_cur as usize)
 }
 
 pub fn process_id() -> u32 {
     // SAFETY: takes no argument.
-    unsafe { syscall(SYS_GETPID, []) }.unwrap_or(0) as u32
+    unsafe { syscall!(SYS_getpid) }.unwrap_or(0) as u32
 }
 
 pub fn thread_id() -> u32 {
     // SAFETY: takes no argument.
-    unsafe { syscall(SYS_GETTID, []) }.unwrap_or(0) as u32
+    unsafe { syscall!(SYS_gettid) }.unwrap_or(0) as u32
 }
 
 /// Closed when dropped.
@@ -141,6 +130,6 @@ pub struct Descriptor(pub usize);
 impl Drop for Descriptor {
     fn drop(&mut self) {
         // SAFETY: the descriptor is ours.
-        let _ = unsafe { syscall(SYS_CLOSE, [self.0]) };
+        let _ = unsafe { syscall!(SYS_close, self.0) };
     }
 }

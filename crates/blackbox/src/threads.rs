@@ -5,9 +5,10 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use gpuwhy_ring::{Layout, Ring};
 
-use crate::arch::{LARGEST_PAGE, syscall};
+use crate::arch::LARGEST_PAGE;
 use crate::process::{self, Region};
-use crate::sys;
+use crate::sys::syscall;
+use crate::{early_phases, sys};
 
 /// The `pthread_key_t` of the thread's ring. Until there is one, this is a key that glibc refuses.
 static KEY: AtomicU32 = AtomicU32::new(u32::MAX);
@@ -19,7 +20,8 @@ pub fn ring() -> Option<(Region, &'static Ring)> {
 
 #[inline(always)]
 pub fn existing_ring() -> Option<(Region, &'static Ring)> {
-    own(sys::pthread_getspecific(KEY.load(Relaxed)))
+    // SAFETY: a key that was never made gives null.
+    own(unsafe { libc::pthread_getspecific(KEY.load(Relaxed)) } as usize)
 }
 
 /// After a fork the thread still has its address in a region of the parent's, which this rejects.
@@ -54,7 +56,7 @@ fn claim() -> Option<(Region, &'static Ring)> {
 fn key() -> Option<u32> {
     let mut key = KEY.load(Acquire);
     // SAFETY: `key` is a live local. A thread that loses the race wastes one key.
-    if key == u32::MAX && unsafe { sys::pthread_key_create(&raw mut key, release) } == 0 {
+    if key == u32::MAX && unsafe { libc::pthread_key_create(&raw mut key, Some(release)) } == 0 {
         key = KEY.compare_exchange(u32::MAX, key, Release, Acquire).err().unwrap_or(key);
     }
     (key != u32::MAX).then_some(key)
@@ -68,9 +70,15 @@ fn set_up(region: Region, index: usize, key: u32) -> Option<(Region, &'static Ri
     let early = layout.ring_at(index) % LARGEST_PAGE;
     // SAFETY: the range is inside the region.
     let writable = unsafe {
-        syscall(sys::SYS_MPROTECT, [address - early, early + Layout::RING_BYTES, sys::PROT_READ_WRITE])
+        syscall!(
+            SYS_mprotect,
+            address - early,
+            early + Layout::RING_BYTES,
+            libc::PROT_READ | libc::PROT_WRITE
+        )
     };
-    if writable.is_err() || sys::pthread_setspecific(key, address) != 0 {
+    // SAFETY: the key is ours.
+    if writable.is_err() || unsafe { libc::pthread_setspecific(key, address as _) } != 0 {
         header.claimed.get(index)?.store(0, Release);
         return None;
     }
@@ -78,20 +86,20 @@ fn set_up(region: Region, index: usize, key: u32) -> Option<(Region, &'static Ri
     own(address).inspect(|(_, ring)| {
         ring.set_owner(sys::thread_id());
         ring.set_autograd(is_autograd());
-        crate::phases::catch_up(ring);
+        early_phases::catch_up(ring);
     })
 }
 
 /// PyTorch names these threads from 2.4.
 fn is_autograd() -> bool {
-    const PR_GET_NAME: usize = 16;
     let mut name = [0u8; 16];
     // SAFETY: a name has at most 16 bytes.
-    let _ = unsafe { syscall(sys::SYS_PRCTL, [PR_GET_NAME, name.as_mut_ptr() as usize]) };
+    let _ = unsafe { syscall!(SYS_prctl, libc::PR_GET_NAME, name.as_mut_ptr()) };
     name.starts_with(b"pt_autograd")
 }
 
-extern "C" fn release(address: usize) {
+extern "C" fn release(ring: *mut libc::c_void) {
+    let address = ring as usize;
     let Some((region, (_, ring))) = holder(address).zip(own(address)) else { return };
     ring.set_owner(0);
     let index = (address - region.base() - region.layout().ring_at(0)) / Layout::RING_BYTES;

@@ -4,13 +4,16 @@ use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use gpuwhy_ring::{Form, flag};
 
-use crate::{arch, loaded, process};
+use crate::{loaded, process};
 
 pub const THUNKS: usize = 640;
 /// Callbacks have their own share, so that a job with many cannot starve the driver's functions.
 const CALLBACKS: usize = 128;
 /// No user-space code lies this high.
 const FORM_SHIFT: u32 = 54;
+
+/// Gives the address of the stub of the thunk with this index.
+pub type Stubs = fn(usize) -> usize;
 
 /// Each is 0, or a function's address with its form above it. An entry never changes once it is set.
 static TARGETS: [AtomicUsize; THUNKS] = [const { AtomicUsize::new(0) }; THUNKS];
@@ -22,7 +25,7 @@ pub fn target(thunk: usize) -> (usize, Form) {
 }
 
 /// The pointer to give out in place of `function`. The same function always gets the same one.
-pub fn wrap(function: usize, form: Form) -> usize {
+pub fn wrap(function: usize, form: Form, stubs: Stubs) -> usize {
     let is_callback = form == Form::CALLBACK;
     // `cuGetProcAddress` can return our own export.
     if function == 0 || function >> FORM_SHIFT != 0 || (!is_callback && loaded::is_ours(function)) {
@@ -39,6 +42,6 @@ pub fn wrap(function: usize, form: Form) -> usize {
             process::raise(flag::UNWRAPPED);
             function
         },
-        arch::thunk,
+        stubs,
     )
 }

@@ -5,8 +5,9 @@
 use core::sync::atomic::Ordering::SeqCst;
 use core::sync::atomic::{AtomicBool, AtomicUsize};
 
-use crate::arch::{forward, syscall};
-use crate::exports::Next;
+use crate::arch::forward;
+use crate::next::Next;
+use crate::sys::syscall;
 use crate::{process, sys, watcher};
 
 const CUPTI_ERROR_NOT_INITIALIZED: i32 = 15;
@@ -27,7 +28,7 @@ extern "C" fn gpuwhy_share_trace(bytes: usize) -> usize {
         )
         .ok()?;
         // SAFETY: the mapping was just made.
-        unsafe { syscall(sys::SYS_MPROTECT, [base, bytes, sys::PROT_READ_WRITE]) }.ok()?;
+        unsafe { syscall!(SYS_mprotect, base, bytes, libc::PROT_READ | libc::PROT_WRITE) }.ok()?;
         connection.send(gpuwhy_ring::TRACE_MESSAGE, Some(&memory)).ok()?;
         Some(base)
     };

@@ -1,12 +1,12 @@
 //! Finds the watcher, and hands it the shared memory.
 
+use core::ffi::c_int;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU8, AtomicUsize};
 
 use gpuwhy_ring::{SOCKET_PREFIX, WATCHER_VARIABLE};
 
-use crate::arch::{read_link, syscall};
-use crate::sys::{self, Descriptor};
+use crate::sys::{self, Descriptor, read_link, syscall};
 
 const MAX_NAME: usize = 64;
 
@@ -42,46 +42,58 @@ pub fn pid() -> Option<u32> {
 pub struct Connection(Descriptor);
 
 pub fn connect() -> Result<Connection, u8> {
-    const EACCES: u8 = 13;
-    const AF_UNIX: u8 = 1;
-    const STREAM_NONBLOCK_CLOEXEC: usize = 1 | 0o4000 | 0o200_0000;
+    const REFUSED: u8 = libc::EACCES as u8;
     let (name, length) = name();
     let nonce =
-        name.iter().position(|byte| *byte == b':').and_then(|at| name.get(at + 1..length)).ok_or(EACCES)?;
-    let mut address = [0; 110];
-    let parts = [AF_UNIX, 0, 0].iter().chain(SOCKET_PREFIX.as_bytes()).chain(nonce);
-    address.iter_mut().zip(parts).for_each(|(to, from)| *to = *from);
-    let size = 3 + SOCKET_PREFIX.len() + nonce.len();
-    // SAFETY: `address` is a `sockaddr_un` of at least `size` bytes.
+        name.iter().position(|byte| *byte == b':').and_then(|at| name.get(at + 1..length)).ok_or(REFUSED)?;
+    let mut address = libc::sockaddr_un { sun_family: libc::AF_UNIX as _, sun_path: [0; _] };
+    let path = [0].iter().chain(SOCKET_PREFIX.as_bytes()).chain(nonce);
+    let path_bytes = address.sun_path.iter_mut().zip(path).map(|(to, from)| *to = *from as _).count();
+    let kind = libc::SOCK_STREAM | libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC;
+    // SAFETY: the size is no more than that of `address`.
     unsafe {
-        let socket = Descriptor(syscall(sys::SYS_SOCKET, [AF_UNIX.into(), STREAM_NONBLOCK_CLOEXEC])?);
-        syscall(sys::SYS_CONNECT, [socket.0, address.as_ptr() as usize, size])?;
-        is_trusted(&socket).then_some(Connection(socket)).ok_or(EACCES)
+        let socket = Descriptor(syscall!(SYS_socket, libc::AF_UNIX, kind)?);
+        syscall!(SYS_connect, socket.0, &raw const address, size_of::<libc::sa_family_t>() + path_bytes)?;
+        is_trusted(&socket).then_some(Connection(socket)).ok_or(REFUSED)
     }
 }
 
 /// Once the watcher has gone, any user can take its address.
 fn is_trusted(socket: &Descriptor) -> bool {
-    const SOL_SOCKET: usize = 1;
-    const SO_PEERCRED: usize = 17;
-    let (mut peer, mut size) = ([0u32; 3], 12u32);
-    // SAFETY: `peer` is a `ucred`. Where the kernel does not tell, it stays root's.
+    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
+    let mut size = size_of_val(&peer) as libc::socklen_t;
+    // SAFETY: it writes only these two. Where the kernel does not tell, the peer stays root.
     unsafe {
-        let arguments = [socket.0, SOL_SOCKET, SO_PEERCRED, &raw mut peer as usize, &raw mut size as usize];
-        let _ = syscall(sys::SYS_GETSOCKOPT, arguments);
-        peer[1] == 0 || syscall(sys::SYS_GETEUID, []) == Ok(peer[1] as usize)
+        let _ = syscall!(
+            SYS_getsockopt,
+            socket.0,
+            libc::SOL_SOCKET,
+            libc::SO_PEERCRED,
+            &raw mut peer,
+            &raw mut size
+        );
+        peer.uid == 0 || syscall!(SYS_geteuid) == Ok(peer.uid as usize)
     }
 }
 
 impl Connection {
-    pub fn send(&self, status: u8, memory: Option<&Descriptor>) -> Result<usize, u8> {
-        const MSG_NOSIGNAL: usize = 0x4000;
-        const SOL_SOCKET_SCM_RIGHTS: usize = 1 | 1 << 32;
-        let iovec = [&raw const status as usize, 1];
-        let cmsghdr = [20, SOL_SOCKET_SCM_RIGHTS, memory.map_or(0, |memory| memory.0)];
-        let control_size = if memory.is_some() { size_of_val(&cmsghdr) } else { 0 };
-        let msghdr = [0, 0, iovec.as_ptr() as usize, 1, cmsghdr.as_ptr() as usize, control_size, 0];
-        // SAFETY: the arrays have the layouts that they are named after.
-        unsafe { syscall(sys::SYS_SENDMSG, [self.0.0, msghdr.as_ptr() as usize, MSG_NOSIGNAL]) }
+    pub fn send(&self, mut status: u8, memory: Option<&Descriptor>) -> Result<usize, u8> {
+        #[repr(C)]
+        struct Rights(libc::cmsghdr, c_int);
+        let cmsg_len = size_of::<libc::cmsghdr>() + size_of::<c_int>();
+        let header = libc::cmsghdr { cmsg_len, cmsg_level: libc::SOL_SOCKET, cmsg_type: libc::SCM_RIGHTS };
+        let mut rights = Rights(header, memory.map_or(0, |memory| memory.0 as c_int));
+        let mut data = libc::iovec { iov_base: (&raw mut status).cast(), iov_len: 1 };
+        let message = libc::msghdr {
+            msg_name: core::ptr::null_mut(),
+            msg_namelen: 0,
+            msg_iov: &raw mut data,
+            msg_iovlen: 1,
+            msg_control: (&raw mut rights).cast(),
+            msg_controllen: if memory.is_some() { size_of::<Rights>() } else { 0 },
+            msg_flags: 0,
+        };
+        // SAFETY: the message points to live locals of those sizes.
+        unsafe { syscall!(SYS_sendmsg, self.0.0, &raw const message, libc::MSG_NOSIGNAL) }
     }
 }

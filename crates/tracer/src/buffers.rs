@@ -4,8 +4,9 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
+use crate::contain::{contained, lock};
 use crate::sys::Clock;
-use crate::{contained, lock, pc, sys, tracer};
+use crate::{pc, sys, tracer};
 
 /// One unfinished record holds back its whole buffer, so they are small.
 const BYTES: usize = 256 << 10;

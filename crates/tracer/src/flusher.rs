@@ -5,23 +5,25 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
+use crate::contain::{contained, lock};
 use crate::cupti::{Flush, Thread};
 use crate::tracer::Tracer;
-use crate::{lock, pc, sys};
+use crate::{pc, sys};
 
 /// Without it, CUPTI delivers only full buffers.
 const FLUSH_EVERY: Duration = Duration::from_millis(400);
 const DRAIN_EVERY: Duration = Duration::from_millis(250);
 const POLL: Duration = Duration::from_millis(50);
 
-#[derive(Default)]
+pub static FLUSHER: Flusher =
+    Flusher { state: Mutex::new(State { is_stopping: false, running: 0 }), changed: Condvar::new() };
+
 struct State {
     is_stopping: bool,
     /// Threads that may still call CUPTI.
     running: u32,
 }
 
-#[derive(Default)]
 pub struct Flusher {
     state: Mutex<State>,
     changed: Condvar,
@@ -31,7 +33,7 @@ impl Flusher {
     pub fn start(&'static self, tracer: &'static Tracer) -> std::io::Result<()> {
         let spawn = |name, work: fn(&Self, &Tracer, &mut Thread)| {
             sys::spawn(name, move || {
-                crate::contained((), || work(self, tracer, &mut Thread::at_entry()));
+                contained((), || work(self, tracer, &mut Thread::at_entry()));
                 lock(&self.state).running -= 1;
                 self.changed.notify_all();
             })

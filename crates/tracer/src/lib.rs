@@ -7,6 +7,7 @@
 #[allow(unsafe_code)]
 mod buffers;
 mod collector;
+mod contain;
 #[allow(unsafe_code)]
 pub mod cupti;
 mod find;
@@ -14,26 +15,17 @@ mod flusher;
 mod kinds;
 pub mod pc;
 mod sink;
+mod start;
 #[allow(unsafe_code)]
 mod sys;
+mod tally;
 mod tracer;
-
-use std::panic::{AssertUnwindSafe, catch_unwind};
-
-/// Every function that C calls runs inside this.
-fn contained<T>(on_panic: T, work: impl FnOnce() -> T) -> T {
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or(on_panic)
-}
-
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}
 
 /// The driver calls this from `cuInit`, because `CUDA_INJECTION64_PATH` names this library.
 #[allow(unsafe_code)]
 #[unsafe(no_mangle)]
 extern "C" fn InitializeInjection() -> i32 {
-    contained((), tracer::inject);
+    contain::contained((), start::inject);
     // Whatever became of the tracer, the job goes on.
     1
 }

@@ -6,9 +6,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use gpuwhy_ring::trace::{Counter, IN_GRAPH, KINDS, NEW_BUFFER, SpanKind, TraceRegion, row};
 use gpuwhy_ring::{MAX_NAME_BYTES, Names, Record};
 
-use crate::collector::Tally;
 use crate::cupti::Cupti;
 use crate::cupti::records::{Activity, MEMCPY2};
+use crate::tally::Tally;
 
 pub struct Sink {
     region: &'static TraceRegion,

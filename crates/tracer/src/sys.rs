@@ -1,26 +1,21 @@
 //! What the tracer takes from glibc, the driver and the black box.
 
-use std::ffi::{CStr, CString, OsStr, c_char, c_int, c_void};
+use std::ffi::{CStr, CString, OsStr, c_char, c_int};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 /// The clock of the black box, and on x86_64 of torch.profiler. Unlike CUPTI's own, it never steps.
 pub use gpuwhy_ring::ticks;
 use gpuwhy_ring::trace::{SamplingRegion, TraceRegion};
+use libc::{dladdr, dlerror, dlinfo, dlopen, dlsym, pthread_sigmask};
 
 unsafe extern "C" {
-    fn dlopen(path: *const c_char, flags: c_int) -> usize;
-    fn dlsym(handle: usize, name: *const c_char) -> usize;
-    fn dladdr(address: usize, info: *mut [*const c_char; 4]) -> c_int;
-    fn dlinfo(handle: usize, request: c_int, info: *mut *const [*const c_char; 2]) -> c_int;
-    fn dlerror() -> *const c_char;
-    fn pthread_sigmask(how: c_int, set: *const [u64; 16], old: *mut [u64; 16]) -> c_int;
-    fn clock_gettime(clock: c_int, time: *mut [u64; 2]) -> c_int;
-    fn syscall(number: i64, ...) -> i64;
-    fn fwrite(bytes: *const u8, size: usize, count: usize, file: *mut c_void) -> usize;
-    fn fflush(file: *mut c_void) -> c_int;
-    static stdout: *mut c_void;
-    pub safe fn atexit(handler: extern "C" fn()) -> c_int;
+    static stdout: *mut libc::FILE;
+}
+
+pub fn atexit(handler: extern "C" fn()) {
+    // SAFETY: this library is never unloaded.
+    unsafe { libc::atexit(handler) };
 }
 
 /// A library that is never unloaded.
@@ -37,25 +32,22 @@ impl Library {
 
     /// The one that this name already stands for.
     pub fn loaded(name: &Path) -> Option<Self> {
-        const RTLD_NOLOAD: c_int = 4;
-        Self::open_with(name, RTLD_NOLOAD).ok()
+        Self::open_with(name, libc::RTLD_NOLOAD).ok()
     }
 
     pub fn path(self) -> Option<PathBuf> {
-        const RTLD_DI_LINKMAP: c_int = 2;
-        let mut map = std::ptr::null();
+        let mut map = std::ptr::null::<[*const c_char; 2]>();
         // SAFETY: it stores a pointer to a `link_map`, whose second word is the path.
         unsafe {
-            dlinfo(self.0, RTLD_DI_LINKMAP, &raw mut map);
+            dlinfo(self.0 as _, libc::RTLD_DI_LINKMAP, (&raw mut map).cast());
             Some(OsStr::from_bytes(text(map.as_ref()?[1])?.to_bytes()).into())
         }
     }
 
     fn open_with(path: &Path, flags: c_int) -> Result<Self, String> {
-        const RTLD_LAZY: c_int = 1;
         let path = CString::new(path.as_os_str().as_bytes()).map_err(|error| error.to_string())?;
         // SAFETY: takes a C string. `dlerror` gives one or null.
-        match unsafe { dlopen(path.as_ptr(), RTLD_LAZY | flags) } {
+        match unsafe { dlopen(path.as_ptr(), libc::RTLD_LAZY | flags) } as usize {
             // SAFETY: as above.
             0 => Err(unsafe { text(dlerror()) }.map(CStr::to_string_lossy).unwrap_or_default().into_owned()),
             handle => Ok(Self(handle)),
@@ -67,7 +59,7 @@ impl Library {
     pub unsafe fn function<F: Copy>(self, name: &CStr) -> Option<F> {
         // SAFETY: as the caller promises. The job must not find our error in its next `dlerror()`.
         unsafe {
-            let address = dlsym(self.0, name.as_ptr());
+            let address = dlsym(self.0 as _, name.as_ptr()) as usize;
             dlerror();
             (address != 0).then(|| std::mem::transmute_copy(&address))
         }
@@ -83,51 +75,55 @@ pub unsafe fn text<'a>(pointer: *const c_char) -> Option<&'a CStr> {
 
 /// The file that this copy of the library was loaded from.
 pub fn own_path() -> Option<PathBuf> {
-    let mut info = [std::ptr::null(); 4];
-    // SAFETY: `info` has the size of a `Dl_info`, which begins with the path.
+    // SAFETY: all zeros is a `Dl_info`, whose path is then null or the loader's.
     unsafe {
-        dladdr(own_path as *const () as usize, &raw mut info);
-        Some(OsStr::from_bytes(text(info[0])?.to_bytes()).into())
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        dladdr(own_path as _, &raw mut info);
+        Some(OsStr::from_bytes(text(info.dli_fname)?.to_bytes()).into())
     }
 }
 
 /// The job's signals must go to the job's threads.
 pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
-    const SIG_SETMASK: c_int = 2;
-    let mut former = [0; 16];
-    // SAFETY: both point to something of the size of a `sigset_t`.
-    unsafe { pthread_sigmask(SIG_SETMASK, &[u64::MAX; 16], &raw mut former) };
+    // SAFETY: all zeros is a set of signals, and the calls touch only these two.
+    let former = unsafe {
+        let [mut all, mut former]: [libc::sigset_t; 2] = std::mem::zeroed();
+        libc::sigfillset(&raw mut all);
+        pthread_sigmask(libc::SIG_SETMASK, &all, &raw mut former);
+        former
+    };
     let spawned = std::thread::Builder::new().name(name.into()).spawn(work);
     // SAFETY: as above.
-    unsafe { pthread_sigmask(SIG_SETMASK, &former, std::ptr::null_mut()) };
+    unsafe { pthread_sigmask(libc::SIG_SETMASK, &former, std::ptr::null_mut()) };
     spawned.map(drop)
 }
 
 #[derive(Clone, Copy)]
+#[repr(i32)]
 pub enum Clock {
-    Unix = 0,
-    Monotonic = 1,
+    Unix = libc::CLOCK_REALTIME,
+    Monotonic = libc::CLOCK_MONOTONIC,
 }
 
 pub fn nanoseconds(clock: Clock) -> u64 {
-    let mut time = [0; 2];
-    // SAFETY: `time` is a `timespec`.
-    unsafe { clock_gettime(clock as c_int, &raw mut time) };
-    time[0] * 1_000_000_000 + time[1]
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: it writes only `time`.
+    unsafe { libc::clock_gettime(clock as c_int, &raw mut time) };
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 
+/// `gettid` came with glibc 2.30.
 pub fn thread_id() -> u32 {
-    const SYS_GETTID: i64 = if cfg!(target_arch = "aarch64") { 178 } else { 186 };
     // SAFETY: takes no argument.
-    unsafe { syscall(SYS_GETTID) as u32 }
+    unsafe { libc::syscall(libc::SYS_gettid) as u32 }
 }
 
 /// Through C's buffer, so that it keeps its place among the program's own lines.
 pub fn print(text: &str) {
     // SAFETY: `stdout` is the C library's.
     unsafe {
-        fwrite(text.as_ptr(), 1, text.len(), stdout);
-        fflush(stdout);
+        libc::fwrite(text.as_ptr().cast(), 1, text.len(), stdout);
+        libc::fflush(stdout);
     }
 }
 

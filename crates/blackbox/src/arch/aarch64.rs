@@ -1,40 +1,15 @@
-//! Arm's 64-bit ABI. The library is not marked for branch target identification, so no stub needs a landing pad.
+//! Arm's 64-bit ABI.
 
-use core::arch::{asm, naked_asm};
+use core::arch::asm;
 use core::ffi::CStr;
 
-use gpuwhy_ring::{Caller, Form};
+use gpuwhy_ring::Caller;
 
-use super::{Rule, syscall};
-use crate::thunks::THUNKS;
+use super::rule::Rule;
 
 pub const DLSYM_VERSION: &CStr = c"GLIBC_2.17";
 /// A kernel has pages of 4, 16 or 64 KiB.
 pub const LARGEST_PAGE: usize = 64 << 10;
-
-pub mod numbers {
-    pub const SYS_FCNTL: usize = 25;
-    pub const SYS_FTRUNCATE: usize = 46;
-    pub const SYS_CLOSE: usize = 57;
-    pub const SYS_NANOSLEEP: usize = 101;
-    pub const SYS_RT_SIGPROCMASK: usize = 135;
-    pub const SYS_GETRLIMIT: usize = 163;
-    pub const SYS_PRCTL: usize = 167;
-    pub const SYS_GETEUID: usize = 175;
-    pub const SYS_GETTID: usize = 178;
-    pub const SYS_SOCKET: usize = 198;
-    pub const SYS_CONNECT: usize = 203;
-    pub const SYS_GETSOCKOPT: usize = 209;
-    pub const SYS_SENDMSG: usize = 211;
-    pub const SYS_MUNMAP: usize = 215;
-    pub const SYS_MMAP: usize = 222;
-    pub const SYS_MPROTECT: usize = 226;
-    pub const SYS_MADVISE: usize = 233;
-    pub const SYS_GETPID: usize = 172;
-    pub const SYS_FUTEX: usize = 98;
-    pub const SYS_CLOCK_GETTIME: usize = 113;
-    pub const SYS_MEMFD_CREATE: usize = 279;
-}
 
 /// The registers' numbers in `.eh_frame`.
 pub mod dwarf {
@@ -43,7 +18,7 @@ pub mod dwarf {
     pub const SP: usize = 31;
 }
 
-/// What [`enter`] leaves on the stack. The caller's frame follows, and begins with any further arguments.
+/// What a stub leaves on the stack. The caller's frame follows, and begins with any further arguments.
 #[repr(C)]
 pub struct Saved {
     pub fp: u64,
@@ -62,52 +37,6 @@ pub fn caller() -> Caller {
     Caller { pc, sp, fp }
 }
 
-/// Every stub jumps here with its number in `w9`.
-#[unsafe(naked)]
-pub unsafe extern "C" fn enter() {
-    naked_asm!(
-        ".cfi_startproc",
-        "stp x29, x30, [sp, #-80]!",
-        ".cfi_def_cfa_offset 80",
-        ".cfi_offset x29, -80",
-        ".cfi_offset x30, -72",
-        "mov x29, sp",
-        "stp x0, x1, [sp, #16]",
-        "stp x2, x3, [sp, #32]",
-        "stp x4, x5, [sp, #48]",
-        "stp x6, x7, [sp, #64]",
-        "mov x0, sp",
-        "mov w1, w9",
-        "bl {handle}",
-        "ldp x29, x30, [sp], #80",
-        ".cfi_def_cfa_offset 0",
-        ".cfi_restore x29",
-        ".cfi_restore x30",
-        "ret",
-        ".cfi_endproc",
-        handle = sym crate::call::handle,
-    )
-}
-
-/// Exports a driver symbol as a stub whose number is its form's index.
-macro_rules! export {
-    ($symbol:expr) => {
-        const _: () = {
-            #[unsafe(naked)]
-            #[unsafe(export_name = $symbol)]
-            unsafe extern "C" fn stub() {
-                core::arch::naked_asm!(
-                    "mov w9, #{number}",
-                    "b {enter}",
-                    number = const gpuwhy_ring::Form::of_symbol($symbol.as_bytes()).unwrap().index(),
-                    enter = sym crate::arch::enter,
-                )
-            }
-        };
-    };
-}
-pub(crate) use export;
-
 /// The address of a function, or 0 where the C library lacks it. A strong reference would stop the program.
 macro_rules! weak {
     ($symbol:literal) => {{
@@ -123,56 +52,6 @@ macro_rules! weak {
     }};
 }
 pub(crate) use weak;
-
-/// The thunks' stubs, numbered after the exports.
-#[unsafe(naked)]
-unsafe extern "C" fn thunks() {
-    naked_asm!(
-        ".set .Lnumber, {first}",
-        ".rept {count}",
-        "movz w9, #.Lnumber",
-        "b {enter}",
-        ".set .Lnumber, .Lnumber + 1",
-        ".endr",
-        first = const Form::COUNT,
-        count = const THUNKS,
-        enter = sym enter,
-    )
-}
-
-pub fn thunk(index: usize) -> usize {
-    thunks as *const () as usize + 8 * index
-}
-
-/// What `dlsym` does depends on its return address, so a lookup that is not ours must be passed on by a jump.
-/// The next one may have a landing pad, which takes a jump only through `x16` or `x17`.
-#[unsafe(naked)]
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn dlsym() {
-    naked_asm!(
-        ".cfi_startproc",
-        "stp x29, x30, [sp, #-32]!",
-        ".cfi_def_cfa_offset 32",
-        ".cfi_offset x29, -32",
-        ".cfi_offset x30, -24",
-        "mov x29, sp",
-        "stp x0, x1, [sp, #16]",
-        "mov x2, x30",
-        "bl {answer}",
-        "mov x16, x1",
-        "ldp x2, x1, [sp, #16]",
-        "ldp x29, x30, [sp], #32",
-        ".cfi_def_cfa_offset 0",
-        ".cfi_restore x29",
-        ".cfi_restore x30",
-        "cbz x16, 2f",
-        "mov x0, x2",
-        "br x16",
-        "2: ret",
-        ".cfi_endproc",
-        answer = sym crate::dlsym::answer,
-    )
-}
 
 /// # Safety
 /// The arguments are valid for the system call.
@@ -190,18 +69,6 @@ pub unsafe fn raw_syscall(number: usize, arg: impl Fn(usize) -> usize) -> isize 
         );
     }
     result
-}
-
-pub fn read_link(path: &CStr, buffer: &mut [u8]) -> Result<usize, u8> {
-    const SYS_READLINKAT: usize = 78;
-    const AT_FDCWD: usize = -100isize as usize;
-    // SAFETY: it fills no more than the buffer.
-    unsafe {
-        syscall(
-            SYS_READLINKAT,
-            [AT_FDCWD, path.as_ptr() as usize, buffer.as_mut_ptr() as usize, buffer.len()],
-        )
-    }
 }
 
 /// Fetches the cache line in which `place` ends.

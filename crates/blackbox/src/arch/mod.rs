@@ -1,13 +1,15 @@
-//! All that depends on the processor: entry stubs that leave the caller's arguments alone, system calls, and the
-//! shape of a frame. Each module has the same names.
+//! All that depends on the processor: arguments, system calls, and the shape of a frame.
+//! Each module has the same names.
 
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 mod own;
+mod rule;
 
 use gpuwhy_ring::Caller;
 pub use gpuwhy_ring::ticks;
 pub use own::*;
+pub use rule::Rule;
 
 /// No wrapped function takes more arguments, a float or a struct of more than one word.
 pub type Args = [usize; 11];
@@ -44,18 +46,6 @@ impl Stack {
         let Saved { fp, return_address, .. } = *self.saved();
         Caller { pc: return_address.wrapping_sub(1), sp: self.0.wrapping_add(1) as u64, fp }
     }
-}
-
-/// How to get from a frame to its caller's.
-#[derive(Clone, Copy)]
-pub struct Rule {
-    /// The caller's stack pointer is `frame` above the frame pointer, or else above the stack pointer.
-    pub from_fp: bool,
-    pub frame: u32,
-    /// How far below that the return address was saved.
-    pub saved_pc: u32,
-    /// The same for the frame pointer, or 0 if it is unchanged.
-    pub saved_fp: u32,
 }
 
 /// # Safety

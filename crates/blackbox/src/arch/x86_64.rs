@@ -1,39 +1,14 @@
 //! The System V ABI of x86_64.
 
-use core::arch::{asm, naked_asm};
+use core::arch::asm;
 use core::ffi::CStr;
 
-use gpuwhy_ring::{Caller, Form};
+use gpuwhy_ring::Caller;
 
-use super::{Rule, syscall};
-use crate::thunks::THUNKS;
+use super::rule::Rule;
 
 pub const DLSYM_VERSION: &CStr = c"GLIBC_2.2.5";
 pub const LARGEST_PAGE: usize = 4 << 10;
-
-pub mod numbers {
-    pub const SYS_CLOSE: usize = 3;
-    pub const SYS_MMAP: usize = 9;
-    pub const SYS_MPROTECT: usize = 10;
-    pub const SYS_MUNMAP: usize = 11;
-    pub const SYS_RT_SIGPROCMASK: usize = 14;
-    pub const SYS_MADVISE: usize = 28;
-    pub const SYS_NANOSLEEP: usize = 35;
-    pub const SYS_SOCKET: usize = 41;
-    pub const SYS_CONNECT: usize = 42;
-    pub const SYS_SENDMSG: usize = 46;
-    pub const SYS_GETSOCKOPT: usize = 55;
-    pub const SYS_FCNTL: usize = 72;
-    pub const SYS_FTRUNCATE: usize = 77;
-    pub const SYS_GETRLIMIT: usize = 97;
-    pub const SYS_GETEUID: usize = 107;
-    pub const SYS_PRCTL: usize = 157;
-    pub const SYS_GETTID: usize = 186;
-    pub const SYS_GETPID: usize = 39;
-    pub const SYS_FUTEX: usize = 202;
-    pub const SYS_CLOCK_GETTIME: usize = 228;
-    pub const SYS_MEMFD_CREATE: usize = 319;
-}
 
 /// The registers' numbers in `.eh_frame`.
 pub mod dwarf {
@@ -42,7 +17,7 @@ pub mod dwarf {
     pub const RETURN_ADDRESS: usize = 16;
 }
 
-/// What [`enter`] leaves on the stack. The caller's frame follows, and begins with any further arguments.
+/// What a stub leaves on the stack. The caller's frame follows, and begins with any further arguments.
 #[repr(C)]
 pub struct Saved {
     pub registers: [usize; 6],
@@ -61,45 +36,6 @@ pub fn caller() -> Caller {
     Caller { pc, sp, fp }
 }
 
-/// Every stub jumps here with its number in `eax`.
-#[unsafe(naked)]
-pub unsafe extern "C" fn enter() {
-    naked_asm!(
-        ".cfi_startproc",
-        ".irp register, rbp, r9, r8, rcx, rdx, rsi, rdi",
-        "push \\register",
-        ".cfi_adjust_cfa_offset 8",
-        ".endr",
-        "mov rdi, rsp",
-        "mov esi, eax",
-        "call {handle}",
-        "add rsp, 56",
-        ".cfi_adjust_cfa_offset -56",
-        "ret",
-        ".cfi_endproc",
-        handle = sym crate::call::handle,
-    )
-}
-
-/// Exports a driver symbol as a stub whose number is its form's index.
-macro_rules! export {
-    ($symbol:expr) => {
-        const _: () = {
-            #[unsafe(naked)]
-            #[unsafe(export_name = $symbol)]
-            unsafe extern "C" fn stub() {
-                core::arch::naked_asm!(
-                    "mov eax, {number}",
-                    "jmp {enter}",
-                    number = const gpuwhy_ring::Form::of_symbol($symbol.as_bytes()).unwrap().index(),
-                    enter = sym crate::arch::enter,
-                )
-            }
-        };
-    };
-}
-pub(crate) use export;
-
 /// The address of a function, or 0 where the C library lacks it. A strong reference would stop the program.
 macro_rules! weak {
     ($symbol:literal) => {{
@@ -114,53 +50,6 @@ macro_rules! weak {
     }};
 }
 pub(crate) use weak;
-
-/// The thunks' stubs, numbered after the exports. The instructions are spelled out to fix their size.
-#[unsafe(naked)]
-unsafe extern "C" fn thunks() {
-    naked_asm!(
-        ".set .Lnumber, {first}",
-        ".rept {count}",
-        ".byte 0xb8", // mov eax, …
-        ".long .Lnumber",
-        ".byte 0xe9", // jmp …
-        ".long {enter} - . - 4",
-        ".set .Lnumber, .Lnumber + 1",
-        ".endr",
-        first = const Form::COUNT,
-        count = const THUNKS,
-        enter = sym enter,
-    )
-}
-
-pub fn thunk(index: usize) -> usize {
-    thunks as *const () as usize + 10 * index
-}
-
-/// What `dlsym` does depends on its return address, so a lookup that is not ours must be passed on by a jump.
-#[unsafe(naked)]
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn dlsym() {
-    naked_asm!(
-        ".cfi_startproc",
-        "mov rdx, [rsp]",
-        ".irp register, rdi, rsi, rdx",
-        "push \\register",
-        ".cfi_adjust_cfa_offset 8",
-        ".endr",
-        "call {answer}",
-        ".irp register, rcx, rsi, rdi",
-        "pop \\register",
-        ".cfi_adjust_cfa_offset -8",
-        ".endr",
-        "test rdx, rdx",
-        "jz 2f",
-        "jmp rdx",
-        "2: ret",
-        ".cfi_endproc",
-        answer = sym crate::dlsym::answer,
-    )
-}
 
 /// # Safety
 /// The arguments are valid for the system call.
@@ -178,12 +67,6 @@ pub unsafe fn raw_syscall(number: usize, arg: impl Fn(usize) -> usize) -> isize 
         );
     }
     result
-}
-
-pub fn read_link(path: &CStr, buffer: &mut [u8]) -> Result<usize, u8> {
-    const SYS_READLINK: usize = 89;
-    // SAFETY: it fills no more than the buffer.
-    unsafe { syscall(SYS_READLINK, [path.as_ptr() as usize, buffer.as_mut_ptr() as usize, buffer.len()]) }
 }
 
 /// Fetches the cache line in which `place` ends.

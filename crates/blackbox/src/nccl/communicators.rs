@@ -6,8 +6,9 @@ use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 use gpuwhy_ring::flag;
 use gpuwhy_ring::nccl::{Facts, MAX_COMMUNICATORS};
 
-use crate::arch::{syscall, ticks};
+use crate::arch::ticks;
 use crate::process::{self, Region};
+use crate::sys::syscall;
 use crate::{names, sys};
 
 /// Where NCCL does not tell the size, sends and receives are counted for this many peers.
@@ -55,7 +56,6 @@ impl Context {
         theirs: Option<usize>,
         get_version: usize,
     ) -> Option<usize> {
-        const PRIVATE_ANONYMOUS_NORESERVE: usize = 0x4022;
         static NEXT: AtomicU32 = AtomicU32::new(1);
         let region = process::region()?;
         let claim = |_| {
@@ -76,8 +76,11 @@ impl Context {
             {
                 get(region.header().nccl_version.as_ptr());
             }
-            let mapping = [0, 4 * count, sys::PROT_READ_WRITE, PRIVATE_ANONYMOUS_NORESERVE, usize::MAX, 0];
-            (syscall(sys::SYS_MMAP, mapping), sys::text(name).filter(|name| !name.is_empty()))
+            let kind = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+            (
+                syscall!(SYS_mmap, 0, 4 * count, libc::PROT_READ | libc::PROT_WRITE, kind, usize::MAX, 0),
+                sys::text(name).filter(|name| !name.is_empty()),
+            )
         };
         context.counters.store(counters.unwrap_or(0), Relaxed);
         context.counter_count.store(if counters.is_ok() { count } else { 0 }, Relaxed);
@@ -125,7 +128,7 @@ impl Context {
         self.change(|facts| Facts { is_destroyed: true, ..facts });
         if let count @ 1.. = self.counter_count.swap(0, Relaxed) {
             // SAFETY: NCCL tells of no collective of a communicator that it has freed.
-            let _ = unsafe { syscall(sys::SYS_MUNMAP, [self.counters.load(Relaxed), 4 * count]) };
+            let _ = unsafe { syscall!(SYS_munmap, self.counters.load(Relaxed), 4 * count) };
         }
         self.number.store(0, Release);
     }

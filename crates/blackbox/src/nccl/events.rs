@@ -1,5 +1,7 @@
 //! Reads a collective, a send or a receive from the descriptor of an event, in each version of the plugin.
 
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use gpuwhy_ring::LEGACY_STREAM;
 use gpuwhy_ring::nccl::{DATATYPES, Message, OPERATIONS, RECEIVE, SEND, Told, UNKNOWN};
 
@@ -18,6 +20,13 @@ const RANK: u8 = 16;
 /// Before version 4.
 const COMMUNICATOR: u8 = 32;
 
+pub static HAS_RANGES: AtomicBool = AtomicBool::new(false);
+
+/// Whether NCCL's NVTX ranges come to us. The first, of creating a communicator, comes before the plugin starts.
+fn has_ranges() -> bool {
+    HAS_RANGES.load(Relaxed)
+}
+
 /// Where a descriptor has the function, the count, the type, the root or peer, and the stream. 0 is nowhere.
 #[inline(always)]
 fn offsets(version: u8, kind: u64) -> Option<[u8; 5]> {
@@ -27,9 +36,9 @@ fn offsets(version: u8, kind: u64) -> Option<[u8; 5]> {
         (1..=3, P2P) => [40, 64, 56, 72, 0],
         (4, COLL) => [32, 56, 72, 64, 0],
         (4, P2P) => [24, 48, 40, 56, 0],
-        (5.., P2P) if !super::has_ranges() => [24, 48, 40, 56, 0],
+        (5.., P2P) if !has_ranges() => [24, 48, 40, 56, 0],
         (5.., COLL_API) => [24, 32, 40, 48, 56],
-        (5.., P2P_API) if super::has_ranges() => [24, 32, 40, 0, 48],
+        (5.., P2P_API) if has_ranges() => [24, 32, 40, 0, 48],
         _ => return None,
     })
 }
@@ -39,7 +48,7 @@ fn offsets(version: u8, kind: u64) -> Option<[u8; 5]> {
 pub fn wanted(version: u8) -> u64 {
     match version {
         ..=4 => COLL | P2P,
-        _ if super::has_ranges() => COLL_API | P2P_API,
+        _ if has_ranges() => COLL_API | P2P_API,
         _ => COLL_API | P2P,
     }
 }

@@ -5,7 +5,7 @@
 use core::ffi::c_char;
 
 use super::plugin;
-use crate::dlsym::Dlsym;
+use crate::sys::Dlsym;
 use crate::{loaded, sys};
 
 const SYMBOL: &[u8] = b"ncclProfiler_v";
@@ -53,10 +53,9 @@ pub unsafe fn answer(real: Dlsym, library: usize, name: *const c_char, caller: u
 
 /// The library that NCCL would have taken if no variable had named ours.
 fn unnamed_plugin() -> Option<usize> {
-    const RTLD_NOW: i32 = 2;
     // SAFETY: both names are C strings.
     let library = unsafe {
-        match sys::dlopen(c"libnccl-profiler.so".as_ptr(), RTLD_NOW) {
+        match sys::dlopen(c"libnccl-profiler.so".as_ptr(), libc::RTLD_NOW) {
             0 => sys::dlopen(loaded::path_of(b"libnccl-net")?, sys::RTLD_LAZY_NOLOAD),
             library => library,
         }

@@ -5,23 +5,15 @@ mod events;
 pub mod lookup;
 mod plugin;
 
-use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
 use gpuwhy_ring::nccl::{CALLS, Deed, Inside};
 
 use crate::{arch, sites, threads};
 
-static HAS_RANGES: AtomicBool = AtomicBool::new(false);
-
-/// Whether NCCL's NVTX ranges come to us. The first, of creating a communicator, comes before the plugin starts.
-fn has_ranges() -> bool {
-    HAS_RANGES.load(Relaxed)
-}
-
 /// The handle of an NVTX range's name: one of [`CALLS`], or a number past them.
 pub fn call_named(name: &[u8]) -> usize {
-    HAS_RANGES.store(true, Relaxed);
+    events::HAS_RANGES.store(true, Relaxed);
     let find = |name| CALLS.iter().position(|(known, _)| known.as_bytes() == name);
     // Newer releases have a twin of each collective that takes settings, such as `ncclAllReduceConfig`.
     1 + find(name).or_else(|| find(name.strip_suffix(b"Config")?)).unwrap_or(CALLS.len())

@@ -5,10 +5,11 @@ use core::sync::atomic::Ordering::Relaxed;
 use gpuwhy_ring::site::{MAX_NATIVE_FRAMES, Place};
 use gpuwhy_ring::{Caller, Ring};
 
-use super::memo::{MODULE, NATIVE_STACK, RULE, mix, step};
 use super::stack::Live;
-use super::{UNLOADS, python, unwind};
+use super::{python, tree, unwind};
 use crate::arch::{self, Rule};
+use crate::loaded::UNLOADS;
+use crate::memo::{MODULE, NATIVE_STACK, RULE, mix, step};
 use crate::process::{PRIVATE, Region};
 use crate::{loaded, sys};
 
@@ -36,7 +37,7 @@ pub unsafe fn site(region: Region, ring: &Ring, Caller { mut pc, mut sp, mut fp 
         };
         (pc, sp, fp) = (arch::unsigned(return_address).wrapping_sub(1), frame, outer_fp);
     }
-    super::remembered(mix(hash, 0), || describe(region, stack.get(..count)?, era))
+    tree::remembered(mix(hash, 0), || describe(region, stack.get(..count)?, era))
 }
 
 #[cold]
@@ -67,13 +68,13 @@ fn describe(region: Region, stack: &[u64], era: u64) -> Option<u32> {
             Some((
                 object.base,
                 key,
-                path.map(|path| super::remembered(key, || Some(super::name(region, path)))),
+                path.map(|path| tree::remembered(key, || Some(tree::name(region, path)))),
             ))
         });
         let Some((base, key, library)) = found else { return Some(outer) };
-        let module = library.unwrap_or_else(|| super::remembered(key, || executable(region)));
+        let module = library.unwrap_or_else(|| tree::remembered(key, || executable(region)));
         let address = (*pc as usize).wrapping_sub(base) as u32;
-        super::frame(region, outer, mix(module.into(), address.into()), || Place::Native { module, address })
+        tree::frame(region, outer, mix(module.into(), address.into()), || Place::Native { module, address })
     })
 }
 
@@ -81,6 +82,6 @@ fn describe(region: Region, stack: &[u64], era: u64) -> Option<u32> {
 #[inline(never)]
 fn executable(region: Region) -> Option<u32> {
     let mut buffer = [0u8; 1024];
-    let length = arch::read_link(c"/proc/self/exe", &mut buffer).unwrap_or(0);
-    Some(super::name(region, buffer.get(..length)?))
+    let length = sys::read_link(c"/proc/self/exe", &mut buffer).unwrap_or(0);
+    Some(tree::name(region, buffer.get(..length)?))
 }

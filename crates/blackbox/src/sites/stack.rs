@@ -9,8 +9,7 @@ use core::sync::atomic::{AtomicU64, AtomicUsize};
 
 use gpuwhy_ring::Ring;
 
-use crate::arch::syscall;
-use crate::sys;
+use crate::sys::{self, syscall};
 
 const PAGE: u64 = 4096;
 /// Linux maps nothing of its own accord within twice this of the first thread's stack.
@@ -22,7 +21,7 @@ static FIRST_DEPTH: AtomicU64 = AtomicU64::new(0);
 
 pub fn at_load() {
     FIRST_THREAD.store(sys::pthread_self(), Relaxed);
-    FIRST_DEPTH.store(DEEPEST.min(sys::limit(sys::RLIMIT_STACK).unwrap_or(0) as u64), Relaxed);
+    FIRST_DEPTH.store(DEEPEST.min(sys::limit(libc::RLIMIT_STACK).unwrap_or(0) as u64), Relaxed);
 }
 
 /// Memory that stays readable until the frame at which it begins has returned.
@@ -78,9 +77,8 @@ fn explore(ring: &Ring, top: u64, sp: u64) -> bool {
 
 /// The kernel reads the word to compare it, and then wakes and moves no waiter.
 fn is_readable(address: u64) -> bool {
-    const FUTEX_CMP_REQUEUE_PRIVATE: usize = 4 | 128;
-    const EAGAIN: u8 = 11;
-    let arguments = [address as usize, FUTEX_CMP_REQUEUE_PRIVATE, 0, 0, FIRST_DEPTH.as_ptr() as usize, 0];
+    let (operation, other) = (libc::FUTEX_CMP_REQUEUE | libc::FUTEX_PRIVATE_FLAG, FIRST_DEPTH.as_ptr());
     // SAFETY: it changes nothing.
-    matches!(unsafe { syscall(sys::SYS_FUTEX, arguments) }, Ok(_) | Err(EAGAIN))
+    let compared = unsafe { syscall!(SYS_futex, address, operation, 0, 0, other, 0) };
+    compared.err().is_none_or(|errno| errno == libc::EAGAIN as u8)
 }

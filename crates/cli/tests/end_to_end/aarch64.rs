@@ -46,7 +46,7 @@ impl Cross {
         succeed(Command::new(&rustc).args(["build.rs", "--edition=2024", "--out-dir"]).arg(out));
         let mut build = Command::new(out.join("build"));
         build.env("TARGET", "aarch64-unknown-linux-gnu").env("RUSTC_LINKER", &compiler);
-        succeed(build.env("RUSTC", rustc).env("OUT_DIR", out));
+        succeed(build.env("RUSTC", rustc).env("CARGO", tools.join("bin/cargo")).env("OUT_DIR", out));
         let sysroot = tools.join("aarch64-conda-linux-gnu/sysroot");
         Self { compiler, sysroot, black_box: out.join("blackbox.so"), driver }
     }

@@ -6,9 +6,10 @@ use std::path::PathBuf;
 use std::sync::{Mutex, OnceLock};
 
 use super::{Collector, Counts, KindRow, View, output, say};
+use crate::contain::{contained, lock};
 use crate::cupti::Thread;
 use crate::sys::{self, Library};
-use crate::{contained, lock, tracer};
+use crate::tracer;
 
 const PHASES: usize = 16;
 

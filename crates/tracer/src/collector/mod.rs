@@ -3,7 +3,6 @@
 #[allow(unsafe_code)]
 mod api;
 mod output;
-mod tally;
 
 use std::ffi::CStr;
 use std::io::Write;
@@ -11,14 +10,14 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use gpuwhy_ring::Names;
 use gpuwhy_ring::trace::{BAD_EVENT_TIMING, KINDS, KindStatus, has_bad_event_timing};
-pub use tally::Tally;
-use tally::{Counts, Moment};
 
+use crate::contain::lock;
 use crate::cupti::{Flush, Thread};
 use crate::kinds::Wanted;
-use crate::lock;
+use crate::start;
 use crate::sys::{self, Clock, RecordedPhases};
-use crate::tracer::{self, Tracer};
+use crate::tally::{Counts, Moment, Tally};
+use crate::tracer::Tracer;
 
 /// `CuptiKindInfo`.
 #[derive(Clone, Copy, Default)]
@@ -66,7 +65,7 @@ fn say(line: &str) {
 
 impl Collector {
     fn start(thread: &mut Thread) -> Result<Self, String> {
-        let tracer = tracer::for_collector()?;
+        let tracer = start::for_collector()?;
         let report = &tracer.region.report;
         tracer.meet_devices(thread);
         tracer.flush(thread, Flush::Plain);

@@ -4,7 +4,8 @@ use std::ffi::{CStr, c_char};
 
 use super::raw::SamplingFunctions;
 use super::{Error, Guard, check};
-use crate::{contained, sys};
+use crate::contain::contained;
+use crate::sys;
 
 const DRIVER_API: u32 = 1;
 const RESOURCE: u32 = 3;

@@ -59,6 +59,7 @@ use std::sync::{Mutex, MutexGuard};
 pub use raw::{Completed, Requested, SamplingFunctions};
 use records::Activity;
 
+use crate::contain::lock;
 use crate::sys::{self, Library};
 
 /// A `CUptiResult` other than success.
@@ -137,7 +138,7 @@ impl Cupti {
     /// Re-entrant, because CUPTI may call back on the calling thread.
     pub fn guard<'a>(&'a self, _: &'a Thread) -> Guard<'a> {
         if GUARDS.replace(GUARDS.get() + 1) == 0 {
-            HELD.set(Some(ManuallyDrop::new(crate::lock(&LOCK))));
+            HELD.set(Some(ManuallyDrop::new(lock(&LOCK))));
         }
         Guard(&self.raw, PhantomData)
     }

@@ -13,13 +13,14 @@ use std::sync::{Mutex, Once, OnceLock};
 
 use gpuwhy_ring::trace::{Counter, SamplingRegion, SamplingReport, SpanKind, Tier, TraceRegion, Trouble};
 
+use crate::contain::lock;
 use crate::cupti::callbacks::{Event, Listener, Subscriber};
 use crate::cupti::records::Activity;
 use crate::cupti::sampling::{Counts, Session};
 use crate::cupti::{Cupti, Error, Guard, SamplingFunctions, Thread};
 use crate::sink::{add_name, count};
 use crate::sys::Driver;
-use crate::{lock, sys, tracer};
+use crate::{sys, tracer};
 use outlet::{Outlet, Rows};
 use serialized::Serialized;
 
@@ -38,6 +39,7 @@ pub struct Sampler {
     outlet: Mutex<Outlet>,
     /// The process is exiting, or CUPTI is another profiler's.
     is_over: AtomicBool,
+    at_exit: extern "C" fn(),
 }
 
 struct Context {
@@ -79,6 +81,7 @@ pub fn begin(
     guard: &Guard,
     region: &'static SamplingRegion,
     tier: Tier,
+    at_exit: extern "C" fn(),
 ) -> Result<(), (Trouble, String)> {
     let report = &region.trace.report.sampling;
     let path = cupti.path();
@@ -100,6 +103,7 @@ pub fn begin(
         contexts: Mutex::default(),
         outlet: Outlet::new(region).into(),
         is_over: false.into(),
+        at_exit,
     });
     let subscribe = || {
         let mut subscriber = lock(&sampler.subscriber);
@@ -188,7 +192,7 @@ impl Sampler {
         };
         let Ok(mut session) = guard.enable_sampling(&self.functions, context).map_err(refuse) else { return };
         // Enabling has registered destructors, and the last drain must come before them.
-        AT_EXIT.call_once(|| _ = sys::atexit(tracer::at_exit));
+        AT_EXIT.call_once(|| sys::atexit(self.at_exit));
         match guard.configure(&mut session, tier).map_err(refuse) {
             Ok(reasons) => {
                 let rows = lock(&self.outlet).rows(reasons);

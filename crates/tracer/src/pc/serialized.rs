@@ -12,10 +12,11 @@ use gpuwhy_ring::trace::{Counter, Pc, Trouble};
 
 use super::bursts::{Bursts, Choice, Run, is_collective};
 use super::{Sampler, hash};
+use crate::contain::lock;
 use crate::cupti::Thread;
 use crate::cupti::records::Activity;
 use crate::cupti::sampling::Counts;
-use crate::{lock, sys};
+use crate::sys;
 
 /// The samples of a longer kernel could overflow the GPU's buffer, which is not read while it runs.
 const LONGEST_KERNEL: Duration = Duration::from_millis(400);

@@ -6,7 +6,7 @@ use core::sync::atomic::{AtomicU32, AtomicUsize};
 use gpuwhy_ring::flag;
 
 use super::layout::{BASIC_SIZE, LAYOUTS, Layout};
-use crate::sites::{OFF, UNLOADS};
+use crate::loaded::UNLOADS;
 use crate::sys::load;
 use crate::{loaded, process};
 
@@ -51,7 +51,7 @@ pub fn seek() {
     let found = find();
     if found.is_none() && symbol(b"Py_IsInitialized").or_else(|| symbol(b"PyPy_IsInitialized")).is_some() {
         // Its native frames would only show the interpreter.
-        OFF.store(true, Relaxed);
+        process::SITES_OFF.store(true, Relaxed);
         process::raise(flag::UNKNOWN_PYTHON);
     }
     VERSION.store(found.unwrap_or(0), Release);

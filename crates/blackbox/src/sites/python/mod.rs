@@ -14,7 +14,8 @@ use core::sync::atomic::{AtomicUsize, fence};
 
 use gpuwhy_ring::site::{MAX_PYTHON_FRAMES, Place};
 
-use super::memo::{self, PYTHON_STACK, mix};
+use super::tree;
+use crate::memo::{self, PYTHON_STACK, mix};
 use crate::process::Region;
 use crate::sys::{self, load};
 use find::{CODE_TYPE, IS_FINALIZING, THREAD_STATE};
@@ -138,7 +139,7 @@ impl Stack {
     /// With `turn`, which differs from call to call, the outer frames of a deep stack may be sampled.
     pub fn site(&self, region: Region, outer: u32, turn: Option<u64>) -> u32 {
         let (inner, rest) = self.hash(PYTHON_STACK, sampling::INNER_FRAMES);
-        let site = |hash| super::remembered(mix(hash, outer.into()), || self.describe(region, outer));
+        let site = |hash| tree::remembered(mix(hash, outer.into()), || self.describe(region, outer));
         let Some(rest) = rest else { return site(inner) };
         let whole = || site(rest.hash(inner, usize::MAX).0);
         // The next frame's address differs for most callers.
@@ -155,7 +156,7 @@ impl Stack {
         let (mut frames, mut count) = ([Frame { code: 0, instruction: 0 }; MAX_PYTHON_FRAMES], 0);
         self.walk(|frame| frames.get_mut(count).map(|place| (*place, count) = (frame, count + 1)).is_some());
         let add = |outer, frame: &Frame| {
-            super::frame(region, outer, self.key(*frame), || self.place(region, *frame))
+            tree::frame(region, outer, self.key(*frame), || self.place(region, *frame))
         };
         frames.iter().take(count).rev().try_fold(outer, add)
     }
@@ -164,7 +165,7 @@ impl Stack {
         let layout = self.layout;
         let [file, function] = self.names(frame).map(|name| {
             let mut buffer = [0; 512];
-            super::name(region, self.text(name, &mut buffer))
+            tree::name(region, self.text(name, &mut buffer))
         });
         let offset = match layout.format {
             Format::Locations => frame.instruction.wrapping_sub(frame.code + usize::from(layout.size)) as i32,

@@ -2,8 +2,8 @@
 //!
 //! That begins once they have been the same many times in a row, and ends for good once they have differed.
 
+use crate::memo::{TURN, mix};
 use crate::process::PRIVATE;
-use crate::sites::memo::{TURN, mix};
 
 /// These are read at every launch.
 pub const INNER_FRAMES: usize = 16;

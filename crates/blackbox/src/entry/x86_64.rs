@@ -1,0 +1,106 @@
+//! The stubs for the System V ABI of x86_64.
+
+use core::arch::naked_asm;
+use core::ffi::c_char;
+
+use gpuwhy_ring::Form;
+
+use crate::arch::Stack;
+use crate::dlsym::Answer;
+use crate::thunks::THUNKS;
+
+unsafe extern "C" fn handle(stack: Stack, stub: u32) -> i32 {
+    // SAFETY: `enter` calls this.
+    unsafe { crate::call::handle(stack, stub, thunk) }
+}
+
+unsafe extern "C" fn answer(library: usize, name: *const c_char, caller: usize) -> Answer {
+    // SAFETY: the `dlsym` stub calls this.
+    unsafe { crate::dlsym::answer(library, name, caller, thunk) }
+}
+
+/// Every stub jumps here with its number in `eax`.
+#[unsafe(naked)]
+pub unsafe extern "C" fn enter() {
+    naked_asm!(
+        ".cfi_startproc",
+        ".irp register, rbp, r9, r8, rcx, rdx, rsi, rdi",
+        "push \\register",
+        ".cfi_adjust_cfa_offset 8",
+        ".endr",
+        "mov rdi, rsp",
+        "mov esi, eax",
+        "call {handle}",
+        "add rsp, 56",
+        ".cfi_adjust_cfa_offset -56",
+        "ret",
+        ".cfi_endproc",
+        handle = sym handle,
+    )
+}
+
+/// Exports a driver symbol as a stub whose number is its form's index.
+macro_rules! export {
+    ($symbol:expr) => {
+        const _: () = {
+            #[unsafe(naked)]
+            #[unsafe(export_name = $symbol)]
+            unsafe extern "C" fn stub() {
+                core::arch::naked_asm!(
+                    "mov eax, {number}",
+                    "jmp {enter}",
+                    number = const gpuwhy_ring::Form::of_symbol($symbol.as_bytes()).unwrap().index(),
+                    enter = sym crate::entry::stubs::enter,
+                )
+            }
+        };
+    };
+}
+pub(crate) use export;
+
+/// The thunks' stubs, numbered after the exports. The instructions are spelled out to fix their size.
+#[unsafe(naked)]
+unsafe extern "C" fn thunks() {
+    naked_asm!(
+        ".set .Lnumber, {first}",
+        ".rept {count}",
+        ".byte 0xb8", // mov eax, …
+        ".long .Lnumber",
+        ".byte 0xe9", // jmp …
+        ".long {enter} - . - 4",
+        ".set .Lnumber, .Lnumber + 1",
+        ".endr",
+        first = const Form::COUNT,
+        count = const THUNKS,
+        enter = sym enter,
+    )
+}
+
+fn thunk(index: usize) -> usize {
+    thunks as *const () as usize + 10 * index
+}
+
+/// What `dlsym` does depends on its return address, so a lookup that is not ours must be passed on by a jump.
+#[unsafe(naked)]
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dlsym() {
+    naked_asm!(
+        ".cfi_startproc",
+        "mov rdx, [rsp]",
+        ".irp register, rdi, rsi, rdx",
+        "push \\register",
+        ".cfi_adjust_cfa_offset 8",
+        ".endr",
+        "call {answer}",
+        ".irp register, rcx, rsi, rdi",
+        "pop \\register",
+        ".cfi_adjust_cfa_offset -8",
+        ".endr",
+        "test rdx, rdx",
+        "jz 2f",
+        "jmp rdx",
+        "2: ret",
+        ".cfi_endproc",
+        answer = sym answer,
+    )
+}
