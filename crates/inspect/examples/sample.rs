@@ -16,7 +16,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let status = std::fs::read_to_string("/proc/self/status")?;
     let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap_or_default().trim();
     let threads: usize = look.processes.iter().map(|process| process.threads.len()).sum();
-    eprintln!("{} processes, {threads} threads: {elapsed:.0?}, peak resident {peak}", look.processes.len());
+    eprintln!("{} processes, {threads} threads: {elapsed:.2?}, peak resident {peak}", look.processes.len());
     println!("{}", serde_json::to_string_pretty(&look)?);
     Ok(())
 }

@@ -87,7 +87,7 @@ impl Facts {
             ),
             Self { privileged: false, yama_scope: 1, .. } => (
                 "kernel.yama.ptrace_scope is 1, and the process has not named gpuwhy as its reader",
-                "sudo sysctl kernel.yama.ptrace_scope=0",
+                "run gpuwhy as root; sudo sysctl kernel.yama.ptrace_scope=0 works too, but lets any program read any other of the same user",
             ),
             Self { seccomp: true, .. } => (
                 "a seccomp filter or the container's security profile forbids reading another process",

@@ -10,7 +10,7 @@ use crate::native::{Location, Symbols};
 use crate::proc::program::{command_line, thread_name};
 use crate::proc::{self, Counters, Descriptor, ThreadCounters};
 use crate::python;
-use crate::sample::{Sample, Shared, ThreadSample};
+use crate::sample::{Earlier, Sample, Shared, ThreadSample};
 use crate::target::Target;
 use crate::waits::{self, Held};
 use crate::{access, parallel};
@@ -84,7 +84,7 @@ struct Seen {
 impl<'a> First<'a> {
     fn take(target: &'a Target, shared: &Shared, interval: Duration) -> Option<Self> {
         let counters = Counters::read(target.pid)?;
-        let sample = Sample::take(target, &counters, shared, &HashSet::new());
+        let sample = Sample::take(target, &counters, shared, None);
         // Setting up counts towards the interval, but stacks need time between them to differ.
         let again_at = (counters.at + interval).max(Instant::now() + interval / 2);
         let program = proc::program(proc::live_thread(target.pid), &counters.stat.name);
@@ -102,12 +102,23 @@ impl<'a> First<'a> {
             return Seen { process, stacks: Vec::new(), held: Held::default(), gap: None };
         };
 
-        let mut sample = Sample::take(self.target, &now, shared, awaited_semaphores);
-
         let seconds = (now.at - before.at).as_secs_f64().max(1e-6);
         let rate = |now: u64, before: u64| now.saturating_sub(before) as f64 / seconds;
         let threads_before: HashMap<u32, &ThreadCounters> =
             before.threads.iter().map(|thread| (thread.tid, thread)).collect();
+        let has_rested = |now: &&ThreadCounters| {
+            threads_before
+                .get(&now.tid)
+                .is_some_and(|before| before.cpu_ns == now.cpu_ns && before.wakeups == now.wakeups)
+        };
+        let resting = now
+            .threads
+            .iter()
+            .filter(has_rested)
+            .filter_map(|t| Some((t.tid, self.sample.threads.get(&t.tid)?)));
+        let earlier = Earlier { resting: resting.collect(), semaphores: awaited_semaphores };
+        let mut sample = Sample::take(self.target, &now, shared, Some(&earlier));
+
         let reader = proc::live_thread(pid);
         let (program, command_line) = (proc::program(reader, &now.stat.name), command_line(reader));
         let (mut threads, mut stacks) = (Vec::new(), Vec::new());

@@ -48,9 +48,18 @@ pub struct ThreadSample {
     pub lock: Option<LockWait>,
 }
 
+/// What the first sample tells the second. Only the second reads what is not compared: the holders of
+/// semaphores, and Python's names for threads.
+pub struct Earlier<'a> {
+    /// The threads that have not run since.
+    pub resting: HashMap<u32, &'a ThreadSample>,
+    /// Those for which a thread of any process waited.
+    pub semaphores: &'a HashSet<u64>,
+}
+
 impl Sample {
-    /// The holders of the `awaited` semaphores are searched for.
-    pub fn take(target: &Target, counters: &Counters, shared: &Shared, awaited: &HashSet<u64>) -> Self {
+    pub fn take(target: &Target, counters: &Counters, shared: &Shared, earlier: Option<&Earlier>) -> Self {
+        let awaited = earlier.map(|earlier| earlier.semaphores);
         let Shared { modules, interpreters, pauses } = shared;
         let mut sample = Self::default();
         let Some(reader) = counters.threads.first().map(|thread| thread.tid) else { return sample };
@@ -67,7 +76,8 @@ impl Sample {
                 let ids = ThreadIds::read(target.pid, &counters.threads);
                 let mut calls = Calls::new(target.pid, reader, &memory, &mappings, &ids);
                 for thread in &counters.threads {
-                    let mut seen = native_side(target, thread.tid, &memory, &space, &ids);
+                    let resting = earlier.and_then(|earlier| earlier.resting.get(&thread.tid).copied());
+                    let mut seen = native_side(target, thread.tid, resting, &memory, &space, &ids);
                     if *pauses && seen.native.is_empty() && is_running(target.pid, thread.tid) {
                         seen.add_paused_stack(thread.tid, &memory, &space);
                     }
@@ -103,7 +113,7 @@ impl Sample {
         interpreter: &Interpreter,
         memory: &Memory,
         ids: &ThreadIds,
-        awaited: &HashSet<u64>,
+        awaited: Option<&HashSet<u64>>,
     ) -> Result<(), Gap> {
         let mut asleep = HashMap::new();
         for (&tid, thread) in &mut self.threads {
@@ -114,8 +124,10 @@ impl Sample {
                 asleep.insert(tid, call);
             }
         }
-        let semaphores = self.semaphores.iter_mut().filter(|(_, semaphore)| awaited.contains(&semaphore.id));
-        let semaphores = semaphores.map(|(address, semaphore)| (*address, semaphore)).collect();
+        let semaphores = awaited.map(|awaited| {
+            let wanted = self.semaphores.iter_mut().filter(|(_, semaphore)| awaited.contains(&semaphore.id));
+            wanted.map(|(address, semaphore)| (*address, semaphore)).collect()
+        });
         for (tid, mut python) in python::sample(interpreter, memory, ids, &asleep, semaphores)? {
             let thread = self.threads.entry(tid).or_default();
             match (python.wait.take(), &mut thread.blocked) {
@@ -152,27 +164,29 @@ fn is_running(pid: u32, tid: u32) -> bool {
 fn native_side(
     target: &Target,
     tid: u32,
+    resting: Option<&ThreadSample>,
     memory: &Memory,
     space: &AddressSpace,
     ids: &ThreadIds,
 ) -> ThreadSample {
     let seed = target.seeds.iter().find(|(seeded, _)| *seeded == tid).map(|&(_, registers)| registers);
     let mut blocked = InKernel::read(target.pid, tid);
-    let mut stack = Vec::new();
+    let unchanged = resting.filter(|earlier| blocked.is_some() && earlier.in_kernel == blocked);
+    let mut native = unchanged.map(|earlier| earlier.native.clone()).unwrap_or_default();
     // A thread that woke meanwhile has rewritten the stack that was being read.
     for _ in 0..3 {
-        let Some(start) = start(seed, blocked) else { break };
+        let Some(start) = start(seed, blocked).filter(|_| native.is_empty()) else { break };
         let read = native::unwind(memory, space, start);
         let before = std::mem::replace(&mut blocked, InKernel::read(target.pid, tid));
         let place = |blocked: Option<InKernel>| blocked.map(|blocked| (blocked.pc, blocked.sp));
         if start.fp.is_some() || place(before) == place(blocked) {
-            stack = read;
+            native = read.into_iter().map(|address| space.locate(address)).collect();
             break;
         }
     }
     ThreadSample {
         in_kernel: blocked,
-        native: stack.into_iter().map(|address| space.locate(address)).collect(),
+        native,
         lock: blocked.and_then(|blocked| pthread::lock_wait(memory, space, ids, &blocked)),
         ..ThreadSample::default()
     }

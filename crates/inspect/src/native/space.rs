@@ -1,8 +1,10 @@
 //! Which module lies at which address of one process.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
+use std::collections::HashMap;
 use std::sync::Arc;
 
+use super::call::Call;
 use super::module::{Module, Modules};
 use crate::proc::Mapping;
 
@@ -16,6 +18,8 @@ pub struct AddressSpace<'a> {
     modules: &'a Modules,
     /// A module is opened when an address first falls in it: a process has hundreds, and stacks touch few.
     mappings: Vec<(Mapping, OnceCell<Option<Loaded>>)>,
+    /// The instruction before each return address. Threads share most of theirs.
+    pub(super) calls: RefCell<HashMap<u64, Option<Call>>>,
 }
 
 #[derive(Clone)]
@@ -25,6 +29,7 @@ pub struct Loaded {
 }
 
 /// An instruction of a stack, with what is needed to name it.
+#[derive(Clone)]
 pub struct Location {
     pub address: u64,
     pub module_name: Option<String>,
@@ -34,7 +39,8 @@ pub struct Location {
 impl<'a> AddressSpace<'a> {
     pub fn new(pid: u32, mappings: &[Mapping], modules: &'a Modules) -> Self {
         let code = mappings.iter().filter(|mapping| mapping.executable);
-        Self { pid, modules, mappings: code.map(|mapping| (mapping.clone(), OnceCell::new())).collect() }
+        let mappings = code.map(|mapping| (mapping.clone(), OnceCell::new())).collect();
+        Self { pid, modules, mappings, calls: RefCell::default() }
     }
 
     fn entry(&self, address: u64) -> Option<&(Mapping, OnceCell<Option<Loaded>>)> {

@@ -83,7 +83,9 @@ impl<'a> Walker<'a> {
             IS_ARM && self.is_sigreturn(return_address)
                 || self.rules(return_address - 1).is_some_and(|rules| rules.is_signal_frame)
         };
-        Call::before(self.memory, return_address).or_else(|| by_kernel().then_some(Call::Computed))
+        let decode =
+            || Call::before(self.memory, return_address).or_else(|| by_kernel().then_some(Call::Computed));
+        *self.space.calls.borrow_mut().entry(return_address).or_insert_with(decode)
     }
 
     /// `Some` if the walk met no doubt: it reached the thread's first function, or the limit on frames.

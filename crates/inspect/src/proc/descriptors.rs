@@ -1,6 +1,7 @@
 //! A process's open descriptors.
 
 use std::fs;
+use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 
 use gpuwhy_recording::snapshot::Direction;
@@ -29,7 +30,16 @@ impl Descriptor {
     pub fn all(tid: u32) -> Option<Vec<Self>> {
         let entries = fs::read_dir(format!("/proc/{tid}/fd")).ok()?.flatten();
         let numbers = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-        Some(numbers.filter_map(|number| Self::read(tid, number)).take(MOST_DESCRIPTORS).collect())
+        let mut all = Vec::new();
+        for number in numbers.take(MOST_DESCRIPTORS) {
+            match fs::read_link(format!("/proc/{tid}/fd/{number}")) {
+                Ok(target) => all.push(Self { tid, number, target: target.to_string_lossy().into_owned() }),
+                // Listing them takes less permission than reading them.
+                Err(error) if error.kind() == ErrorKind::PermissionDenied => return None,
+                Err(_) => {}
+            }
+        }
+        Some(all)
     }
 
     fn path(&self) -> String {

@@ -1,17 +1,14 @@
-//! Finds the interpreter in a process: by the offsets that it publishes from 3.13, and before that with py-spy.
+//! Finds the interpreter in a process: by the offsets that it publishes from 3.13, and before that by its symbols.
 
 use std::collections::HashMap;
 use std::ops::Range;
-use std::panic::catch_unwind;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use gpuwhy_recording::snapshot::Gap;
-use py_spy::config::LockingStrategy;
-use py_spy::{Config, PythonSpy};
 
 use super::gc;
-use super::layout::{Layout, Published};
-use super::objects::non_null;
+use super::layout::{self, Layout, Published};
+use super::objects::{Objects, non_null};
 use crate::memory::Memory;
 use crate::native::AddressSpace;
 use crate::proc::{self, Mapping};
@@ -19,6 +16,7 @@ use crate::proc::{self, Mapping};
 /// The size of `struct _gil_runtime_state`.
 const GIL_BYTES: u64 = 208;
 const MOST_INTERPRETERS: usize = 1024;
+const MOST_ZEROED_BYTES: u64 = 4 << 20;
 
 pub struct Interpreter {
     pub(super) layout: Layout,
@@ -50,16 +48,18 @@ impl Interpreters {
         space: &AddressSpace,
     ) -> Result<Option<Arc<Interpreter>>, Gap> {
         let executable = proc::link(format!("/proc/{pid}/exe"));
-        let library = space.find(|mapping| py_spy::python_process_info::is_python_lib(&mapping.path));
-        let library =
-            library.or_else(|| space.find(|mapping| mapping.file_name().starts_with("libpython3.")));
+        let is_libpython = |name: &str| {
+            // `libpython3.so` only forwards to the real one.
+            name.strip_prefix("libpython3.")
+                .is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
+        };
+        let library = space.find(|mapping| is_libpython(mapping.file_name()));
         let program = || {
             // What cannot be opened through this process must not pass for "no Python" in its relatives.
             space.find(|m| Some(&m.path) == executable.as_ref() && space.loaded(m.range.start).is_some())
         };
         let Some(mapping) = library.or_else(program) else { return Ok(None) };
-        let attach =
-            || Ok(Interpreter::attach(pid, memory, space, mapping, library.is_some())?.map(Arc::new));
+        let attach = || Ok(Interpreter::attach(memory, space, mapping, library.is_some())?.map(Arc::new));
         let key = (mapping.inode, mapping.range.start);
         let slot = self.0.lock().unwrap_or_else(PoisonError::into_inner).entry(key).or_default().clone();
         let mut is_own = false;
@@ -74,7 +74,6 @@ impl Interpreters {
 
 impl Interpreter {
     fn attach(
-        pid: u32,
         memory: &Memory,
         space: &AddressSpace,
         mapping: &Mapping,
@@ -93,7 +92,7 @@ impl Interpreter {
         let published = runtime.as_ref().and_then(|at| Some((at.start, Published::read(memory, at.start)?)));
         let found = match published {
             Some((runtime, offsets)) => Self::published(memory, runtime, &offsets),
-            None => (0..3).find_map(|_| Self::older(pid, memory, runtime.as_ref(), &symbol)),
+            None => Self::older(memory, runtime.as_ref(), &symbol),
         };
         let why = format!("{} is starting, ending, or a Python that gpuwhy cannot read", mapping.file_name());
         let mut found = found.ok_or_else(|| Gap::new("Python stacks", why).fix("use CPython 3.6 to 3.15"))?;
@@ -120,23 +119,49 @@ impl Interpreter {
     }
 
     fn older(
-        pid: u32,
         memory: &Memory,
         runtime: Option<&Range<u64>>,
         symbol: &dyn Fn(&'static str) -> Option<Range<u64>>,
     ) -> Option<Self> {
-        // py-spy's default is to stop the process with ptrace.
-        let config = Config { blocking: LockingStrategy::NonBlocking, ..Config::default() };
-        // A read can be torn, and py-spy can panic on what it then sees.
-        let spy = catch_unwind(|| PythonSpy::new(pid as py_spy::Pid, &config).ok()).ok()??;
-        let layout = Layout::of(spy.version.minor).filter(|_| spy.version.major == 3)?;
-        let (state, gil) =
-            (spy.addresses.interpreter_address as u64, spy.addresses.threadstate_address as u64);
+        // A program that embeds Python may have any name, but each version exports something new.
+        let firsts = [
+            ("Py_NewRef", 10),
+            ("PyCMethod_New", 9),
+            ("PyCode_NewWithPosOnlyArgs", 8),
+            ("_PyRuntime", 7),
+            ("PyOS_FSPath", 6),
+        ];
+        let minor = match symbol("Py_Version") {
+            Some(version) => u64::from(memory.u32(version.start, 0)? >> 16 & 0xff),
+            None => firsts.into_iter().find(|(name, _)| symbol(name).is_some())?.1,
+        };
+        let (layout, (main, modules, gil)) = (Layout::of(minor)?, layout::older_runtime(minor));
+        let objects = Objects::new(memory, layout);
+        let is_state = |&state: &u64| {
+            let owner = memory
+                .u64(state, layout.first_thread)
+                .and_then(|first| memory.u64(first, layout::INTERPRETER));
+            owner == Some(state)
+                && memory.u64(state, modules).is_some_and(|modules| objects.is(modules, "dict"))
+        };
+        let (state, gil) = match runtime {
+            Some(runtime) => {
+                let state = memory.u64(runtime.start, main).filter(is_state)?;
+                (state, if minor == 12 { memory.u64(state, gil)? } else { runtime.start + gil })
+            }
+            // 3.6 keeps it in a variable that is not exported.
+            None => {
+                let (start, end) = (symbol("__bss_start")?.start & !7, symbol("_end")?.start);
+                let words = memory.words(start, end.checked_sub(start)?.min(MOST_ZEROED_BYTES) as usize / 8);
+                let state = words.into_iter().filter(|&word| word > 0xffff).find(is_state)?;
+                (state, symbol("_PyThreadState_Current")?.start)
+            }
+        };
         Some(Self {
             layout,
             state,
             pointer_to_state: None,
-            modules: spy.addresses.imports_modules_address as u64,
+            modules: state + modules,
             gil: match layout.minor {
                 12.. => gil..gil.saturating_add(GIL_BYTES),
                 7.. => runtime.cloned().unwrap_or_default(),

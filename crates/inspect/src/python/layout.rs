@@ -69,7 +69,9 @@ pub struct Published {
     pub collecting: u64,
 }
 
+/// In a thread's state.
 pub const NEXT_THREAD: u64 = 8;
+pub const INTERPRETER: u64 = 16;
 /// In a frame, before 3.11.
 pub const VALUE_STACK: u64 = 64;
 /// In a `ThreadHandle`, from 3.13.
@@ -170,6 +172,21 @@ impl Layout {
             },
             _ => return None,
         })
+    }
+}
+
+/// Up to 3.12: the main interpreter in `_PyRuntime`, `sys.modules` in the interpreter, and the thread that holds the
+/// GIL in `_PyRuntime`. In 3.12 the last is the pointer to the GIL, in the interpreter.
+pub fn older_runtime(minor: u64) -> (u64, u64, u64) {
+    // The GIL's two mutexes come before its holder.
+    let mutexes = 2 * size_of::<libc::pthread_mutex_t>() as u64;
+    match minor {
+        ..=6 => (0, 16, 0),
+        7 => (32, 40, 1400 + mutexes),
+        8 => (40, 56, 1288 + mutexes),
+        9 | 10 => (40, 856, 488 + mutexes),
+        11 => (48, 888, 496 + mutexes),
+        12.. => (48, 944, 384),
     }
 }
 

@@ -36,13 +36,13 @@ pub struct PythonThread {
 }
 
 /// The interpreter's threads by the kernel's thread id, with what those that are `asleep` wait for.
-/// Fills in the `semaphores`, which are keyed by their addresses.
+/// With `semaphores`, which are keyed by their addresses, it fills those in and reads the threads' names.
 pub fn sample(
     interpreter: &Interpreter,
     memory: &Memory,
     ids: &ThreadIds,
     asleep: &HashMap<u32, InKernel>,
-    semaphores: HashMap<u64, &mut Semaphore>,
+    semaphores: Option<HashMap<u64, &mut Semaphore>>,
 ) -> Result<HashMap<u32, PythonThread>, Gap> {
     let objects = Objects::new(memory, interpreter.layout);
     let (was_collecting, gil_holder) = (interpreter.is_collecting(memory), interpreter.gil_holder(memory));
@@ -50,9 +50,9 @@ pub fn sample(
         .ok_or_else(|| Gap::new("Python stacks", "they changed each time that they were read"))?;
     let collector = was_collecting.then(|| collector(&objects, &threads, gil_holder)).flatten();
     let collector = collector.filter(|_| interpreter.is_collecting(memory));
-    let modules = memory.u64(interpreter.modules, 0);
+    let modules = memory.u64(interpreter.modules, 0).filter(|_| semaphores.is_some());
     let mut names = modules.and_then(|modules| threads::names(&objects, modules)).unwrap_or_default();
-    semaphores::examine(&objects, &threads, semaphores);
+    semaphores::examine(&objects, &threads, semaphores.unwrap_or_default());
 
     let locks = Locks::new(&objects, &threads);
     let describe = |(&tid, state): (&u32, &ThreadState)| {

@@ -180,10 +180,10 @@ fn a_great_many_descriptors_make_a_small_sample() {
 #[test]
 fn a_great_many_threads_each_have_their_wait() {
     let mut command = Command::new("python3");
-    let job = Job::start(command.arg(source("waits.py")).arg("many_threads").env("THREADS", "3000"));
+    let job = Job::start(command.arg(source("waits.py")).arg("many_threads").env("THREADS", "4200"));
     let process =
         sample_until(job.pid(), |p| p.threads.iter().all(|t| t.blocked.is_some() || t.lock.is_some()));
     let owners = process.threads.iter().filter_map(|thread| thread.lock.as_ref()?.owner);
-    assert_eq!(owners.collect::<Vec<_>>(), [job.pid(); 1500]);
-    assert!(thread(&process, "worker 2999").native.len() > 5);
+    assert_eq!(owners.collect::<Vec<_>>(), [job.pid(); 2100]);
+    assert!(thread(&process, "worker 4199").native.len() > 5);
 }
