@@ -83,7 +83,8 @@ pub fn help(command: Helper) -> Result<ExitCode> {
 pub fn sample(options: &Options) -> Result<ExitCode> {
     let choices = options.choices.options();
     let (stop, stops) = mpsc::channel();
-    gpuwhy_sampler::on_termination(move || _ = stop.send(()))?;
+    gpuwhy_sampler::on_termination(move || _ = stop.send(()))
+        .context("cannot start a thread; see `ulimit -u`")?;
     let cannot_write = || format!("cannot write to {}", options.output.display());
     let mut log = Log::start(options).with_context(cannot_write)?;
     // The rest is for incidents.
