@@ -95,6 +95,7 @@ def main() -> None:
     parser.add_argument("--simulator", default=ROOT / "target/release/examples/many_ranks")
     parser.add_argument("--ranks", type=int, nargs="+", default=[1024, 4096, 16384])
     options = parser.parse_args()
+    os.environ["PALS_APID"] = "simulated"  # The launch that the simulated watchers are of.
     gpuwhy, rows, screen = str(options.gpuwhy.resolve()), [], ""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)

@@ -102,6 +102,7 @@ def check(case: Case) -> bool:
     said, start = "", time.monotonic()
     for _ in range(case.attaches):
         words = [str(GPUWHY), "attach", program.name, "--directory", "seen", *case.options]
+        words += ["--gpu", "--stall", "1s"]
         attach = subprocess.Popen(
             words, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
         )

@@ -1,6 +1,7 @@
 /* What shows CUPTI's start from outside. With -DDRIVER it is a libcuda.so.1 that has tables. With -DTOOL it is a
- * library that fetches some when it starts. Otherwise it is a job that starts the tool with as many as its argument
- * says, then spins in a call named by its second argument, or echoes its input. */
+ * library that fetches some when it starts. With -DRUNTIME it has a synchronize that sleeps.
+ * Otherwise it is a job that starts the tool with as many as its argument says,
+ * then spins in a call named by its second argument, or echoes its input. */
 #include <dlfcn.h>
 #include <poll.h>
 #include <stdio.h>
@@ -11,6 +12,8 @@
 #if defined DRIVER
 static const char tables[64][16] = {"table"};
 const void *table(int number) { return tables[number]; }
+#elif defined RUNTIME
+void cudaStreamSynchronize(int seconds) { sleep(seconds); }
 #elif defined TOOL
 const void *fetched[64];
 void start(int count) {

@@ -67,7 +67,7 @@ pub struct Run {
     /// How long a stall may last before cuda-gdb reads the GPU's warps, at some risk to the job
     #[arg(long, value_name = "DURATION", env = "GPUWHY_GPU_LOOK", default_value = "never", value_parser = values::or_never)]
     pub gpu_look: OrNever,
-    /// Dump and end a job that has been stalled this long, and exit with 124
+    /// End a job that has been stuck this long, and exit with 124; one that is working is spared
     #[arg(long, value_name = "DURATION", env = "GPUWHY_KILL_AFTER", default_value = "never", value_parser = values::or_never)]
     pub kill_after: OrNever,
     /// A shell command that gets the verdict's JSON on stdin at a stall, a resume and a fault

@@ -125,7 +125,7 @@ fn dumps() -> Outcome {
 
 fn rocgdb() -> Outcome {
     let found = gpuwhy_debugger::rocgdb::find().map_err(|why| (why, None))?;
-    Ok(format!("{} will read them for `gpuwhy attach`", found.path().display()))
+    Ok(format!("{} will read them for `gpuwhy attach --gpu`", found.path().display()))
 }
 
 fn counters() -> Outcome {

@@ -46,8 +46,8 @@ pub const PAGES: &[Page] = &[
         examples: &[
             ("Every process of a program or a script on this node", "gpuwhy attach train.py"),
             (
-                "These processes and those below them, with no debugger",
-                "gpuwhy attach --pid 4100,4101 --no-gpu",
+                "These processes and those below them, and their warps through cuda-gdb",
+                "gpuwhy attach --pid 4100,4101 --gpu",
             ),
             ("Every node of a Slurm job", "gpuwhy attach my_app --via srun -- --jobid=7"),
         ],

@@ -34,7 +34,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         }
         "--arm" => {
             let variables =
-                dump::environment(subject.as_ref(), &std::path::Path::new(subject).join("dump"), true, true);
+                dump::environment(subject.as_ref(), Some(&std::path::Path::new(subject).join("dump")));
             variables.iter().map(|(name, value)| (name.to_string_lossy(), value.to_string_lossy())).collect()
         }
         "--dump" => json!(dump::trigger(subject.parse()?, deadline)),

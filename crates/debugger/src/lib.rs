@@ -32,13 +32,19 @@ pub use proof::SafeToAttach;
 use gpuwhy_recording::snapshot::Gap;
 
 const DUMP_INSTEAD: &str =
-    "with --kill-after, a core dump shows every warp's line and wait as the job is ended";
+    "with --kill-after and --dump-on-fault, a core dump shows every warp's line and wait as the job is ended";
 
 fn no_warps(why: impl Into<String>) -> Gap {
     Gap::new("GPU warps", why)
 }
 
-/// A variable as the process got it at its start. An empty one counts as not set.
+/// A guard must not take a variable for unset where none can be read, or `setproctitle` has overwritten them.
+fn check_environment(pid: u32) -> Result<(), &'static str> {
+    let known = gpuwhy_inspect::proc::known_environment(pid, &[]);
+    known.map(drop).ok_or("its variables cannot be read, so MPS and injected tools cannot be ruled out")
+}
+
+/// An empty one counts as not set.
 fn variable_of(pid: u32, name: &str) -> Option<String> {
     gpuwhy_inspect::proc::environment(pid, &[name]).pop().map(|(_, value)| value).filter(|v| !v.is_empty())
 }

@@ -110,6 +110,8 @@ impl Looker<'_> {
             Stop::Ended(words) => format!("cuda-gdb ended unexpectedly: {words}"),
             Stop::Failed(why) => why,
         };
-        no_warps(why).fix("run again with --gpu-look never and --kill-after, to get a core dump instead")
+        no_warps(why).fix(
+            "run again with --gpu-look never, --kill-after and --dump-on-fault, to get a core dump instead",
+        )
     }
 }

@@ -17,7 +17,9 @@ fn socket(folder: Option<OsString>) -> PathBuf {
 
 pub fn serves(pid: u32) -> bool {
     let socket = socket(variable_of(pid, FOLDER).map(OsString::from));
-    Path::new(&format!("/proc/{pid}/cwd")).join(socket).exists()
+    // The process may be in a container.
+    let (start, path) = socket.strip_prefix("/").map_or(("cwd", &*socket), |path| ("root", path));
+    Path::new(&format!("/proc/{pid}/{start}")).join(path).exists()
 }
 
 pub fn would_serve_a_child() -> bool {

@@ -3,7 +3,7 @@
 use gpuwhy_inspect::proc::pulse;
 use gpuwhy_recording::snapshot::{Cupti, Gap, Process, RunState, Thread, WaitKind};
 
-use crate::{DUMP_INSTEAD, Signs, cupti_signs, freeze, mps, no_warps};
+use crate::{DUMP_INSTEAD, Signs, check_environment, cupti_signs, freeze, mps, no_warps};
 
 /// Allows one look at one process. Attaching kills a process in which CUPTI has ever started, so only
 /// [`SafeToAttach::prove`] and [`SafeToAttach::prove_from_outside`] make this value:
@@ -100,6 +100,7 @@ impl SafeToAttach {
     /// Checks what can have changed since the snapshot, or is not in it.
     pub(crate) fn confirm(&self) -> Result<(), Gap> {
         is_free(self.pid, self.started_ticks)?;
+        check_environment(self.pid).map_err(no_warps)?;
         if mps::serves(self.pid) {
             return Err(no_warps("cuda-gdb cannot attach to a client of MPS").fix(mps::WITHOUT));
         }

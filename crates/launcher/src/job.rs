@@ -34,6 +34,13 @@ impl Job {
         Ok((pid, ours))
     }
 
+    /// Becomes the job, where there is no room for another process.
+    pub fn replace_launcher(&self) -> ! {
+        inherited::restore();
+        let Err(error) = process::exec(&self.program, &self.args, &self.env);
+        process::exit(self.report(&error))
+    }
+
     /// Says why the job did not start, and returns the exit code that a shell would give.
     pub(crate) fn report(&self, error: &io::Error) -> i32 {
         let path = Path::new(&self.program);

@@ -29,7 +29,14 @@ pub fn run(job: Job, watcher: Option<Watcher>) -> ! {
     let mut launcher =
         Launcher { inbox, watcher, witness: None, job: 0, sent_to_group: Mask::NONE, stop: None, end: None };
 
-    let outcome = launcher.supervise(&job).map_err(|error| job.report(&error));
+    let outcome = launcher.supervise(&job);
+    if launcher.job == 0 && outcome.as_ref().is_err_and(|error| error.raw_os_error() == Some(libc::EAGAIN)) {
+        say("the limit on processes leaves no room for gpuwhy beside the job. The job runs unwatched.");
+        launcher.finish(None);
+        // The variables are for a watcher, which is gone.
+        Job { env: Vec::new(), ..job }.replace_launcher();
+    }
+    let outcome = outcome.map_err(|error| job.report(&error));
     launcher.finish(outcome.ok());
     match (launcher.watcher.as_mut().and_then(Watcher::exit_code), outcome) {
         (Some(code), _) | (None, Err(code)) => process::exit(code),

@@ -39,7 +39,9 @@ impl Callers {
         let callers: Vec<UnixStream> = waiting.filter(is_allowed).collect();
         if !callers.is_empty() {
             let snapshot = snapshot();
-            std::thread::spawn(move || callers.iter().for_each(|caller| drop(send(caller, &snapshot))));
+            let answer = move || callers.iter().for_each(|caller| drop(send(caller, &snapshot)));
+            // Without a thread the callers are hung up on, and say so.
+            let _ = std::thread::Builder::new().spawn(answer);
         }
     }
 }

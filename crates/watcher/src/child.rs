@@ -39,6 +39,6 @@ pub fn wait_or_kill(mut child: Child, patience: Duration) -> io::Result<Option<E
     }
     child.kill()?;
     // A child in uninterruptible sleep dies only when it wakes.
-    std::thread::spawn(move || child.wait());
+    let _ = std::thread::Builder::new().spawn(move || child.wait());
     Ok(None)
 }

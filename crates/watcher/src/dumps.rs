@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use gpuwhy_debugger::dump;
+use gpuwhy_inspect::parallel;
 use gpuwhy_recording::Folder;
 use gpuwhy_recording::snapshot::{CoreDump, Cupti, DumpCause, Gap, Process, Snapshot};
 
@@ -19,10 +20,11 @@ const DUMP_DEADLINE: Duration = Duration::from_secs(60);
 
 /// Makes the folders for the dumps that the settings ask for, and gives the job's variables.
 pub fn arm_dumps(settings: &mut Settings) -> Result<Vec<(OsString, OsString)>, Gap> {
-    let (on_fault, on_request) = (std::mem::take(&mut settings.dump_on_fault), settings.kill_after.is_some());
-    if !on_fault && !on_request {
+    // The driver's trigger also turns every fault into an abort, so `--kill-after` alone must not arm it.
+    if !std::mem::take(&mut settings.dump_on_fault) {
         return Ok(Vec::new());
     }
+    let on_request = settings.kill_after.is_some();
     dump::check_mps()?;
     let cannot_make = |folder: &Path| {
         let folder = folder.display().to_string();
@@ -39,13 +41,11 @@ pub fn arm_dumps(settings: &mut Settings) -> Result<Vec<(OsString, OsString)>, G
         let probe = make("/tmp".as_ref()).or_else(|_| make(&std::env::temp_dir()));
         settings.dump_pipes = Some(probe.map_err(cannot_make("a FIFO in /tmp".as_ref()))?.path().into());
     }
-    settings.dump_on_fault = on_fault;
-    Ok(dump::environment(
-        &cores,
-        settings.dump_pipes.as_deref().unwrap_or_default().as_ref(),
-        on_fault,
-        on_request,
-    ))
+    settings.dump_on_fault = true;
+    let mut variables = dump::environment(&cores, settings.dump_pipes.as_deref().map(Path::new));
+    // For the black box, which holds a thread whose wait returns while a dump is being written.
+    variables.push(("GPUWHY_DUMP_ON_FAULT".into(), "1".into()));
+    Ok(variables)
 }
 
 /// A process that is killed leaves its FIFO behind.
@@ -113,6 +113,14 @@ pub fn add_core(snapshot: &mut Snapshot, pid: u32, core: PathBuf, cause: DumpCau
     warps::add_to(snapshot, pid, &warps::from_core(core));
 }
 
+pub fn is_dumpable(process: &Process, attached: &[u32]) -> bool {
+    obstacle(process, attached).is_none() && dump::is_armed(process.host.pid).is_ok()
+}
+
+pub fn can_dump(snapshot: &Snapshot, attached: &[u32]) -> bool {
+    worth_reading(snapshot).into_iter().any(|process| is_dumpable(process, attached))
+}
+
 /// Dumps the processes that wait for their GPUs, which ends them. They go at once, because a rank that ends
 /// has its launcher kill the others.
 pub fn dump_waiters(snapshot: &mut Snapshot, attached: &[u32]) {
@@ -122,11 +130,7 @@ pub fn dump_waiters(snapshot: &mut Snapshot, attached: &[u32]) {
     waiters.retain(|process| obstacle(process).is_none());
     let pids: Vec<u32> = waiters.iter().map(|process| process.host.pid).collect();
     snapshot.gaps.splice(0..0, gap);
-    let triggers: Vec<_> =
-        pids.iter().map(|&pid| std::thread::spawn(move || dump::trigger(pid, DUMP_DEADLINE))).collect();
-    for (pid, core) in
-        pids.into_iter().zip(triggers).filter_map(|(pid, trigger)| Some((pid, trigger.join().ok()?)))
-    {
+    for (pid, core) in parallel::map_on(pids.len(), pids, |pid| (pid, dump::trigger(pid, DUMP_DEADLINE))) {
         match core {
             Ok(core) => add_core(snapshot, pid, core, DumpCause::Request),
             Err(gap) => warps::add_to(snapshot, pid, &Err(gap)),

@@ -10,6 +10,7 @@ use gpuwhy_recording::snapshot::Snapshot;
 
 use crate::schedule::{Suspect, Symptom};
 use crate::warps::Warps;
+use crate::work::Work;
 
 pub struct Episode {
     /// It is over when all of these are.
@@ -23,6 +24,9 @@ pub struct Episode {
     pub told: Vec<(Kind, bool)>,
     /// What the debugger read in each process, once it has been tried.
     pub warps: Option<Vec<(u32, Warps)>>,
+    pub work: Work,
+    /// `--kill-after` ends it as soon as a debugger has read the warps.
+    pub is_ending: bool,
 }
 
 impl Episode {
@@ -61,7 +65,26 @@ impl Episode {
                 .and_then(|lasted| Instant::now().checked_sub(lasted));
             since = since.max(began.unwrap_or(since));
         }
-        Some(Self { causes, since, snapshot, verdict, incident: None, told: Vec::new(), warps: None })
+        let (told, work) = (Vec::new(), Work::new(Instant::now()));
+        Some(Self {
+            causes,
+            since,
+            snapshot,
+            verdict,
+            incident: None,
+            told,
+            warps: None,
+            work,
+            is_ending: false,
+        })
+    }
+
+    pub fn why_ended(&self) -> String {
+        let idle = crate::millis(self.work.idle_for(Instant::now(), self.since));
+        format!(
+            "--kill-after ends the job, which has been stuck for {}.",
+            gpuwhy_diagnose::words::duration(idle)
+        )
     }
 
     /// Diagnoses anew, after `add` has put warps into the snapshot or said why it could not.
@@ -126,7 +149,7 @@ impl Repeats {
         self.longest.iter().map(|(signature, lasted)| (*signature, crate::millis(*lasted))).collect()
     }
 
-    /// Takes over what the watcher that has the floor remembers.
+    /// Takes over what the leading watcher remembers.
     pub fn adopt(&mut self, all: &[(u64, u64)]) {
         if !all.is_empty() {
             let known = all.iter().take(Self::REMEMBERED);

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-use gpuwhy_recording::snapshot::{DumpCause, Gap, Process, Snapshot};
+use gpuwhy_recording::snapshot::{DumpCause, Gap, Process, RunState, Snapshot, Thread};
 
 use crate::Settings;
 use crate::dumps::{Dumps, add_core, obstacle};
@@ -78,9 +78,34 @@ impl Faults {
             .find(has_faulted)
             .map(|process| obstacle(process, attached).unwrap_or_else(unwritten));
         match core {
-            Some((pid, core)) => add_core(&mut snapshot, pid, core, DumpCause::Fault),
+            Some((pid, core)) => {
+                add_core(&mut snapshot, pid, core, DumpCause::Fault);
+                add_last_stack(&mut snapshot, observer, pid);
+            }
             None => snapshot.gaps.extend(gap.filter(|_| self.dumps.is_some())),
         }
         Some(News::Fault(snapshot))
     }
+}
+
+/// The driver's abort leaves no traceback. The black box has the stack of the call that the process was in, or
+/// else of its last launch.
+fn add_last_stack(snapshot: &mut Snapshot, observer: &Observer, pid: u32) {
+    let mut recorder = observer.recorder.lock();
+    let open = recorder.processes.iter_mut().rfind(|process| process.pid == pid).and_then(|process| {
+        let tap = &mut process.tap;
+        let (tid, mut site) =
+            tap.waits.iter().find_map(|wait| Some((wait.call.tid, wait.call.site.clone()?)))?;
+        tap.records.sites.name(&mut site);
+        Some((tid, site))
+    });
+    let Some(process) = snapshot.processes.iter_mut().rfind(|process| process.host.pid == pid) else {
+        return;
+    };
+    let launch = || Some((pid, process.activity.as_ref()?.last_launch.as_ref()?.site.clone()?));
+    let Some((tid, site)) = open.or_else(launch) else { return };
+    let frames: Vec<_> = site.frames.iter().map(|frame| (**frame).clone()).collect();
+    let is_python = frames.iter().all(|frame| frame.module.is_none());
+    let (python, native) = if is_python { (frames, Vec::new()) } else { (Vec::new(), frames) };
+    process.host.threads = vec![Thread { tid, state: RunState::Ended, python, native, ..Thread::default() }];
 }

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use gpuwhy_inspect::proc;
 use gpuwhy_recording::meeting::Membership;
+use serde::{Deserialize, Serialize};
 
 /// Each launcher's rank and size, the innermost first. A batch script has Slurm's rank, but no step.
 const RANKS_AND_SIZES: [[&str; 2]; 4] = [
@@ -47,8 +48,29 @@ pub fn membership() -> Membership {
     }
 }
 
-/// It tells apart jobs that use one folder at once, as the steps of a Slurm job do. Watchers that were started one
-/// by one have none, and so are one job.
+/// Where the command of a job of many nodes says that they meet.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Rendezvous {
+    pub host: String,
+    pub port: Option<String>,
+    /// One endpoint can serve several jobs.
+    pub id: Option<String>,
+    pub node: Option<u32>,
+}
+
+/// The same for the names that nodes have for one host: with its domain, without, and `localhost`.
+pub(crate) fn host_key(host: &str) -> String {
+    let address = host.parse::<std::net::IpAddr>().ok();
+    let is_here = host == "localhost" || address.is_some_and(|ip| ip.is_loopback() || ip.is_unspecified());
+    let name = match address {
+        _ if is_here => crate::host_name(),
+        Some(_) => return host.into(),
+        None => host.into(),
+    };
+    name.split('.').next().unwrap_or_default().into()
+}
+
+/// What a launcher told all the watchers that it started at once.
 fn launch(variable: impl Fn(&str) -> Option<String>) -> Option<String> {
     let is_many =
         |size| variable(size).and_then(|size| size.parse::<u32>().ok()).is_some_and(|size| size > 1);

@@ -27,6 +27,7 @@ mod tree;
 mod voice;
 mod warps;
 mod watch;
+mod work;
 mod worker;
 
 use std::ffi::OsString;
@@ -52,6 +53,9 @@ pub use watch::watch;
 pub struct Settings {
     /// The job's folder.
     pub output: OsString,
+    /// The folder in which the job's watchers meet, if it is another.
+    pub meeting: Option<OsString>,
+    pub rendezvous: Option<launch::Rendezvous>,
     pub program: String,
     pub stall: Duration,
     pub gpu_look: Option<Duration>,

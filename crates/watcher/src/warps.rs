@@ -83,7 +83,7 @@ pub fn from_samples(Window { samples, cubins, unattributed }: Window, wait: &Wai
     let hidden = (unattributed > attributed / 20).then(|| {
         let share = 100.0 * unattributed as f64 / (unattributed + attributed) as f64;
         Gap::new(format!("where {share:.0}% of the PC samples fell"), why)
-            .fix("run without --pc, and with --kill-after")
+            .fix("run without --pc, and with --kill-after or --gpu-look")
     });
     if samples.is_empty() {
         return Err(hidden.unwrap_or_else(|| Gap::new("GPU warps", "no PC sample has come during this wait")));
@@ -102,7 +102,7 @@ pub fn from_samples(Window { samples, cubins, unattributed }: Window, wait: &Wai
 
 /// Debuggers at work, one for each process. Dropping this calls them off.
 pub struct LiveLook {
-    readers: Vec<(u32, JoinHandle<Warps>)>,
+    readers: Vec<(u32, io::Result<JoinHandle<Warps>>)>,
     cancel: Arc<AtomicBool>,
 }
 
@@ -111,7 +111,7 @@ impl LiveLook {
         let cancel = Arc::<AtomicBool>::default();
         let reader = |process: &Process| {
             let (source, cancel) = (Source::Live(Box::new(process.clone())), cancel.clone());
-            (process.host.pid, thread::spawn(move || ask(&source, &[], &cancel)))
+            (process.host.pid, thread::Builder::new().spawn(move || ask(&source, &[], &cancel)))
         };
         Self { readers: processes.into_iter().map(reader).collect(), cancel }
     }
@@ -125,12 +125,16 @@ impl LiveLook {
     }
 
     pub fn is_over(&self) -> bool {
-        self.readers.iter().all(|(_, reader)| reader.is_finished())
+        self.readers.iter().all(|(_, reader)| reader.as_ref().map_or(true, JoinHandle::is_finished))
     }
 
     /// Waits until every debugger has detached.
     pub fn results(mut self) -> Vec<(u32, Warps)> {
-        self.readers.drain(..).filter_map(|(pid, reader)| Some((pid, reader.join().ok()?))).collect()
+        let result = |reader: io::Result<JoinHandle<Warps>>| match reader {
+            Ok(reader) => reader.join().ok(),
+            Err(error) => Some(Err(Gap::new("GPU warps", format!("no thread could be started ({error})")))),
+        };
+        self.readers.drain(..).filter_map(|(pid, reader)| Some((pid, result(reader)?))).collect()
     }
 }
 
@@ -178,10 +182,10 @@ pub fn serve_warps() -> io::Result<()> {
         cubins.iter_mut().try_for_each(|cubin| io::stdin().read_exact(cubin))?;
     }
     let mut sources = |file: &str| gpuwhy_inspect::source_text(file.as_ref());
-    thread::spawn(|| {
+    thread::Builder::new().spawn(|| {
         let _ = io::stdin().read_to_end(&mut Vec::new());
         CANCEL.store(true, Relaxed);
-    });
+    })?;
     let warps: Warps = match source {
         Source::Samples(samples, _) => Ok(gpuwhy_cubin::read_samples(&cubins, &samples, &mut sources)),
         Source::Core(path) => read_core_file(path.as_ref())

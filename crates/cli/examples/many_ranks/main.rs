@@ -25,13 +25,13 @@ fn main() -> Result<()> {
         let mut snapshot = model.node(node);
         gpuwhy_diagnose::brief(&mut snapshot, &hints);
         let id = snapshot.watchers[0].clone();
-        Room::join(folder, None, &id)?.answer(1, &snapshot)?;
+        Room::join(folder, Some("launch-simulated"), &id)?.answer(1, &snapshot)?;
         Store::create(folder, &id, MIN_KEEP)?.save_manifest(&Manifest {
             host: snapshot.host,
             program: "torchrun".into(),
             started_unix_ms: now,
             updated_unix_ms: now + 3_600_000,
-            member: Membership { id, ..Membership::default() },
+            member: Membership { id, launch: Some("simulated".into()), ..Membership::default() },
             ..Manifest::default()
         })?;
     }

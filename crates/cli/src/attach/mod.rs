@@ -7,6 +7,7 @@ mod launchers;
 mod node;
 mod nvidia;
 mod options;
+mod progress;
 mod reports;
 mod stacks;
 mod targets;
@@ -91,6 +92,7 @@ pub fn attach(options: &Options) -> Result<ExitCode> {
     let is_blind = !snapshot.processes.iter().any(shows_something);
     snapshot.gaps.splice(0..0, gaps);
     options.showing.reports.cull(&mut snapshot.processes, &hints);
+    nvidia::drop_needless_offer(&mut snapshot, &hints);
     let folder = reports::write(&snapshot, options, &hints);
     let heading = reports::heading(&snapshot, folder.as_deref(), &hints);
     if is_empty && !options.showing.json {

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::options::{Depth, Options};
 use super::targets::{self, Family, Gpu};
-use super::{CANCEL, nvidia, stacks, waves};
+use super::{CANCEL, nvidia, progress, stacks, waves};
 use crate::hints::{self, HintFile};
 
 const MOST_DEBUGGERS: usize = 64;
@@ -28,6 +28,9 @@ pub struct Request {
     name: Option<String>,
     pids: Vec<u32>,
     no_gpu: bool,
+    /// The command that allows cuda-gdb, unless this one does.
+    pub gpu_command: Option<String>,
+    stall: Duration,
     pub assume_no_cupti: bool,
     pub dump: bool,
     pub timeout: Option<Duration>,
@@ -48,6 +51,8 @@ impl Request {
             name: options.name.clone(),
             pids: gpuwhy_diagnose::coalesce::distinct(options.pid.iter().copied()),
             no_gpu: options.no_gpu,
+            gpu_command: (!options.gpu && !options.assume_no_cupti).then(nvidia::gpu_command),
+            stall: options.stall,
             assume_no_cupti: options.assume_no_cupti,
             dump: options.dump,
             timeout: options.timeout.0,
@@ -64,6 +69,7 @@ pub fn look(request: &Request, is_attended: bool) -> Result<Answer> {
     let family = Family::of(&roots);
     let rocgdb = if request.no_gpu { None } else { choose_rocgdb(&family)? };
     let mut snapshot = hosts(&family);
+    let advancing = progress::find(&mut snapshot, request.stall, &hints, || hosts(&family));
     let share = mark_ranks(&mut snapshot, &family, &roots, rocgdb.is_some());
 
     let is_wanted = |process: &&Process| {
@@ -81,6 +87,7 @@ pub fn look(request: &Request, is_attended: bool) -> Result<Answer> {
     let read = parallel::map_on(MOST_DEBUGGERS, &wanted, |&process| match (gpu_of(process), &rocgdb) {
         (None, None) => process.clone(),
         _ if request.no_gpu => without_gpu(process, Gap::new("the GPU", "--no-gpu was given")),
+        (Some(Gpu::Nvidia), _) | (_, None) if advancing.contains(&process.host.pid) => process.clone(),
         (Some(Gpu::Nvidia), _) | (_, None) => nvidia::read(process, request),
         (_, Some(rocgdb)) => waves::read(process, rocgdb, request, &hints),
     });

@@ -1,11 +1,13 @@
-//! A process's warps, through cuda-gdb where that is safe, or from a core dump on request.
+//! A process's warps, on request: through cuda-gdb where that is safe, or from a core dump.
 
 use std::io::IsTerminal;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use gpuwhy_debugger::{SafeToAttach, Signs, cupti_signs, dump};
-use gpuwhy_diagnose::words;
+use gpuwhy_diagnose::hints::Hints;
+use gpuwhy_diagnose::verdict::Kind;
+use gpuwhy_diagnose::{diagnose, words};
 use gpuwhy_inspect::parallel;
 use gpuwhy_inspect::proc::pulse;
 use gpuwhy_recording::snapshot::{CoreDump, DumpCause, Gap, Outcome, Process, RunState, Snapshot};
@@ -17,10 +19,38 @@ use crate::say;
 /// Time to press Ctrl-C after the warning.
 const SECOND_THOUGHTS: Duration = Duration::from_secs(3);
 
+const COST: &str = "reading them takes cuda-gdb, which stops the job for seconds, keeps profilers and core dumps \
+                    out of it afterwards, and now and then loses a signal or crashes it";
+
+/// The command that is running, with `--gpu`.
+pub fn gpu_command() -> String {
+    let words = std::env::args_os().skip(2).map(|word| match word.to_str() {
+        Some(word)
+            if word.chars().all(|c| c.is_ascii_alphanumeric() || "-_=,./:@%+".contains(c))
+                && !word.is_empty() =>
+        {
+            word.into()
+        }
+        _ => format!("'{}'", word.to_string_lossy().replace('\'', r"'\''")),
+    });
+    ["gpuwhy attach --gpu".into()].into_iter().chain(words).collect::<Vec<String>>().join(" ")
+}
+
+/// Nobody should be led to attach a debugger to a job that is well.
+pub fn drop_needless_offer(snapshot: &mut Snapshot, hints: &Hints) {
+    if diagnose(snapshot, hints).kind == Kind::Healthy {
+        for attached in snapshot.processes.iter_mut().filter_map(|process| process.attached.as_mut()) {
+            attached.obstacle.take_if(|gap| gap.why == COST);
+        }
+    }
+}
+
 pub fn read(process: &Process, request: &Request) -> Process {
-    let ready = SafeToAttach::prove_from_outside(process, request.assume_no_cupti)
-        .and_then(|proof| Ok((gpuwhy_debugger::find()?, proof)));
-    let (debugger, proof) = match ready {
+    let proof = SafeToAttach::prove_from_outside(process, request.assume_no_cupti);
+    if let (Ok(_), Some(command)) = (&proof, &request.gpu_command) {
+        return without_gpu(process, Gap::new("GPU warps", COST).fix(command));
+    }
+    let (debugger, proof) = match proof.and_then(|proof| Ok((gpuwhy_debugger::find()?, proof))) {
         Ok(ready) => ready,
         Err(gap) => return without_gpu(process, for_attach(gap, process)),
     };

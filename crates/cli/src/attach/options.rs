@@ -22,15 +22,21 @@ pub struct Options {
     /// Run once on each node, through this launcher
     #[arg(long, value_name = "LAUNCHER", conflicts_with = "pid")]
     pub via: Option<Launcher>,
-    /// Read host stacks only, and start no debugger
-    #[arg(long, conflicts_with_all = ["dump", "assume_no_cupti"])]
+    /// Read NVIDIA warps with cuda-gdb, which stops the job for seconds, keeps profilers out afterwards, and can crash it
+    #[arg(long)]
+    pub gpu: bool,
+    /// Read host stacks only, and do not start rocgdb either
+    #[arg(long, conflicts_with_all = ["gpu", "dump", "assume_no_cupti"])]
     pub no_gpu: bool,
-    /// Attach cuda-gdb even where it cannot be told whether CUPTI has started; if it has, the job dies
+    /// As --gpu, even where it cannot be told whether CUPTI has started; if it has, the job dies
     #[arg(long)]
     pub assume_no_cupti: bool,
     /// Take a GPU core dump where that was armed, which ends the job
     #[arg(long)]
     pub dump: bool,
+    /// How long a wait for the GPU must last to be a hang; a shorter one is watched until then
+    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = values::duration)]
+    pub stall: std::time::Duration,
     /// How long the debugger may take for each process; 0 for no limit
     #[arg(long, value_name = "DURATION", env = "ROCSHMEM_GDB_TIMEOUT", default_value = "120s", value_parser = timeout)]
     pub timeout: OrNever,

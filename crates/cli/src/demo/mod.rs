@@ -50,9 +50,10 @@ pub fn hang(seconds: u64) -> Result<()> {
     let driver = Driver::load()?;
     let flag =
         driver.launch_with_flag(&CString::new(include_str!("hang.ptx"))?, c"wait_for_batch", 4, 128)?;
-    std::thread::spawn(move || {
+    let release = std::thread::Builder::new().spawn(move || {
         std::thread::sleep(Duration::from_secs(seconds));
         flag.store(1, Release);
     });
+    release.inspect_err(|_| flag.store(1, Release))?;
     driver.synchronize()
 }

@@ -2,6 +2,7 @@
 
 mod environment;
 mod folder;
+mod limits;
 mod program;
 pub mod tracing;
 
@@ -25,6 +26,12 @@ type Variables = Vec<(OsString, OsString)>;
 pub fn run(options: Run) -> ! {
     let mut job =
         Job { program: options.command[0].clone(), args: options.command[1..].to_vec(), env: Vec::new() };
+    if let Some(limit) = limits::too_few_processes() {
+        say(&format!(
+            "`ulimit -u` is {limit}, which leaves too few processes for gpuwhy beside the job. The job runs unwatched."
+        ));
+        job.replace_launcher()
+    }
     let Some(program) = program::find(&job.program) else {
         // The launcher says why it cannot be run.
         gpuwhy_launcher::run(job, None)
@@ -32,11 +39,16 @@ pub fn run(options: Run) -> ! {
     let tracer = options.tracing.variables();
     let words: Vec<String> = options.command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
     let outside = launch::starts_ranks_elsewhere(&words).inspect(|warning| say(warning));
+    let is_default = options.output.is_none();
+    let shared = options.output.unwrap_or_else(|| folder::default(&words));
+    let own = is_default.then(|| folder::unless_in_use(&shared, &words)).flatten();
     let mut settings = Settings {
         has_warned: outside.is_some(),
         trace: tracer.is_some(),
         verbose: options.verbose,
-        output: options.output.unwrap_or_else(|| folder::default(&words)).into(),
+        meeting: own.is_some().then(|| shared.clone().into()),
+        output: own.unwrap_or(shared).into(),
+        rendezvous: folder::rendezvous(&words, launch::variable),
         program: Path::new(&job.program).file_name().unwrap_or_default().to_string_lossy().into_owned(),
         stall: options.stall,
         gpu_look: options.gpu_look.0.filter(|_| tracer.is_none()),

@@ -69,7 +69,7 @@ fn a_fault_whose_dump_is_damaged_is_not_swallowed() {
 
 #[test]
 fn kill_after_asks_for_a_dump_and_shows_its_warps() {
-    let mut job = dumping("--kill-after 2s", "dump_on_request", &core("flag-spin"));
+    let mut job = dumping("--kill-after 2s --dump-on-fault", "dump_on_request", &core("flag-spin"));
     assert_eq!(job.exit().code(), Some(124));
     assert_has(
         job.read("stderr"),

@@ -56,18 +56,19 @@ fn without_a_debugger_the_verdict_says_how_to_get_one() {
 #[test]
 fn kill_after_ends_the_whole_tree_with_124() {
     let script = format!("trap '' TERM; {} sync; sleep 600", program("hang"));
-    let mut job = Job::start(&mut run("--kill-after 2s", &["sh", "-c", &script]));
+    let mut job =
+        Job::start(run("--kill-after 2s", &["sh", "-c", &script]).env("GPUWHY_CUDA_GDB", "/absent"));
     assert_eq!(job.exit().code(), Some(124));
     assert_has(job.read("stderr"), &["await_reply", "was ended by --kill-after"]);
     let explained = job.explain("");
     assert_eq!(explained.status.code(), Some(3));
-    assert_has(text(&explained.stdout), &["await_reply", "Not seen: a GPU core dump"]);
+    assert_has(text(&explained.stdout), &["await_reply", "Not seen: GPU warps"]);
 }
 
 #[test]
 fn dumps_are_armed_only_on_request() {
     let variables = |options| Job::complete(&mut run(options, &["env"])).0.read("stdout");
-    assert!(!variables("").contains("COREDUMP"));
+    assert!(!variables("").contains("COREDUMP") && !variables("--kill-after 1h").contains("COREDUMP"));
     let armed = variables("--dump-on-fault");
     assert_has(&armed, &["CUDA_ENABLE_COREDUMP_ON_EXCEPTION=1", "/out/cores/"]);
     assert!(!armed.contains("skip_abort") && !armed.contains("USER_TRIGGERED"));

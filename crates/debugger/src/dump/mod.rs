@@ -23,17 +23,13 @@ const FLAGS: &str = "CUDA_COREDUMP_GENERATION_FLAGS";
 /// Leaves registers, backtraces, shared memory and the loaded code.
 const SMALL: &str = "skip_global_memory,skip_local_memory,skip_constbank_memory,skip_nonrelocated_elf_images";
 
-/// The variables to set in a job, beside those that it inherits from this process.
+/// The variables that arm dumps on faults in a job, beside those that it inherits from this process.
 ///
-/// Cores land in `cores` as `HOST.PID.TIME.core`. The driver makes a FIFO for each process, whose path begins
-/// with `pipes`. Its folder must be on a local file system: without it, CUDA fails to start.
-pub fn environment(
-    cores: &Path,
-    pipes: &Path,
-    on_fault: bool,
-    on_request: bool,
-) -> Vec<(OsString, OsString)> {
-    beside(&|name| env::var_os(name).filter(|value| !value.is_empty()), cores, pipes, on_fault, on_request)
+/// Cores land in `cores` as `HOST.PID.TIME.core`. With `pipes`, dumps can be asked for too, which the driver
+/// does not offer alone. It makes a FIFO for each process, whose path begins so. Its folder must be on a local file
+/// system: without it, CUDA fails to start.
+pub fn environment(cores: &Path, pipes: Option<&Path>) -> Vec<(OsString, OsString)> {
+    beside(&|name| env::var_os(name).filter(|value| !value.is_empty()), cores, pipes)
 }
 
 pub fn pipe(pipes: &Path, pid: &str) -> PathBuf {
@@ -43,25 +39,23 @@ pub fn pipe(pipes: &Path, pid: &str) -> PathBuf {
 fn beside(
     inherited: &dyn Fn(&str) -> Option<OsString>,
     cores: &Path,
-    pipes: &Path,
-    on_fault: bool,
-    on_request: bool,
+    pipes: Option<&Path>,
 ) -> Vec<(OsString, OsString)> {
     // The job may change its working folder.
     let within = |folder, name| std::path::absolute(Path::join(folder, name)).unwrap_or_default().into();
     let wanted: [(bool, &str, OsString); 5] = [
-        (on_fault, ON_FAULT, "1".into()),
-        (on_request, ON_REQUEST, "1".into()),
-        (on_request, PIPE, pipe(pipes, "%p").into()),
-        (on_fault || on_request, FILE, within(cores, "%h.%p.%t.core")),
-        (on_fault || on_request, FLAGS, SMALL.into()),
+        (true, ON_FAULT, "1".into()),
+        (pipes.is_some(), ON_REQUEST, "1".into()),
+        (pipes.is_some(), PIPE, pipes.map(|pipes| pipe(pipes, "%p")).unwrap_or_default().into()),
+        (true, FILE, within(cores, "%h.%p.%t.core")),
+        (true, FLAGS, SMALL.into()),
     ];
     let unset = wanted.into_iter().filter(|(wanted, name, _)| *wanted && inherited(name).is_none());
     let mut variables: Vec<_> = unset.map(|(_, name, value)| (name.into(), value)).collect();
     // With skip_abort, a fault's dump makes the failing call return success. It is left in only for a user
     // who has armed such dumps too.
     let flags = inherited(FLAGS).unwrap_or_default().to_string_lossy().into_owned();
-    if on_fault && inherited(ON_FAULT).is_none() && flags.contains("skip_abort") {
+    if inherited(ON_FAULT).is_none() && flags.contains("skip_abort") {
         let kept: Vec<_> = flags.split(',').filter(|flag| flag.trim() != "skip_abort").collect();
         variables.push((FLAGS.into(), if kept.is_empty() { SMALL.into() } else { kept.join(",").into() }));
     }
@@ -85,30 +79,29 @@ fn no_dump(why: impl Into<String>) -> Gap {
 mod tests {
     use super::*;
 
-    fn set(inherited: &[(&str, &str)], on_fault: bool, on_request: bool) -> Vec<String> {
+    fn set(inherited: &[(&str, &str)], on_request: bool) -> Vec<String> {
         let inherited = |name: &str| inherited.iter().find(|(key, _)| *key == name).map(|(_, v)| v.into());
-        let variables = beside(&inherited, "/out".as_ref(), "/run/dump".as_ref(), on_fault, on_request);
+        let variables = beside(&inherited, "/out".as_ref(), on_request.then_some("/run/dump".as_ref()));
         variables.iter().map(|(name, value)| format!("{}={}", name.display(), value.display())).collect()
     }
 
     #[test]
     fn only_what_is_asked_for_is_armed() {
         let common = [format!("{FILE}=/out/%h.%p.%t.core"), format!("{FLAGS}={SMALL}")];
-        assert!(set(&[], false, false).is_empty());
-        assert_eq!(set(&[], true, false), [&[format!("{ON_FAULT}=1")], &common[..]].concat());
-        let request = [format!("{ON_REQUEST}=1"), format!("{PIPE}=/run/dump.%p")];
-        assert_eq!(set(&[], false, true), [request, common].concat());
+        assert_eq!(set(&[], false), [&[format!("{ON_FAULT}=1")], &common[..]].concat());
+        let request = [format!("{ON_FAULT}=1"), format!("{ON_REQUEST}=1"), format!("{PIPE}=/run/dump.%p")];
+        assert_eq!(set(&[], true), [&request[..], &common].concat());
     }
 
     #[test]
     fn the_users_variables_stay() {
         let own = [(ON_FAULT, "1"), (FILE, "mine"), (PIPE, "my-pipe"), (FLAGS, "skip_abort")];
-        assert_eq!(set(&own, true, true), [format!("{ON_REQUEST}=1")]);
+        assert_eq!(set(&own, true), [format!("{ON_REQUEST}=1")]);
     }
 
     #[test]
     fn a_fault_is_never_armed_with_skip_abort() {
-        let flags = |own| set(&[(FLAGS, own)], true, false).pop().unwrap();
+        let flags = |own| set(&[(FLAGS, own)], false).pop().unwrap();
         assert_eq!(flags("skip_abort,skip_local_memory"), format!("{FLAGS}=skip_local_memory"));
         assert_eq!(flags("skip_abort"), format!("{FLAGS}={SMALL}"));
     }

@@ -11,7 +11,7 @@ use rustix::fs::{Mode, OFlags, open};
 use super::files::{entries, is_complete};
 use super::{FILE, ON_REQUEST, PIPE, no_dump, under_mps};
 use crate::freeze::has_ended;
-use crate::{mps, variable_of};
+use crate::{check_environment, mps, variable_of};
 
 const NOT_LISTENING: &str =
     "the driver is not listening for a request: CUDA has not started, or CUPTI has turned dumps off";
@@ -22,8 +22,10 @@ const TICK: Duration = Duration::from_millis(20);
 
 /// Whether a request would be heard. It does not make one.
 pub fn is_armed(pid: u32) -> Result<(), Gap> {
+    check_environment(pid).map_err(no_dump)?;
     if variable_of(pid, ON_REQUEST).is_none_or(|value| value == "0") {
-        let fix = format!("start the job with {ON_REQUEST}=1, or with gpuwhy run --kill-after");
+        let fix =
+            format!("start the job with {ON_REQUEST}=1, or with gpuwhy run --dump-on-fault --kill-after");
         return Err(no_dump("dumps were not armed when the process started").fix(fix));
     }
     if mps::serves(pid) {
@@ -41,6 +43,7 @@ pub fn trigger(pid: u32, deadline: Duration) -> Result<PathBuf, Gap> {
     if ended() {
         return Err(no_dump("the process has ended"));
     }
+    check_environment(pid).map_err(no_dump)?;
     if mps::serves(pid) {
         return Err(under_mps());
     }
@@ -93,7 +96,7 @@ impl Template {
         let usual = || variable_of(pid, ON_REQUEST).map(|_| usual.to_owned());
         let template = variable_of(pid, variable).or_else(usual).ok_or_else(|| {
             no_dump(format!("the process was started without {variable}")).fix(
-                "start the job with gpuwhy run --kill-after, and let its launcher pass CUDA_* variables on",
+                "start the job with gpuwhy run --dump-on-fault --kill-after, and let its launcher pass CUDA_* variables on",
             )
         })?;
         if template.starts_with('|') {

@@ -5,7 +5,7 @@
 mod room;
 mod series;
 
-pub use room::{Room, Seat};
+pub use room::{Member, ROOT, Room};
 
 use serde::{Deserialize, Serialize};
 
@@ -32,7 +32,7 @@ impl Membership {
     }
 }
 
-/// What the watcher that has the floor tells the others.
+/// What the leading watcher tells the others.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Notice {
@@ -43,6 +43,9 @@ pub struct Notice {
     pub told: Vec<(String, bool)>,
     /// The signatures of stalls that resumed, each with the longest that it lasted, in milliseconds.
     pub repeats: Vec<(u64, u64)>,
+    /// Why `--kill-after` ends the job, for every watcher to say.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub reason: String,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -53,11 +56,11 @@ pub enum Stage {
     Asking,
     /// The job is stalled, and the verdict is this watcher's to give.
     Stalled,
-    /// The job is idle or paused. A watcher that sees something new may take the floor.
+    /// The job is idle or paused. A watcher that sees something new may take over.
     Resting,
     /// Nothing is wrong, or no longer.
     Over,
-    /// The job is stalled, and a watcher whose ranks wait should take the floor.
+    /// The job is stalled, and a watcher whose ranks wait should take over.
     Abandoned,
     /// A watcher has left a job that rested. If the job is not ending, those that wait now wait in vain.
     Left,

@@ -12,6 +12,9 @@ use crate::reader::MAX_DOCUMENT_BYTES;
 use crate::snapshot::Snapshot;
 
 const MAX_NOTICE_BYTES: u64 = 1 << 20;
+/// In the job's folder.
+pub const ROOT: &str = "meeting";
+const RANKS: &str = "ranks";
 const SEATS: &str = "seats";
 const FLOOR: &str = "floor";
 const FAULTS: &str = "faults";
@@ -19,16 +22,16 @@ const LEFT: &str = "left";
 
 pub struct Room {
     job: PathBuf,
-    /// Of the meeting's folder.
-    name: String,
-    seat: Seat,
+    /// Of the group's folder, if it has one of its own.
+    group: Option<String>,
+    seat: Member,
     /// By the folder's clock, like every time here.
     pub joined_ms: u64,
 }
 
 /// A watcher's file. Its name says all that the merging watcher has to poll, so one listing shows everyone's.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Seat {
+pub struct Member {
     pub id: String,
     pub joined_ms: u64,
     /// The latest round that it has heard of.
@@ -37,7 +40,7 @@ pub struct Seat {
     pub has_answered: bool,
 }
 
-impl Seat {
+impl Member {
     fn name(&self) -> String {
         let state = if self.has_answered { "answered" } else { "heard" };
         format!("{}.{}.{}.{state}", self.id, self.joined_ms, self.round)
@@ -51,24 +54,36 @@ impl Seat {
 }
 
 impl Room {
-    /// `id` and `launch` become parts of file names, and `id` has no dot.
-    pub fn join(job: &Path, launch: Option<&str>, id: &str) -> io::Result<Self> {
-        let name = launch.map_or_else(|| "meeting".into(), |launch| format!("meeting-{launch}"));
-        let seat = Seat { id: id.into(), joined_ms: 0, round: 0, has_answered: false };
-        let mut room = Self { job: job.into(), name, seat, joined_ms: 0 };
+    /// `id` and `group` become parts of file names, and `id` has no dot.
+    pub fn join(job: &Path, group: Option<&str>, id: &str) -> io::Result<Self> {
+        let seat = Member { id: id.into(), joined_ms: 0, round: 0, has_answered: false };
+        let mut room = Self { job: job.into(), group: group.map(Into::into), seat, joined_ms: 0 };
         let (seats, now) = room.write_draft(&[])?;
         (room.joined_ms, room.seat.joined_ms) = (now, now);
         room.take_seat(&seats, &room.seat.name())?;
+        // It is polled from now on, and NFS would remember that it is missing.
+        room.make(FLOOR)?;
         Ok(room)
     }
 
+    fn path<'a>(&'a self, part: Option<&'a str>) -> Vec<&'a str> {
+        [Some(ROOT), self.group.as_deref(), part].into_iter().flatten().collect()
+    }
+
+    fn whole(&self) -> io::Result<Folder> {
+        Folder::open(&self.job, &self.path(None))
+    }
+
+    /// NFS denies a name that it once missed until it checks the parent anew. Opening that for reading makes it
+    /// do so, and `O_PATH` does not.
     fn open(&self, part: &str) -> io::Result<Folder> {
-        Folder::open(&self.job, &[&self.name, part])
+        let open = || Folder::open(&self.job, &self.path(Some(part)));
+        open().or_else(|_| fs::read_dir(self.whole()?.at("")).and_then(|_| open()))
     }
 
     /// The last watcher to leave takes the folders away.
     fn make(&self, part: &str) -> io::Result<Folder> {
-        self.open(part).or_else(|_| Folder::make(&self.job, &[&self.name, part]))
+        self.open(part).or_else(|_| Folder::make(&self.job, &self.path(Some(part))))
     }
 
     fn draft(&self) -> String {
@@ -134,6 +149,21 @@ impl Room {
         series::claim(&faults, latest.map_or(1, |number| number.saturating_add(1)), &[])
     }
 
+    /// Puts this watcher's id on a rank, over any that an earlier run has left there.
+    pub fn claim_rank(&self, rank: u32) -> io::Result<()> {
+        let (seats, _) = self.write_draft(self.seat.id.as_bytes())?;
+        fs::rename(seats.at(&self.draft()), self.make(RANKS)?.at(&rank.to_string()))
+    }
+
+    /// Whether another watcher has claimed the rank since this one did.
+    pub fn is_contested(&self, rank: u32) -> io::Result<bool> {
+        let file = self.open(RANKS).and_then(|ranks| File::open(ranks.at(&rank.to_string())));
+        let Some(file) = found(file)? else { return Ok(false) };
+        let mut id = Vec::new();
+        file.take(MAX_NOTICE_BYTES).read_to_end(&mut id)?;
+        Ok(!id.is_empty() && id != self.seat.id.as_bytes())
+    }
+
     /// Says that an answer is on its way.
     pub fn acknowledge(&mut self, round: u64) -> io::Result<()> {
         self.seat_with(round, None).map(drop)
@@ -150,21 +180,21 @@ impl Room {
     }
 
     /// The other watchers that have not left, those that were killed included. It reads as it is iterated.
-    pub fn others(&self) -> io::Result<impl Iterator<Item = Seat>> {
-        let seats = names(found(self.open(SEATS))?.as_ref())?.filter_map(|name| Seat::parse(&name));
+    pub fn others(&self) -> io::Result<impl Iterator<Item = Member>> {
+        let seats = names(found(self.open(SEATS))?.as_ref())?.filter_map(|name| Member::parse(&name));
         Ok(seats.filter(|seat| seat.id != self.seat.id))
     }
 
-    pub fn touched_ms(&self, seat: &Seat) -> io::Result<u64> {
+    pub fn touched_ms(&self, seat: &Member) -> io::Result<u64> {
         modified_ms(&fs::metadata(self.open(SEATS)?.at(&seat.name()))?)
     }
 
     /// Takes away the seat of a watcher that is long dead. A live one would make it anew.
-    pub fn clear(&self, seat: &Seat) {
+    pub fn clear(&self, seat: &Member) {
         let _ = self.open(SEATS).map(|seats| seats.remove(&seat.name()));
     }
 
-    pub fn read(&self, seat: &Seat) -> io::Result<Snapshot> {
+    pub fn read(&self, seat: &Member) -> io::Result<Snapshot> {
         unpack(self.open(SEATS)?.at(&seat.name()).as_ref())
     }
 
@@ -191,19 +221,26 @@ impl Room {
         let written = self.write_draft(&pack(farewell)?).and_then(|(seats, now)| {
             fs::rename(seats.at(&self.draft()), self.make(LEFT)?.at(&self.seat.id)).map(|()| now)
         });
+        let is_last = self.withdraw();
+        written.map(|now| is_last.then_some(now))
+    }
+
+    /// Leaves without a last snapshot, and gives whether it was the last.
+    pub fn withdraw(&self) -> bool {
         let _ =
             self.open(SEATS).map(|seats| [self.draft(), self.seat.name()].map(|name| seats.remove(&name)));
-        let is_last =
-            Folder::open(&self.job, &[&self.name]).and_then(|all| fs::remove_dir(all.at(SEATS))).is_ok();
-        written.map(|now| is_last.then_some(now))
+        self.whole().and_then(|all| fs::remove_dir(all.at(SEATS))).is_ok()
     }
 
     /// For the last to leave, once no rank is still to come.
     pub fn remove(self) {
-        if let Ok(all) = Folder::open(&self.job, &[&self.name]) {
-            let _ = [LEFT, FLOOR, FAULTS].map(|part| fs::remove_dir_all(all.at(part)));
+        if let Ok(all) = self.whole() {
+            let _ = [LEFT, FLOOR, FAULTS, RANKS].map(|part| fs::remove_dir_all(all.at(part)));
         }
-        let _ = fs::remove_dir(self.job.join(&self.name));
+        if let (Some(group), Ok(root)) = (&self.group, Folder::open(&self.job, &[ROOT])) {
+            let _ = fs::remove_dir(root.at(group));
+        }
+        let _ = fs::remove_dir(self.job.join(ROOT));
     }
 }
 

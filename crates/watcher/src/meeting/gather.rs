@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 
 use gpuwhy_diagnose::coalesce::distinct;
 use gpuwhy_diagnose::words;
-use gpuwhy_recording::meeting::{Room, Seat};
+use gpuwhy_recording::meeting::{Member, Room};
 use gpuwhy_recording::snapshot::{Gap, Snapshot};
 
-use super::courier::TOUCH_EVERY;
+use super::poller::TOUCH_EVERY;
 use crate::millis;
 
 /// For a watcher to notice the question, beyond its own polling and the folder's slowness.
@@ -28,7 +28,7 @@ pub struct Gathering {
     answers: HashMap<String, Snapshot>,
     /// When the silent ones were last alive.
     touched_ms: HashMap<String, u64>,
-    missing: Vec<Seat>,
+    missing: Vec<Member>,
     first_joined_ms: u64,
 }
 
@@ -50,7 +50,7 @@ impl Gathering {
     pub fn collect(&mut self, room: &Room, now_ms: u64, slice: Duration) -> io::Result<bool> {
         let (listed_at, mut is_complete) = (Instant::now(), true);
         let waited = listed_at - self.began;
-        let seats: Vec<Seat> = room.others()?.filter(|seat| !self.answers.contains_key(&seat.id)).collect();
+        let seats: Vec<Member> = room.others()?.filter(|seat| !self.answers.contains_key(&seat.id)).collect();
         let (took, mut missing) = (listed_at.elapsed(), Vec::new());
         for seat in seats {
             if listed_at.elapsed() > took + slice {
@@ -94,7 +94,7 @@ impl Gathering {
     }
 }
 
-fn gap(missing: &[Seat]) -> Option<Gap> {
+fn gap(missing: &[Member]) -> Option<Gap> {
     // An id is the host, a pid and a random number.
     let hosts = distinct(missing.iter().filter_map(|seat| seat.id.rsplitn(3, '-').nth(2)));
     let named = hosts.get(..HOSTS_NAMED).unwrap_or(&hosts).join(", ");
@@ -110,7 +110,7 @@ fn gap(missing: &[Seat]) -> Option<Gap> {
 pub fn leave(room: &Room, farewell: &Snapshot) -> io::Result<Option<u64>> {
     // The seats of a run that was killed would keep every later one from being the last. Looking no further than
     // the first live seat keeps this from growing with the job.
-    let is_dead = |seat: &Seat| {
+    let is_dead = |seat: &Member| {
         room.touched_ms(seat).is_ok_and(|touched| touched.saturating_add(millis(STALE)) < room.joined_ms)
     };
     room.others()?.take_while(is_dead).for_each(|seat| room.clear(&seat));

@@ -1,7 +1,8 @@
 //! Meets the job's other watchers. A thread of its own touches the folder, which may be slow or gone.
 
-mod courier;
+mod evidence;
 mod gather;
+mod poller;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -12,20 +13,26 @@ use gpuwhy_recording::meeting::{Membership, Notice, Stage};
 use gpuwhy_recording::snapshot::Snapshot;
 
 use crate::Settings;
+use crate::observer::Observer;
+use evidence::{Evidence, Group};
 
 /// A folder that has not answered for this long is out of reach.
 const OUT_OF_REACH: Duration = Duration::from_secs(8);
 
-/// What the courier last saw.
+/// What the poller last saw.
 #[derive(Clone, Default)]
 pub struct View {
     /// The latest round, if it is another watcher's.
     pub theirs: Option<Round>,
     /// Other watchers have seats.
-    pub has_company: bool,
+    pub has_peers: bool,
     pub clock_offset_ms: i64,
     /// When this watcher took its seat, by the folder's clock.
     pub joined_ms: Option<u64>,
+    /// How often it has changed groups. Each counts its rounds anew.
+    pub moves: u32,
+    /// The latest group in which another watcher had this one's rank.
+    refuted: Option<Group>,
     /// When the folder last answered, or first refused.
     seen_at: Option<Instant>,
 }
@@ -41,7 +48,7 @@ pub struct Round {
 
 /// How a call for a round goes, step by step.
 pub enum Progress {
-    /// Another watcher has the floor.
+    /// Another watcher leads.
     Taken,
     Won,
     /// The whole job, this watcher's own snapshot first.
@@ -53,6 +60,7 @@ enum Order {
     Post(Notice),
     Answer(u64, Box<Snapshot>),
     ClaimFault(Sender<bool>),
+    Move(Option<Group>),
     Leave(Box<Snapshot>, Sender<Option<Snapshot>>),
 }
 
@@ -60,6 +68,8 @@ pub struct Meeting {
     orders: Sender<Order>,
     view: Arc<Mutex<View>>,
     started_at: Instant,
+    evidence: Evidence,
+    group: Option<Group>,
 }
 
 /// A call in progress. Dropping it calls it off.
@@ -100,9 +110,23 @@ impl Meeting {
     pub fn join(settings: &Settings, member: &Membership) -> Self {
         let (orders, inbox) = mpsc::channel();
         let view = Arc::<Mutex<View>>::default();
-        let courier = courier::Courier::new(settings, member.clone(), view.clone());
-        std::thread::spawn(move || courier.run(&inbox));
-        Self { orders, view, started_at: Instant::now() }
+        let evidence = Evidence::new(member.launch.as_deref(), settings.rendezvous.as_ref());
+        let group = evidence.group();
+        let poller = poller::Poller::new(settings, member.clone(), group.clone(), view.clone());
+        // Without the thread every order fails, and this watcher speaks for itself.
+        let _ = std::thread::Builder::new().spawn(move || poller.run(&inbox));
+        Self { orders, view, started_at: Instant::now(), evidence, group }
+    }
+
+    /// Ranks and communicators show only as the job runs which watchers belong together.
+    pub fn regroup(&mut self, observer: &Observer) {
+        lock(&self.view).refuted.take().into_iter().for_each(|group| self.evidence.refute(group));
+        self.evidence.update(observer);
+        let group = self.evidence.group();
+        if group != self.group {
+            self.group.clone_from(&group);
+            let _ = self.orders.send(Order::Move(group));
+        }
     }
 
     pub fn view(&self) -> View {
@@ -121,7 +145,7 @@ impl Meeting {
         view.theirs.as_ref().filter(|_| is_in_reach).map(|round| round.notice.stage)
     }
 
-    /// Claims the floor and asks everyone for a snapshot. A folder that fails closes the channel.
+    /// Claims the lead and asks everyone for a snapshot. A folder that fails closes the channel.
     pub fn call(&self, own: Snapshot, notice: Notice) -> Call {
         let ((sender, progress), hurry) = (mpsc::channel(), Arc::<AtomicBool>::default());
         let _ = self.orders.send(Order::Call {
@@ -133,7 +157,7 @@ impl Meeting {
         Call { progress, hurry }
     }
 
-    /// It does nothing unless this watcher has the floor.
+    /// It does nothing unless this watcher leads.
     pub fn post(&self, notice: Notice) {
         let _ = self.orders.send(Order::Post(notice));
     }
@@ -150,7 +174,7 @@ impl Meeting {
     pub fn leave(&self, farewell: &Snapshot) -> Option<Snapshot> {
         let (sender, reply) = mpsc::channel();
         let _ = self.orders.send(Order::Leave(Box::new(farewell.clone()), sender));
-        let alone = |_| (!lock(&self.view).has_company).then(|| farewell.clone());
+        let alone = |_| (!lock(&self.view).has_peers).then(|| farewell.clone());
         reply.recv_timeout(Duration::from_secs(1)).unwrap_or_else(alone)
     }
 }

@@ -55,17 +55,20 @@ impl Watcher {
         let only_after = |what, after, option| {
             Gap::new("GPU warps", format!("{what} only after {} ({option})", words::duration(millis(after))))
         };
-        let can_dump = dumps::obstacle(process, &self.attached).is_none();
+        let can_dump = dumps::is_dumpable(process, &self.attached);
+        let by_debugger = |after, option| {
+            warps::obstacle(process).unwrap_or_else(|| only_after("a debugger reads them", after, option))
+        };
         Some(match (self.settings.gpu_look, self.settings.kill_after) {
             _ if self.settings.trace => return None,
-            (Some(after), _) => warps::obstacle(process)
-                .unwrap_or_else(|| only_after("a debugger reads them", after, "--gpu-look")),
-            _ if !can_dump => {
+            (Some(after), _) => by_debugger(after, "--gpu-look"),
+            _ if process.activity.as_ref().is_some_and(|activity| activity.cupti == Cupti::Started) => {
                 Gap::new("GPU warps", "neither a debugger nor a dump works once a profiler has started CUPTI")
             }
-            (None, Some(after)) => only_after("the job is dumped", after, "--kill-after"),
+            (None, Some(after)) if can_dump => only_after("the job is dumped", after, "--kill-after"),
+            (None, Some(after)) => by_debugger(after, "--kill-after"),
             (None, None) => {
-                Gap::new("GPU warps", "that takes --kill-after (a dump) or --gpu-look (a debugger)")
+                Gap::new("GPU warps", "that takes --gpu-look, or --kill-after as the job is ended")
             }
         })
     }
@@ -83,12 +86,20 @@ impl Watcher {
         if self.episode.as_ref().is_some_and(is_due) {
             self.examine(Pace::USUAL);
         }
-        let Some(episode) = self.episode.as_mut().filter(|episode| is_due(episode)) else { return };
+        if self.episode.as_ref().is_some_and(is_due) {
+            self.start_debugger();
+        }
+    }
+
+    /// Gives whether any process is safe to read.
+    pub(super) fn start_debugger(&mut self) -> bool {
+        let Some(episode) = &mut self.episode else { return false };
         episode.warps = Some(Vec::new());
         let mut processes = worth_reading(&episode.snapshot);
         processes.retain(|process| warps::obstacle(process).is_none());
         self.attached.extend(processes.iter().map(|process| process.host.pid));
         self.live_look = (!processes.is_empty()).then(|| LiveLook::start(processes));
+        self.live_look.is_some()
     }
 
     /// Whether a debugger is still at work. Until it is done, the job looks paused.

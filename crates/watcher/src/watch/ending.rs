@@ -8,7 +8,7 @@ use gpuwhy_recording::meeting::Stage;
 use gpuwhy_recording::snapshot::{Ending, Process, RunState, Snapshot};
 
 use super::Watcher;
-use crate::dumps::{dump_waiters, remove_pipe};
+use crate::dumps::{can_dump, dump_waiters, remove_pipe};
 use crate::episode::Episode;
 use crate::hook::Event;
 use crate::launch;
@@ -53,27 +53,40 @@ impl Watcher {
         self.control.saved();
     }
 
-    pub(super) fn must_kill(&mut self) -> bool {
-        let limit = self.settings.kill_after.unwrap_or(Duration::MAX);
-        let is_overdue = |episode: &Option<Episode>| {
-            episode.as_ref().is_some_and(|e| e.is_stall() && e.since.elapsed() >= limit)
+    /// The reason, if `--kill-after` ends the job now.
+    pub(super) fn must_kill(&mut self) -> Option<String> {
+        let (limit, stall) = (self.settings.kill_after?, self.settings.stall);
+        let is_overdue = |episode: &Episode| {
+            let has_stopped = !episode.verdict.busy && !episode.work.may_go_on(stall);
+            episode.is_stall() && has_stopped && episode.work.idle_for(Instant::now(), episode.since) >= limit
         };
         // A dump cannot be taken under a debugger, which has a deadline of its own.
         if self.live_look.is_some() {
-            return false;
+            return None;
         }
-        // It may have been paused since the last look.
-        if is_overdue(&self.episode) {
+        if !self.episode.as_ref()?.is_ending {
+            // It may have been paused since the last look.
+            self.episode.as_ref().filter(|episode| is_overdue(episode))?;
             self.examine(Pace::USUAL);
+            let episode = self.episode.as_mut().filter(|episode| is_overdue(episode))?;
+            episode.is_ending = true;
+            let is_unread = episode.verdict.suspects_the_gpu() && episode.warps.is_none();
+            if is_unread && !can_dump(&episode.snapshot, &self.attached) && self.start_debugger() {
+                self.reporter.voice.line("cuda-gdb reads the GPU's warps before --kill-after ends the job");
+                return None;
+            }
         }
-        is_overdue(&self.episode)
+        self.episode.as_ref().map(Episode::why_ended)
     }
 
-    pub(super) fn kill(&mut self) -> Ending {
+    pub(super) fn kill(&mut self, reason: &str) -> Ending {
+        // A launcher may kill every watcher as soon as one rank has ended.
+        self.reporter.voice.line(reason);
+        self.reporter.voice.catch_up(Duration::from_millis(200));
         self.control.exit_with(KILLED_STATUS);
         if let Some(episode) = &mut self.episode {
             self.reporter.save_incident(episode, None);
-            if episode.verdict.suspects_the_gpu() {
+            if episode.verdict.suspects_the_gpu() && can_dump(&episode.snapshot, &self.attached) {
                 let had_warps = !episode.verdict.gpu_groups.is_empty();
                 episode.show_warps(|snapshot| dump_waiters(snapshot, &self.attached), &self.hints);
                 self.reporter.save_incident(episode, None);

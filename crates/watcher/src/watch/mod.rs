@@ -40,7 +40,7 @@ struct Watcher {
     /// What the launcher said while a round went on.
     unread: Option<Message>,
     together: Together,
-    /// `status.json` has been written once, or left to the watcher that has the floor.
+    /// `status.json` has been written once, or left to the leading watcher.
     has_greeted: bool,
     callers: Callers,
     observer: Observer,
@@ -52,7 +52,7 @@ struct Watcher {
     live_look: Option<LiveLook>,
     /// The processes that a debugger has read.
     attached: Vec<u32>,
-    /// The GPU processes that may have a FIFO for `--kill-after`.
+    /// The GPU processes that may have a FIFO for a dump.
     piped: Vec<u32>,
 }
 
@@ -106,12 +106,12 @@ impl Watcher {
                 Some(Message::LauncherGone) => return Ending::LauncherKilled,
                 None if asleep.elapsed() > FROZEN => self.restart_clocks(),
                 None => {
-                    let is_ordered_to = self.attend();
-                    if !is_ordered_to {
+                    let order = self.attend();
+                    if order.is_none() {
                         self.tick();
                     }
-                    if is_ordered_to || self.must_kill() {
-                        return self.kill();
+                    if let Some(reason) = order.or_else(|| self.must_kill()) {
+                        return self.kill(&reason);
                     }
                 }
             }
@@ -137,8 +137,12 @@ impl Watcher {
             return;
         }
         let stall = self.episode.as_ref().filter(|episode| episode.is_stall());
+        let Settings { stall: threshold, kill_after, .. } = self.settings;
+        let is_wanted = stall
+            .is_some_and(|stall| stall.work.wants_sample(Instant::now(), stall.since, threshold, kill_after));
         if self.together.may_call()
-            && self.schedule.take_turn(Instant::now(), &suspects, stall.map_or(&[], |stall| &stall.causes))
+            && (self.schedule.take_turn(Instant::now(), &suspects, stall.map_or(&[], |stall| &stall.causes))
+                || is_wanted)
             && !suspects
                 .iter()
                 .any(|suspect| suspect.symptom == Symptom::Wait && self.faults.is_dumping(suspect.pid))

@@ -1,6 +1,6 @@
 //! A stall from its first look to its end.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use gpuwhy_diagnose::verdict::{Confidence, Kind, Verdict};
 use gpuwhy_diagnose::words;
@@ -36,9 +36,20 @@ impl Watcher {
         let Some(mut episode) = Episode::new(snapshot, verdict, &suspects) else {
             return self.close();
         };
-        match self.episode.take() {
+        let old = self.episode.take();
+        if let Some(old) = old.as_ref().filter(|old| old.is_stall()) {
+            episode.work = old.work;
+        }
+        episode.work.sample(Instant::now(), episode.verdict.busy);
+        let is_pause = !episode.verdict.busy && episode.work.may_go_on(self.settings.stall);
+        match old {
+            Some(old) if old.is_stall() && is_pause && old.verdict.kind == episode.verdict.kind => {
+                return self.episode = Some(Episode { work: episode.work, ..old });
+            }
             // A process that has died cannot be looked at again, so what was seen before stands.
-            Some(old) if old.is_stall() && has_lost_a_process(&old) => return self.episode = Some(old),
+            Some(old) if old.is_stall() && !old.verdict.busy && has_lost_a_process(&old) => {
+                return self.episode = Some(Episode { work: episode.work, ..old });
+            }
             Some(old) if old.is_stall() && episode.verdict.kind == Kind::Idle => {
                 self.episode = Some(old);
                 self.close();

@@ -1,4 +1,4 @@
-//! The watcher among its job's others. One that has something to report takes the floor, asks the rest for their
+//! The watcher among its job's others. One that has something to report takes the lead, asks the rest for their
 //! snapshots, and speaks for the whole job until the stall is over. The rest only answer.
 
 use std::sync::mpsc::RecvTimeoutError;
@@ -17,7 +17,7 @@ use crate::schedule::{Suspect, Symptom};
 
 /// A look this recent serves as an answer.
 const FRESH: Duration = Duration::from_secs(1);
-/// For the floor, with other watchers and without. After that, each speaks for itself.
+/// For the lead, with other watchers and without. After that, each speaks for itself.
 const CLAIM_PATIENCE: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(8)];
 const GATHER_PATIENCE: Duration = Duration::from_secs(60);
 const AFTER_A_STALL: Duration = Duration::from_secs(10);
@@ -26,9 +26,10 @@ const HURRIED_PATIENCE: Duration = Duration::from_millis(400);
 pub struct Together {
     pub meeting: Meeting,
     /// This watcher has won a round, and has not given it up.
-    has_floor: bool,
+    is_leader: bool,
     last_look: Option<(Instant, Snapshot, Vec<Suspect>)>,
     answered: u64,
+    moves: u32,
     /// The suspects that another watcher's verdict has taken into account.
     covered: Vec<Suspect>,
     /// What this watcher sees would be a stall by itself.
@@ -46,9 +47,10 @@ impl Together {
         let (covered, told) = (Vec::new(), Vec::new());
         Self {
             meeting,
-            has_floor: false,
+            is_leader: false,
             last_look: None,
             answered: 0,
+            moves: 0,
             covered,
             has_trouble: false,
             followed: None,
@@ -97,9 +99,9 @@ impl Watcher {
         let suspects = self.observer.suspects();
         let mut snapshot = self.observer.snapshot(pace);
         forget_faults(&mut snapshot);
-        let View { has_company, theirs, .. } = self.together.meeting.view();
+        let View { has_peers, theirs, .. } = self.together.meeting.view();
         self.together.last_look =
-            (has_company || theirs.is_some()).then(|| (Instant::now(), snapshot.clone(), suspects));
+            (has_peers || theirs.is_some()).then(|| (Instant::now(), snapshot.clone(), suspects));
         snapshot
     }
 
@@ -110,26 +112,35 @@ impl Watcher {
         snapshot
     }
 
-    /// Follows the round of another watcher. Gives whether that one has ended the job.
-    pub(super) fn attend(&mut self) -> bool {
+    /// Follows the round of another watcher. If that one ends the job, it gives the reason.
+    pub(super) fn attend(&mut self) -> Option<String> {
+        self.together.meeting.regroup(&self.observer);
         let view = self.together.meeting.view();
+        if std::mem::replace(&mut self.together.moves, view.moves) != view.moves {
+            let together = &mut self.together;
+            (together.answered, together.followed) = (0, None);
+            (together.covered, together.told) = (Vec::new(), Vec::new());
+            self.schedule.bring_forward(Instant::now());
+        }
         self.reporter.set_clock_offset(view.clock_offset_ms);
         let is_told = |episode: &Episode| episode.is_stall() && !episode.told.is_empty();
         if self.episode.as_ref().is_some_and(is_told) || self.together.is_stalled() {
             self.together.stalled_at = Some(Instant::now());
         }
-        let Some(Round { number, notice, is_ours }) = view.theirs else { return false };
-        self.together.has_floor = false;
+        let Round { number, notice, is_ours } = view.theirs?;
+        self.together.is_leader = false;
         self.episode.take_if(|_| notice.stage.is_held() && is_ours);
         if notice.stage == Stage::Asking && number != self.together.answered {
             self.answer(number);
         }
-        if is_ours && notice.stage == Stage::Killing && self.settings.kill_after.is_some() {
-            return true;
+        // A verdict in which this watcher has had no part may be about another job.
+        let has_part = is_ours && self.together.answered != 0;
+        if has_part && notice.stage == Stage::Killing && self.settings.kill_after.is_some() {
+            return Some(notice.reason);
         }
         if !is_ours || self.together.followed.replace((number, notice.stage)) == Some((number, notice.stage))
         {
-            return false;
+            return None;
         }
         self.repeats.adopt(&notice.repeats);
         match notice.stage {
@@ -141,7 +152,7 @@ impl Watcher {
             _ => {}
         }
         self.together.told = notice.told;
-        false
+        None
     }
 
     fn answer(&mut self, round: u64) {
@@ -164,11 +175,10 @@ impl Watcher {
         suspects: &[Suspect],
         pace: Pace,
     ) -> Option<Snapshot> {
-        let (kind, has_company) =
-            (diagnose(&own, &self.hints).kind, self.together.meeting.view().has_company);
+        let (kind, has_peers) = (diagnose(&own, &self.hints).kind, self.together.meeting.view().has_peers);
         let has = |symptom| suspects.iter().any(|suspect| suspect.symptom == symptom);
         // Only the other ranks know whether they have joined a collective.
-        let needs_others = has_company && has(Symptom::Collective);
+        let needs_others = has_peers && has(Symptom::Collective);
         self.together.has_trouble = kind.is_trouble();
         if kind == Kind::Healthy && !needs_others {
             return Some(own);
@@ -179,7 +189,7 @@ impl Watcher {
         };
         let has_waits = needs_others || has(Symptom::Wait);
         if kind == Kind::Idle
-            && has_company
+            && has_peers
             && self.episode.is_none()
             && !has_waits
             && suspects.iter().any(is_recent)
@@ -194,22 +204,22 @@ impl Watcher {
             return None;
         }
         let is_told = self.together.covers(suspects) && !self.together.told.is_empty();
-        match self.call(&own, pace, has_company) {
+        match self.call(&own, pace, has_peers) {
             Ok(whole) => whole,
             // A verdict on a part of the job would be worse than the one that was given on the whole.
-            Err(()) if is_told || has_company && self.together.has_floor && self.episode.is_some() => None,
+            Err(()) if is_told || has_peers && self.together.is_leader && self.episode.is_some() => None,
             Err(()) => Some(own),
         }
     }
 
     /// `Err` if the folder is out of reach.
-    fn call(&mut self, own: &Snapshot, pace: Pace, has_company: bool) -> Result<Option<Snapshot>, ()> {
+    fn call(&mut self, own: &Snapshot, pace: Pace, has_peers: bool) -> Result<Option<Snapshot>, ()> {
         let notice = self.notice(Stage::Asking);
         let call = self
             .together
             .meeting
-            .call(if has_company { self.for_others(own.clone()) } else { own.clone() }, notice);
-        let (began, mut patience) = (Instant::now(), CLAIM_PATIENCE[usize::from(has_company)]);
+            .call(if has_peers { self.for_others(own.clone()) } else { own.clone() }, notice);
+        let (began, mut patience) = (Instant::now(), CLAIM_PATIENCE[usize::from(has_peers)]);
         let mut hurry_at = (pace == Pace::HURRIED).then_some(began + HURRIED_PATIENCE);
         while began.elapsed() < patience && hurry_at.is_none_or(|at| at.elapsed() < HURRIED_PATIENCE / 2) {
             match call.progress.recv_timeout(Duration::from_millis(20)) {
@@ -217,7 +227,7 @@ impl Watcher {
                 Ok(Progress::Won) => patience = GATHER_PATIENCE,
                 Ok(Progress::Gathered(mut whole)) => {
                     forget_faults(&mut whole);
-                    (self.together.has_floor, self.together.last_look) = (true, None);
+                    (self.together.is_leader, self.together.last_look) = (true, None);
                     return Ok(Some(*whole));
                 }
                 Err(RecvTimeoutError::Disconnected) => break,
@@ -249,6 +259,9 @@ impl Watcher {
         let told = self.together.told.iter().filter(|(kind, _)| *kind == kind_name(episode.verdict.kind));
         if self.together.covers(&episode.causes) && episode.told.is_empty() {
             episode.told = told.map(|(_, busy)| (episode.verdict.kind, *busy)).collect();
+            if episode.told.last().is_some_and(|(_, busy)| *busy) {
+                episode.work.sample(Instant::now(), true);
+            }
         }
     }
 
@@ -258,10 +271,18 @@ impl Watcher {
             None if stage == Stage::Over => Vec::new(),
             None => self.together.told.clone(),
         };
-        Notice { stage, beat: 0, told, repeats: self.repeats.all() }
+        let reason = self.episode.as_ref().filter(|_| stage == Stage::Killing).map(|stall| {
+            format!(
+                "{} The watcher on {} has the verdict. {}.",
+                stall.why_ended(),
+                crate::host_name(),
+                stall.verdict.summary
+            )
+        });
+        Notice { stage, beat: 0, told, repeats: self.repeats.all(), reason: reason.unwrap_or_default() }
     }
 
-    /// Tells the others how things stand, if this watcher has the floor.
+    /// Tells the others how things stand, if this watcher leads.
     pub(super) fn rule(&mut self) {
         self.post(match &self.episode {
             Some(episode) if episode.is_stall() => Stage::Stalled,
@@ -271,9 +292,9 @@ impl Watcher {
     }
 
     pub(super) fn post(&mut self, stage: Stage) {
-        if self.together.has_floor {
+        if self.together.is_leader {
             self.together.meeting.post(self.notice(stage));
-            self.together.has_floor = stage.is_held();
+            self.together.is_leader = stage.is_held();
         }
         if stage == Stage::Over {
             self.together.told.clear();

@@ -33,13 +33,14 @@ fn attach(party: &Party, options: &str) -> (Value, bool) {
 #[test]
 fn cuda_gdb_attaches_only_where_cupti_has_not_started() {
     for (tool, tables, options, gap) in [
-        ("libcupti.so.13", "0", "", None),
-        ("libcudart.so.13", "1", "", None),
-        ("libcupti.so.13", "40", "", Some("a profiler has started CUPTI")),
+        ("libcupti.so.13", "0", "--gpu", None),
+        ("libcudart.so.13", "1", "--gpu", None),
+        ("libcupti.so.13", "40", "--gpu", Some("a profiler has started CUPTI")),
         ("libcupti.so.13", "40", "--assume-no-cupti", Some("a profiler has started CUPTI")),
-        ("libcupti.so.13", "1", "", Some("add --assume-no-cupti")),
-        ("libframework.so", "40", "", Some("libframework.so looks as if CUPTI were linked into it")),
+        ("libcupti.so.13", "1", "--gpu", Some("add --assume-no-cupti")),
+        ("libframework.so", "40", "--gpu", Some("libframework.so looks as if CUPTI were linked into it")),
         ("libframework.so", "40", "--assume-no-cupti", None),
+        ("libcupti.so.13", "0", "", Some("gpuwhy attach --gpu job-with-a-long-name-")),
         ("libcupti.so.13", "0", "--no-gpu", Some("--no-gpu")),
     ] {
         let Some(mut party) = job_with(tool, &[tables]) else { return };
@@ -57,7 +58,7 @@ fn cuda_gdb_attaches_only_where_cupti_has_not_started() {
 #[test]
 fn a_launch_that_is_blocked_keeps_the_debugger_out() {
     let Some(party) = job_with("libcupti.so.13", &["0", "launch"]) else { return };
-    let (verdict, was_started) = attach(&party, "");
+    let (verdict, was_started) = attach(&party, "--gpu --stall 0.5s");
     assert_has(&verdict, &["room in its queue", "waits for its GPU in cudaLaunchKernel"]);
     assert!(!was_started);
 }
@@ -65,7 +66,7 @@ fn a_launch_that_is_blocked_keeps_the_debugger_out() {
 #[test]
 fn a_thread_that_spins_has_a_stack_and_runs_on() {
     let Some(mut party) = job_with("libcupti.so.13", &["40", "spin"]) else { return };
-    let (verdict, _) = attach(&party, "");
+    let (verdict, _) = attach(&party, "--stall 0.5s");
     assert_has(&verdict["host_groups"][0]["frames"], &["cudaDeviceSynchronize", "main"]);
     assert_runs(&mut party.ranks[0]);
 }
@@ -91,4 +92,29 @@ fn a_dump_is_taken_only_where_armed_and_after_a_warning() {
         &["warning: dumping 1 process, which ends the job", "left the core dump", "ernel "],
     );
     job.exit();
+}
+
+#[test]
+fn a_job_that_is_always_in_a_synchronize_is_stuck_only_if_it_is_the_same_one() {
+    let flags = ["-DRUNTIME", "-shared", "-fPIC"];
+    let runtime = testkit::compile("cc", "attach/tables.c", "tables/libruntime.so", &flags);
+    let party = Party::of("/bin/true");
+    for (step, stall, status) in [("2", "50s", 0), ("600", "1s", 3)] {
+        let Some(mut job) = with_device("/dev/nvidia0", "python3") else { return };
+        let mut job = Job::start(job.arg(testkit::source("attach/steps.py")).arg(&runtime).arg(step));
+        job.wait_for_text("stdout", "ready");
+        let said =
+            ends_with(status, &mut party.gpuwhy(&format!("attach --pid {} --stall {stall}", job.pid())));
+        assert_eq!(said.contains("GPU warps"), status == 3, "{said}");
+    }
+}
+
+#[test]
+fn under_the_black_box_a_wait_is_a_hang_only_once_it_has_lasted() {
+    let mut job = Job::start(&mut crate::job::run("--stall 60s", &[&testkit::program("hang"), "sync"]));
+    job.wait_for_text("stdout", "hanging");
+    let party = Party::of("/bin/true");
+    let said =
+        ends_with(3, &mut party.gpuwhy(&format!("attach --pid {} --stall 3s", job.descendant("hang sync"))));
+    assert_has(said, &["await_reply has not finished"]);
 }

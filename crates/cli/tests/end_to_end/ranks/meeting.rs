@@ -106,8 +106,15 @@ fn folders_that_were_not_shared_are_explained_together() {
             command(GPUWHY).current_dir(job.path("")).args(["explain", "--json"]).args(folders).output();
         serde_json::from_slice::<Value>(&output.unwrap().stdout).unwrap_or_default()
     };
-    job.wait_for("each one's verdict", |job| (count(job, "cannot be seen.") == 3).then_some(()));
-    job.wait_for("a look at rank 2", |job| (explain(job, &["out-2"])["kind"] == "idle").then_some(()));
+    // On a busy machine, the first looks may come while the ranks still wait for each other to start.
+    let is_at_the_hang = |job: &Job, rank| {
+        let (verdict, sign) = (
+            explain(job, &[&format!("out-{rank}")]),
+            if rank == 2 { r#""function":"block""# } else { "all_reduce #2" },
+        );
+        verdict.to_string().contains(sign) && verdict["host_groups"][0].is_object()
+    };
+    job.wait_for("a look at each rank", |job| (0..4).all(|rank| is_at_the_hang(job, rank)).then_some(()));
     release(&mut job);
     assert_blames(&explain(&job, &["out-0", "out-1", "out-3"]), "gpu-wait", &[]);
     let whole = explain(&job, &["out-0", "out-1", "out-2", "out-3"]);
@@ -144,7 +151,7 @@ fn a_fault_in_every_rank_is_told_once() {
     launcher.args(["-c", FOUR_RANKS, "sh"]);
     // A watcher that joins after a fault was told takes it for an earlier run's.
     let once_all_have_met = format!(
-        "until [ $(ls out/meeting/seats | grep -c heard) -ge 4 -o -e met ]; do sleep 0.05; done 2>/dev/null
+        "until [ $(ls out/meeting/*/seats | grep -c heard) -ge 4 -o -e met ]; do sleep 0.05; done 2>/dev/null
         touch met; exec {}",
         testkit::program("fault")
     );

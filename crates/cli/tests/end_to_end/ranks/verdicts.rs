@@ -58,11 +58,12 @@ fn a_job_that_is_ended_at_its_verdict_gets_no_second_one() {
 #[test]
 fn a_rank_that_was_killed_is_named_with_its_signal() {
     // Before Linux 6.15 the signal is there only until the parent reaps, so this one never does.
-    let script = r#"export WORLD_SIZE=2 LOCAL_RANK=0; RANK=1 "$@" & RANK=0 "$@" & exec cat"#;
+    let script = r#"export WORLD_SIZE=2 LOCAL_RANK=0; RANK=1 "$@" & RANK=0 "$@" &
+        (until [ $(ls out/*/*.calls 2>/dev/null | wc -l) -ge 2 ]; do sleep 0.1; done; touch seen) & exec cat"#;
     let rank = testkit::rank();
     let job = [
         &["sh", "-c", script, "sh"],
-        &with_steps(&rank, "comm=1 all_reduce sync sleep=900 1:kill all_reduce sync")[..],
+        &with_steps(&rank, "comm=1 all_reduce sync block=seen 1:kill all_reduce sync")[..],
     ];
     expect(
         run("", &job.concat()),
@@ -116,9 +117,9 @@ fn a_collective_that_lacks_a_rank_is_found_although_no_host_waits() {
 #[test]
 fn the_rank_that_failed_first_is_named_when_its_launcher_ends_the_rest() {
     let script = r#"export WORLD_SIZE=2 LOCAL_RANK=0; RANK=0 "$@" & other=$!; RANK=1 "$@" &
-        until grep -q waiting stdout; do sleep 0.1; done; sleep 0.7; touch fail
-        until grep -q failing stdout; do sleep 0.1; done; sleep 0.5; kill $other; wait; exit 1"#;
-    let steps = "comm=1 all_reduce sync 1:block=fail 1:say=failing 1:exit=7 all_reduce say=waiting sync";
+        until grep -q waiting stdout && [ $(ls out/*/*.calls 2>/dev/null | wc -l) -ge 2 ]; do sleep 0.1; done; touch fail
+        wait $!; sleep 0.5; kill $other; wait; exit 1"#;
+    let steps = "comm=1 all_reduce sync 1:block=fail 1:exit=7 all_reduce say=waiting sync";
     let rank = testkit::rank();
     let mut job = Job::start(
         run("", &[&["sh", "-c", script, "sh"], &with_steps(&rank, steps)[..]].concat())

@@ -48,7 +48,7 @@ fn once_for_a_job_in_which_nothing_used_a_gpu() {
         count(&job, "no process of this job used a GPU")
     };
     // Each ends only once all have their seats.
-    let all_are_there = "touch here-$RANK; until [ $(ls here-* | wc -l) = 4 ]; do sleep 0.1; done; sleep 0.5";
+    let all_are_there = "until [ $(ls out/meeting/*/seats | grep -c heard) -ge 4 -o -e met ]; do sleep 0.05; done 2>/dev/null; touch met";
     assert_eq!(four(all_are_there), 1);
     assert_eq!(four(&format!("[ $RANK != 1 ] || {} 1; {all_are_there}", testkit::program("steps"))), 0);
 }

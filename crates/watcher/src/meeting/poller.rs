@@ -11,7 +11,7 @@ use gpuwhy_recording::meeting::{Membership, Notice, Room, Stage};
 use gpuwhy_recording::snapshot::Snapshot;
 
 use super::gather::{self, Gathering};
-use super::{Order, Progress, Round, View, lock};
+use super::{Group, Order, Progress, Round, View, lock};
 use crate::faults::AFTERMATH;
 use crate::{Settings, unix_ms};
 
@@ -22,9 +22,11 @@ const SILENCE: (Duration, u32) = (Duration::from_secs(3), 6);
 /// File times are too coarse to show less.
 const LEAST_SKEW_MS: i64 = 2000;
 
-pub struct Courier {
+pub struct Poller {
     job: PathBuf,
     member: Membership,
+    /// Without one, the room is this watcher's alone.
+    group: Option<Group>,
     poll_every: Duration,
     heeds_kills: bool,
     view: Arc<Mutex<View>>,
@@ -32,18 +34,24 @@ pub struct Courier {
     /// The latest notice, since when it has been the same, and in how many polls.
     latest: Option<(Round, Instant, u32)>,
     has_polled: bool,
-    /// This watcher's own round, until another takes the floor; and when it last posted.
+    /// This watcher's own round, until another takes over; and when it last posted.
     own: Option<(u64, Notice, Instant)>,
     acknowledged: u64,
     touched_at: Instant,
     joined_at: Instant,
 }
 
-impl Courier {
-    pub fn new(settings: &Settings, member: Membership, view: Arc<Mutex<View>>) -> Self {
+impl Poller {
+    pub fn new(
+        settings: &Settings,
+        member: Membership,
+        group: Option<Group>,
+        view: Arc<Mutex<View>>,
+    ) -> Self {
         Self {
-            job: PathBuf::from(&settings.output),
+            job: PathBuf::from(settings.meeting.as_ref().unwrap_or(&settings.output)),
             member,
+            group,
             poll_every: (settings.stall / 20).clamp(Duration::from_millis(100), Duration::from_millis(500)),
             heeds_kills: settings.kill_after.is_some(),
             view,
@@ -60,7 +68,8 @@ impl Courier {
     pub fn run(mut self, orders: &Receiver<Order>) {
         loop {
             // What fails is tried again, because a disk can be cleared and a server can come back.
-            let is_in_reach = self.poll().and_then(|()| self.keep_alive()).is_ok();
+            let is_in_reach =
+                self.check_rank(false).and_then(|()| self.poll()).and_then(|()| self.keep_alive()).is_ok();
             lock(&self.view).seen_at.get_or_insert_with(Instant::now);
             match orders.recv_timeout(if is_in_reach { self.poll_every } else { BEAT_EVERY }) {
                 Ok(Order::Leave(farewell, reply)) => {
@@ -76,14 +85,47 @@ impl Courier {
     fn room(&mut self) -> io::Result<&mut Room> {
         if self.room.is_none() {
             let before = unix_ms();
-            let room = Room::join(&self.job, self.member.launch.as_deref(), &self.member.id)?;
+            let name = self.group.as_ref().map_or(&self.member.id, |group| &group.name);
+            let mut room = Room::join(&self.job, Some(name), &self.member.id)?;
             let offset = room.joined_ms as i64 - room.joined_ms.clamp(before, unix_ms().max(before)) as i64;
+            self.rank().map_or(Ok(()), |rank| room.claim_rank(rank))?;
             let mut view = lock(&self.view);
             view.clock_offset_ms = if offset.abs() < LEAST_SKEW_MS { 0 } else { offset };
-            view.joined_ms = Some(room.joined_ms);
+            room.joined_ms = *view.joined_ms.get_or_insert(room.joined_ms);
             (self.room, self.joined_at) = (Some(room), Instant::now());
         }
         self.room.as_mut().ok_or_else(|| io::ErrorKind::NotFound.into())
+    }
+
+    fn rank(&self) -> Option<u32> {
+        self.group.as_ref()?.rank
+    }
+
+    /// Two watchers with one rank are of two jobs. Neither can tell which the others are of, so both leave.
+    fn check_rank(&mut self, is_about_to_act: bool) -> io::Result<()> {
+        let is_held = self.latest.as_ref().is_some_and(|(round, ..)| round.notice.stage.is_held());
+        let is_due = is_about_to_act || is_held || self.joined_at.elapsed() < TOUCH_EVERY;
+        if let Some(rank) = self.rank().filter(|_| is_due)
+            && self.room()?.is_contested(rank)?
+        {
+            // The other learns of it in the same way.
+            self.room()?.claim_rank(rank)?;
+            lock(&self.view).refuted = self.group.clone();
+            self.move_to(None);
+        }
+        Ok(())
+    }
+
+    fn move_to(&mut self, group: Option<Group>) {
+        if group == self.group {
+            return;
+        }
+        let _ = self.resign();
+        self.room.take().filter(Room::withdraw).into_iter().for_each(Room::remove);
+        (self.group, self.latest, self.own, self.has_polled, self.acknowledged) =
+            (group, None, None, false, 0);
+        let mut view = lock(&self.view);
+        (view.theirs, view.has_peers, view.moves) = (None, false, view.moves + 1);
     }
 
     fn poll(&mut self) -> io::Result<()> {
@@ -106,12 +148,12 @@ impl Courier {
             self.acknowledged = round.number;
         }
         // The others of a job start at about the same time. Later ones are noticed by the next touch.
-        let is_early = self.joined_at.elapsed() < TOUCH_EVERY && !lock(&self.view).has_company;
+        let is_early = self.joined_at.elapsed() < TOUCH_EVERY && !lock(&self.view).has_peers;
         let is_met = theirs.as_ref().is_some_and(|round| round.is_ours && round.notice.stage.is_held());
-        let has_company = is_met || is_early && self.room()?.others()?.next().is_some();
+        let has_peers = is_met || is_early && self.room()?.others()?.next().is_some();
         let mut view = lock(&self.view);
         (view.theirs, view.seen_at) = (theirs, Some(Instant::now()));
-        view.has_company |= has_company;
+        view.has_peers |= has_peers;
         Ok(())
     }
 
@@ -130,9 +172,10 @@ impl Courier {
         let is_asked = self.theirs().is_some_and(|round| round.notice.stage == Stage::Asking);
         if self.touched_at.elapsed() >= TOUCH_EVERY && !is_asked {
             self.touched_at = Instant::now();
+            self.check_rank(true)?;
             self.room()?.touch()?;
-            if !lock(&self.view).has_company && self.room()?.others()?.next().is_some() {
-                lock(&self.view).has_company = true;
+            if !lock(&self.view).has_peers && self.room()?.others()?.next().is_some() {
+                lock(&self.view).has_peers = true;
             }
         }
         Ok(())
@@ -160,7 +203,11 @@ impl Courier {
             Order::Answer(round, snapshot) if round == self.acknowledged => {
                 self.room()?.answer(round, &snapshot)?
             }
-            Order::ClaimFault(reply) => drop(reply.send(self.room()?.claim_fault(AFTERMATH)?)),
+            Order::ClaimFault(reply) => {
+                self.check_rank(true)?;
+                let _ = reply.send(self.room()?.claim_fault(AFTERMATH)?);
+            }
+            Order::Move(group) => self.move_to(group),
             Order::Answer(..) | Order::Leave(..) => {}
         }
         Ok(())
@@ -174,6 +221,7 @@ impl Courier {
         progress: &Sender<Progress>,
     ) -> io::Result<()> {
         let began = Instant::now();
+        self.check_rank(true)?;
         self.poll()?;
         let is_taken = self.theirs().is_some_and(|round| match round.notice.stage {
             // A new round would hide the order from those that have not seen it yet.
@@ -218,7 +266,7 @@ impl Courier {
         if self.member.launch.is_some() { Membership::STAGGER_MS } else { 0 }
     }
 
-    fn give_up_the_floor(&mut self) -> io::Result<()> {
+    fn resign(&mut self) -> io::Result<()> {
         let left = |notice| Notice { stage: Stage::Left, told: Vec::new(), ..notice };
         match (self.own.clone(), self.theirs()) {
             (Some((_, notice, _)), _) if notice.stage == Stage::Resting => self.post(left(notice)),
@@ -235,14 +283,14 @@ impl Courier {
     fn leave(&mut self, farewell: Snapshot) -> io::Result<Option<Snapshot>> {
         // A job may be ended for a verdict that came after the last poll.
         let _ = self.poll();
-        let _ = self.give_up_the_floor();
+        let _ = self.resign();
         let (slack, room) = (self.slack_ms(), self.room.take().ok_or(io::ErrorKind::NotFound)?);
         let Some(now_ms) = gather::leave(&room, &farewell)? else { return Ok(None) };
         let others = room.farewells(room.joined_ms.saturating_sub(slack), now_ms)?;
         let others: Vec<Snapshot> = others.filter(|other| other.watchers != farewell.watchers).collect();
         // Ranks that have yet to start will want to know of those that have ended.
         let size = crate::launch::own_rank_and_size().map_or(0, |(_, size)| size);
-        if others.len() + 1 >= size as usize {
+        if self.group.is_none() || others.len() + 1 >= size as usize {
             room.remove();
         }
         Ok(Some(Snapshot::merge([farewell].into_iter().chain(others))))
