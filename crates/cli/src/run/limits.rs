@@ -2,6 +2,8 @@
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
+use std::sync::RwLock;
+use std::thread::{Builder, scope};
 
 use rustix::process::{Resource, getrlimit, getuid};
 
@@ -20,4 +22,16 @@ pub fn too_few_processes() -> Option<u64> {
     let own =
         tasks.filter(|tasks| tasks.uid() == getuid().as_raw()).map(|tasks| tasks.nlink().saturating_sub(2));
     (own.sum::<u64>() + NEEDED > limit).then_some(limit)
+}
+
+/// For the limits that counting misses: a cgroup's, and the user's processes in other containers. It tries as many
+/// threads as the watcher starts with, and few more, since the job may want one meanwhile.
+pub fn has_room_for_threads() -> bool {
+    const THREADS: usize = 8;
+    let gate = RwLock::new(());
+    scope(|scope| {
+        let _closed = gate.write();
+        let start = || Builder::new().stack_size(64 << 10).spawn_scoped(scope, || drop(gate.read()));
+        (0..THREADS).all(|_| start().is_ok())
+    })
 }

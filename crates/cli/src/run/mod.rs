@@ -133,6 +133,10 @@ pub fn watch(settings: RawFd, listener: RawFd) -> Result<()> {
     let [settings, listener] = [settings, listener].map(|fd| unsafe { OwnedFd::from_raw_fd(fd) });
     let (settings, file): (Settings, Option<HintFile>) =
         serde_json::from_reader(BufReader::new(std::fs::File::from(settings)))?;
+    if !limits::has_room_for_threads() {
+        say("the limit on processes leaves too few threads for the watcher. The job runs unwatched.");
+        return Ok(());
+    }
     // Otherwise `top` calls it "exe".
     let _ = std::fs::write("/proc/self/comm", "gpuwhy-watch");
     gpuwhy_watcher::watch(settings, hints::table(file.as_ref())?, listener.into());

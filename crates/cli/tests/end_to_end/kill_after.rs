@@ -185,4 +185,20 @@ fn at_a_low_limit_on_processes_the_job_has_all_of_it() {
         assert_eq!((text(&output.stdout).as_str(), said.lines().count()), ("done\n", 1), "{said}");
         assert_has(said, &["ulimit -u", "The job runs unwatched"]);
     }
+
+    // In a container, the user's other processes cannot be counted.
+    let Some(unshare) = crate::job::unshare("-pf") else { return };
+    let user = "setpriv --reuid=54328 --regid=54328 --clear-groups";
+    let others = "exec 3<&0; for i in $(seq 70); do cat <&3 & done; echo ready; wait";
+    let mut others = Job::start(command("env").args(user.split(' ')).args(["sh", "-c", others]));
+    others.wait_for_text("stdout", "ready");
+    for limit in [72, 73, 76] {
+        let line = format!("--mount-proc {user} prlimit --nproc={limit} ./gpuwhy run -- echo done");
+        let mut inside = command(unshare[0]);
+        let output = inside.current_dir(&folder).args(&unshare[1..]).args(line.split(' ')).output().unwrap();
+        let said = text(&output.stderr);
+        assert!(text(&output.stdout) == "done\n" && !said.contains("watcher has failed"), "{said}");
+        assert_has(said, &["The job runs unwatched"]);
+    }
+    others.end();
 }

@@ -15,12 +15,7 @@ fn whole_cores(folder: &Path) -> usize {
 
 fn dumper(folder: &Path, mode: &str) -> Job {
     let mut command = Command::new("python3");
-    command.arg(path("programs/dumper.py")).arg(mode).envs(environment(
-        folder,
-        &folder.join("dump"),
-        false,
-        true,
-    ));
+    command.arg(path("programs/dumper.py")).arg(mode).envs(environment(folder, Some(&folder.join("dump"))));
     let mut job = Job::spawn(&mut command);
     assert_eq!(job.line(), "ready");
     job
