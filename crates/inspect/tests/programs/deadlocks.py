@@ -1,4 +1,4 @@
-"""Jobs that are deadlocked on something other than a thread's lock. Runs on Python 3.6 and later."""
+"""Jobs that are deadlocked, but not on a thread's lock. Runs on Python 3.6 and later."""
 
 import fcntl
 import multiprocessing
@@ -46,9 +46,9 @@ def unset_event():
 
 
 def own_flock():
-    with tempfile.NamedTemporaryFile(dir=os.environ["SCRATCH"]) as first, open(first.name) as second:
-        fcntl.flock(first, fcntl.LOCK_EX)
-        fcntl.flock(second, fcntl.LOCK_EX)
+    first, path = tempfile.mkstemp(dir=os.environ["SCRATCH"])
+    fcntl.flock(first, fcntl.LOCK_EX)
+    fcntl.flock(os.open(path, os.O_RDONLY), fcntl.LOCK_EX)
 
 
 def take_both(first, second, barrier):

@@ -63,9 +63,12 @@ def intricate():
     entered.wait()
     while True:
         frame, places = sys._current_frames()[thread.ident], []
-        is_reading = frame.f_code is Slow.__init__.__code__ and frame.f_lineno == frame.f_code.co_firstlineno + 3
+        is_reading = (
+            frame.f_code is Slow.__init__.__code__
+            and frame.f_lineno == frame.f_code.co_firstlineno + 3
+        )
         while frame:
-            places.append("%s:%d" % (frame.f_code.co_name, frame.f_lineno))
+            places.append(f"{frame.f_code.co_name}:{frame.f_lineno}")
             frame = frame.f_back
         if is_reading:
             return os.write(1, " ".join(places).encode() + b"\n")

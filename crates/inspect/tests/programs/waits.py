@@ -77,7 +77,12 @@ def polls():
     full = os.pipe2(os.O_NONBLOCK)[1]
     os.write(full, bytes(1 << 20))
     pidfd_open = 434
-    readers = [os.pipe()[0], LIBC.eventfd(0, 0), LIBC.timerfd_create(1, 0), LIBC.syscall(pidfd_open, child.pid, 0)]
+    readers = [
+        os.pipe()[0],
+        LIBC.eventfd(0, 0),
+        LIBC.timerfd_create(1, 0),
+        LIBC.syscall(pidfd_open, child.pid, 0),
+    ]
     for name, timeout in [("", None), (" timed", 600)]:
         start("select" + name, select.select, readers, [full], [], timeout)
         for kind, unit in [("poll", 1000), ("epoll", 1)]:
@@ -114,7 +119,7 @@ def file_locks():
 
 
 def named_semaphore():
-    name = ("/gpuwhy-test-%d" % os.getpid()).encode()
+    name = f"/gpuwhy-test-{os.getpid()}".encode()
     LIBC.sem_open.restype = ctypes.c_void_p
     start("waiter", LIBC.sem_wait, ctypes.c_void_p(LIBC.sem_open(name, os.O_CREAT, 0o600, 0)))
 
@@ -143,7 +148,9 @@ def objects():
     pool = keep(multiprocessing.pool.ThreadPool(1))
     start("apply", pool.apply, time.sleep, [600])
     start("imap", next, pool.imap(time.sleep, [600]))
-    start("native \u00e9\u4e16", LIBC.pthread_cond_wait, (ctypes.c_long * 8)(), (ctypes.c_long * 8)())
+    start(
+        "native \u00e9\u4e16", LIBC.pthread_cond_wait, (ctypes.c_long * 8)(), (ctypes.c_long * 8)()
+    )
 
 
 def many_descriptors():
@@ -161,7 +168,7 @@ def many_threads():
     tasks, lock = queue.Queue(), threading.Lock()
     with lock:
         for number in range(int(os.environ["THREADS"])):
-            start("worker %d" % number, tasks.get if number % 2 else lock.acquire)
+            start(f"worker {number}", tasks.get if number % 2 else lock.acquire)
         print("ready", flush=True)
         threading.Event().wait()
 
