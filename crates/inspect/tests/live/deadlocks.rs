@@ -1,5 +1,6 @@
 //! The facts from which deadlocks between processes follow. `python_locks` has those between threads' locks.
 
+use gpuwhy_inspect::proc::thread_exists;
 use gpuwhy_recording::snapshot::{
     Direction, HostProcess, LockKind, PythonObject, Resource, Semaphore, Thread,
 };
@@ -10,7 +11,10 @@ use crate::support::*;
 fn in_every_python(case: &str, holds: impl Fn(&[HostProcess]) -> bool) {
     for python in pythons() {
         let (job, _folder) = with_scratch(&python, "deadlocks.py", case);
-        tree_until(job.pid(), &holds);
+        let tree = tree_until(job.pid(), &holds);
+        // The resource tracker outlives this signal, and removes the job's files from /dev/shm.
+        job.signal(libc::SIGTERM);
+        until(|| tree.iter().any(|process| thread_exists(process.pid, process.pid)), |any| !any);
     }
 }
 

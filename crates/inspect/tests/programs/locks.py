@@ -101,7 +101,7 @@ def resting():
         with condition:
             condition.wait()
 
-    held, shared = threading.Lock(), multiprocessing.Lock()
+    held, shared = threading.Lock(), multiprocessing.get_context("fork").Lock()
     held.acquire()
     shared.acquire()
     start("condition", on_condition, threading.Condition())

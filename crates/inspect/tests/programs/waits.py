@@ -145,6 +145,7 @@ def objects():
     start("result", futures.Future().result)
     start("wait", futures.wait, [futures.Future()])
     start("as_completed", next, futures.as_completed([futures.Future()]))
+    multiprocessing.set_start_method("fork")  # Others leave files in /dev/shm when killed.
     pool = keep(multiprocessing.pool.ThreadPool(1))
     start("apply", pool.apply, time.sleep, [600])
     start("imap", next, pool.imap(time.sleep, [600]))
