@@ -123,7 +123,7 @@ fn processor_time(thread: u32) -> Option<u64> {
 fn nap() {
     let time = libc::timespec { tv_sec: 0, tv_nsec: 1_000_000 };
     // SAFETY: `time` is a `timespec`.
-    let _ = unsafe { crate::arch::syscall(sys::SYS_NANOSLEEP, [&raw const time as usize]) };
+    let _ = unsafe { syscall!(SYS_nanosleep, &raw const time) };
 }
 
 /// Gives the mask that it was.

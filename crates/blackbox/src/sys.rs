@@ -7,7 +7,6 @@ use crate::arch::weak;
 pub const RTLD_DEFAULT: usize = 0;
 pub const RTLD_NEXT: usize = usize::MAX;
 pub const RTLD_LAZY_NOLOAD: c_int = libc::RTLD_LAZY | libc::RTLD_NOLOAD;
-pub const SYS_NANOSLEEP: usize = libc::SYS_nanosleep as usize;
 
 pub type Dlsym = unsafe extern "C" fn(usize, *const c_char) -> usize;
 type Handler = Option<extern "C" fn()>;
