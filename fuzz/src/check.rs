@@ -3,9 +3,10 @@
 use std::sync::LazyLock;
 
 use gpuwhy_diagnose::hints::Hints;
-use gpuwhy_diagnose::render::{Detail, render};
-use gpuwhy_diagnose::verdict::Verdict;
-use gpuwhy_diagnose::{brief, diagnose, gpu, waves};
+use gpuwhy_present::render::{Detail, render};
+use gpuwhy_present::verdict::Verdict;
+use gpuwhy_diagnose::{reduce, waves};
+use gpuwhy_present::{verdict_of};
 use gpuwhy_recording::snapshot::{GpuLook, Process, Snapshot};
 
 const LINES: usize = 12;
@@ -24,14 +25,14 @@ pub fn look(look: &GpuLook) {
         assert_eq!(look.stack(site).count(), site.stack.len());
     }
     assert!(!look.partial || !look.gaps.is_empty());
-    let rows = gpu::analyse(&[(0, look)], &HINTS)
-        .map_or(Vec::new(), |verdict| gpu::render(&verdict.gpu_groups, LINES));
+    let rows = gpuwhy_present::verdict_of_warps(&[(0, look)], &HINTS)
+        .map_or(Vec::new(), |verdict| gpuwhy_present::warps::render(&verdict.gpu_groups, LINES));
     assert!(rows.len() <= LINES && rows.iter().all(|row| row.chars().count() <= 100));
 }
 
 /// It has a verdict, as JSON and as text in which nothing can steer a terminal.
 pub fn verdict(snapshot: &Snapshot, hints: &Hints) -> Verdict {
-    let verdict = diagnose(snapshot, hints);
+    let verdict = verdict_of(snapshot, hints);
     serde_json::to_writer(std::io::sink(), &verdict).unwrap();
     for line in
         [Detail::OneScreen, Detail::Everything].into_iter().flat_map(|detail| render(&verdict, detail))
@@ -45,11 +46,11 @@ pub fn verdict(snapshot: &Snapshot, hints: &Hints) -> Verdict {
 pub fn snapshot(mut snapshot: Snapshot) {
     verdict(&snapshot, &HINTS);
     for process in &snapshot.processes {
-        let _ = (waves::report(process, &HINTS, false), waves::summary(process, &HINTS));
+        let _ = (gpuwhy_present::rocshmem::report(process, &HINTS, false), gpuwhy_present::rocshmem::summary(process, &HINTS));
         process.gpu.iter().for_each(|look| _ = waves::progress(look, look, &HINTS));
     }
     waves::cull(&mut snapshot.processes, &[], &HINTS);
-    brief(&mut snapshot, &HINTS);
+    reduce(&mut snapshot, &HINTS);
     verdict(&snapshot, &HINTS);
 }
 

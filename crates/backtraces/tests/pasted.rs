@@ -3,8 +3,8 @@
 use std::sync::LazyLock;
 
 use gpuwhy_diagnose::hints::Hints;
-use gpuwhy_diagnose::render::{Detail, render};
-use gpuwhy_diagnose::{diagnose, waves, words};
+use gpuwhy_present::render::{Detail, render};
+use gpuwhy_present::{verdict_of, words};
 use gpuwhy_recording::snapshot::{Frame, Process, Snapshot};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
@@ -281,8 +281,8 @@ proptest! {
             text.splice(at..text.len().min(at + length.saturating_sub(150)), new.chars());
         }
         let snapshot = Snapshot { processes: read(&String::from_iter(text)), ..Snapshot::default() };
-        snapshot.processes.iter().for_each(|process| drop(waves::report(process, &HINTS, true)));
-        let lines = render(&diagnose(&snapshot, &HINTS), Detail::OneScreen);
+        snapshot.processes.iter().for_each(|process| drop(gpuwhy_present::rocshmem::report(process, &HINTS, true)));
+        let lines = render(&verdict_of(&snapshot, &HINTS), Detail::OneScreen);
         prop_assert!(!lines.is_empty() && lines.len() < 50, "{lines:?}");
     }
 }

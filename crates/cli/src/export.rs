@@ -7,7 +7,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use gpuwhy_diagnose::words::{count, number};
+use gpuwhy_present::words::{count, number};
 use gpuwhy_profile::export::{Export, Written};
 use gpuwhy_profile::{Report, gap_sentences};
 use gpuwhy_recording::Recording;

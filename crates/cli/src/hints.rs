@@ -5,7 +5,7 @@ use std::io::Read;
 use std::path::PathBuf;
 
 use gpuwhy_diagnose::hints::Hints;
-use gpuwhy_diagnose::render::as_text;
+use gpuwhy_present::render::as_text;
 use serde::{Deserialize, Serialize};
 
 const MOST_BYTES: usize = 1 << 20;

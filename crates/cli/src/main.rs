@@ -31,7 +31,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use args::Command;
-use gpuwhy_diagnose::render::as_text;
+use gpuwhy_present::render::as_text;
 
 fn main() -> ExitCode {
     gpuwhy_launcher::intercept();

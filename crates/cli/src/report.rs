@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use gpuwhy_diagnose::render::Detail;
+use gpuwhy_present::render::Detail;
 use gpuwhy_profile::report::{Report, render};
 
 use crate::explain::latest;

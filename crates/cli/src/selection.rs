@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use gpuwhy_diagnose::words;
+use gpuwhy_present::words;
 use gpuwhy_recording::{Recording, Window};
 use gpuwhy_watcher::shell_word;
 

@@ -34,8 +34,9 @@ pub struct Hint {
     /// Each frame takes the first row that matches it. Of those, the highest priority wins, and then the innermost.
     #[serde(default)]
     pub priority: i32,
-    /// Whether other ranks are to end this wait. Where a row does not say, they may be.
-    peers: Option<bool>,
+    /// Other ranks are to end this wait, so those that are in it are compared with those that are not.
+    #[serde(default)]
+    pub peers: bool,
     /// For an entry: who must make the call together, with the same arguments.
     pub scope: Option<Scope>,
 }
@@ -74,18 +75,30 @@ pub enum HintRole {
     Paused,
     /// No wait: the frame belongs to a library rather than to the user's code.
     Library,
-    /// No wait: a public function of a library.
+    /// No wait: a public function of a device library, or the frame in which a child process begins.
     Entry,
     /// A barrier among a GPU's own threads, for stacks whose instructions are not at hand.
     Barrier,
     /// A host call that waits for the GPU, for jobs that have no black box to say so.
     Synchronize,
+    /// No wait: its thread keeps house for a library, and never acts for the job.
+    Background,
+    /// No wait: the process is shutting down.
+    Teardown,
 }
 
 impl HintRole {
     /// Rows with the other roles only mark frames.
     fn explains(self) -> bool {
-        !matches!(self, Self::Library | Self::Entry | Self::Barrier | Self::Synchronize)
+        matches!(
+            self,
+            Self::Wait
+                | Self::WaitForChildren
+                | Self::WaitForLock
+                | Self::Bystander
+                | Self::Idle
+                | Self::Paused
+        )
     }
 }
 
@@ -110,15 +123,6 @@ impl Pattern {
 }
 
 impl Hint {
-    /// Ranks that are in this wait are then compared with those that are not.
-    pub fn is_for_peers(&self) -> bool {
-        self.peers == Some(true)
-    }
-
-    pub fn may_be_for_peers(&self) -> bool {
-        self.role == HintRole::Wait && self.peers != Some(false)
-    }
-
     fn matches(&self, side: Side, frame: &Frame) -> bool {
         let any = |patterns: &[Pattern], texts: [Option<&str>; 2]| {
             patterns.is_empty()
@@ -217,6 +221,9 @@ impl Hints {
 
     /// The library that a frame belongs to, or `None` for what may be the user's own code.
     pub fn library(&self, side: Side, frame: &Frame) -> Option<&str> {
-        self.0.iter().find(|hint| hint.matches(side, frame)).map(|hint| hint.library.as_str())
+        self.0
+            .iter()
+            .find(|hint| hint.role != HintRole::Teardown && hint.matches(side, frame))
+            .map(|hint| hint.library.as_str())
     }
 }

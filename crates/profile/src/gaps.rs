@@ -1,8 +1,8 @@
 //! Says what a summary or an export lacks, by holding what is kept against what the job counted.
 
 use gpuwhy_diagnose::coalesce::coalesce;
-use gpuwhy_diagnose::render::not_seen;
-use gpuwhy_diagnose::words::{count, number};
+use gpuwhy_present::render::not_seen;
+use gpuwhy_present::words::{count, number};
 use gpuwhy_recording::snapshot::{self, Gap, RunState};
 use gpuwhy_recording::{Manifest, Recording};
 

@@ -1,7 +1,7 @@
 //! Times, sizes and shares, to three digits.
 
-use gpuwhy_diagnose::render::as_text;
-use gpuwhy_diagnose::words::number;
+use gpuwhy_present::render::as_text;
+use gpuwhy_present::words::number;
 
 /// 0 if there is no whole.
 pub fn ratio(part: u64, whole: u64) -> f64 {

@@ -1,6 +1,6 @@
 //! A verdict with its place in the recording. The caller diagnoses, and the page and the database show it.
 
-use gpuwhy_diagnose::verdict::Verdict;
+use gpuwhy_present::verdict::Verdict;
 
 #[derive(Debug)]
 pub struct DatedVerdict {

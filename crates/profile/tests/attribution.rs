@@ -93,6 +93,6 @@ fn absurd_times_do_not_overflow() {
         phase(1, "a", 0, u64::MAX),
         phase(2, "a", 0, u64::MAX),
     ]);
-    let lines = gpuwhy_profile::report::render(&report, gpuwhy_diagnose::render::Detail::OneScreen);
+    let lines = gpuwhy_profile::report::render(&report, gpuwhy_present::render::Detail::OneScreen);
     assert!(lines.iter().any(|line| line.starts_with("2 kernels in")));
 }

@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::{Duration, Instant};
 
 use gpuwhy_diagnose::hints::Hints;
-use gpuwhy_diagnose::verdict::{HostGroup, Kind, Role, Verdict};
+use gpuwhy_present::verdict::{HostGroup, Kind, Role, Verdict};
 use gpuwhy_recording::snapshot::Snapshot;
 
 use crate::schedule::{Suspect, Symptom};
@@ -83,7 +83,7 @@ impl Episode {
         let idle = crate::millis(self.work.idle_for(Instant::now(), self.since));
         format!(
             "--kill-after ends the job, which has been stuck for {}.",
-            gpuwhy_diagnose::words::duration(idle)
+            gpuwhy_present::words::duration(idle)
         )
     }
 
@@ -91,7 +91,7 @@ impl Episode {
     pub fn show_warps(&mut self, add: impl FnOnce(&mut Snapshot), hints: &Hints) {
         self.snapshot.gaps.retain(|gap| gap.what != "GPU warps");
         add(&mut self.snapshot);
-        self.verdict = gpuwhy_diagnose::diagnose(&self.snapshot, hints);
+        self.verdict = gpuwhy_present::verdict_of(&self.snapshot, hints);
     }
 
     pub fn is_stall(&self) -> bool {

@@ -5,7 +5,7 @@ use std::io;
 use std::process::{Command, ExitStatus, Stdio};
 use std::time::Duration;
 
-use gpuwhy_diagnose::verdict::Verdict;
+use gpuwhy_present::verdict::Verdict;
 
 use crate::child::{in_memory, wait_or_kill};
 use crate::voice::Voice;

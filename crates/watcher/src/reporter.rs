@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use gpuwhy_diagnose::verdict::{Kind, Verdict};
-use gpuwhy_diagnose::words;
+use gpuwhy_present::verdict::{Kind, Verdict};
+use gpuwhy_present::words;
 use gpuwhy_recording::meeting::Membership;
 use gpuwhy_recording::snapshot::{Ending, Snapshot};
 use gpuwhy_recording::{Incident, Manifest};

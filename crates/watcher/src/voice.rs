@@ -6,8 +6,8 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use gpuwhy_diagnose::render::{Detail, as_text, render};
-use gpuwhy_diagnose::verdict::Verdict;
+use gpuwhy_present::render::{Detail, as_text, render};
+use gpuwhy_present::verdict::Verdict;
 
 use crate::worker::Worker;
 

@@ -4,7 +4,7 @@ use std::io::sink;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use gpuwhy_diagnose::render::Detail;
+use gpuwhy_present::render::Detail;
 use gpuwhy_profile::DatedVerdict;
 use gpuwhy_profile::export::{Export, Pprof, sqlite};
 use gpuwhy_profile::page::{Page, Setting};

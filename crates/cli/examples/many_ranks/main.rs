@@ -23,7 +23,7 @@ fn main() -> Result<()> {
     let (hints, now) = (Hints::built_in(), SystemTime::now().duration_since(UNIX_EPOCH)?.as_millis() as u64);
     for node in 0..model.ranks / PER_NODE {
         let mut snapshot = model.node(node);
-        gpuwhy_diagnose::brief(&mut snapshot, &hints);
+        gpuwhy_diagnose::reduce(&mut snapshot, &hints);
         let id = snapshot.watchers[0].clone();
         Room::join(folder, Some("launch-simulated"), &id)?.answer(1, &snapshot)?;
         Store::create(folder, &id, MIN_KEEP)?.save_manifest(&Manifest {

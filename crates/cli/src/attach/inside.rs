@@ -7,8 +7,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow};
 use gpuwhy_debugger::rocgdb::Failure;
-use gpuwhy_diagnose::render::{as_text, not_seen};
-use gpuwhy_diagnose::waves::report;
+use gpuwhy_present::render::{as_text, not_seen};
+use gpuwhy_present::rocshmem::report;
 use serde_json::json;
 
 use super::options::Depth;

@@ -21,7 +21,7 @@ use std::sync::{Arc, LazyLock};
 
 use anyhow::{Result, bail};
 use gpuwhy_diagnose::coalesce::distinct;
-use gpuwhy_diagnose::words;
+use gpuwhy_present::words;
 use gpuwhy_recording::snapshot::{Outcome, Process, Snapshot};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1};
 
@@ -80,7 +80,7 @@ pub fn attach(options: &Options) -> Result<ExitCode> {
     if snapshot.processes.is_empty() {
         let name = options.name.as_deref().unwrap_or_default();
         let others =
-            gaps.first().map(|gap| format!(" that answered. {}", gpuwhy_diagnose::render::not_seen(gap)));
+            gaps.first().map(|gap| format!(" that answered. {}", gpuwhy_present::render::not_seen(gap)));
         let is_pid = name.parse::<u32>().ok().map(|pid| format!("; for a process id, use --pid {pid}"));
         let place = if options.via.is_some() { "any node" } else { "this node" };
         bail!("no process is called {name:?} on {place}{}", others.or(is_pid).unwrap_or_default());

@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 
 use gpuwhy_debugger::{SafeToAttach, Signs, cupti_signs, dump};
 use gpuwhy_diagnose::hints::Hints;
-use gpuwhy_diagnose::verdict::Kind;
-use gpuwhy_diagnose::{diagnose, words};
 use gpuwhy_inspect::parallel;
 use gpuwhy_inspect::proc::pulse;
+use gpuwhy_present::verdict::Kind;
+use gpuwhy_present::{verdict_of, words};
 use gpuwhy_recording::snapshot::{CoreDump, DumpCause, Gap, Outcome, Process, RunState, Snapshot};
 
 use super::CANCEL;
@@ -38,7 +38,7 @@ pub fn gpu_command() -> String {
 
 /// Nobody should be led to attach a debugger to a job that is well.
 pub fn drop_needless_offer(snapshot: &mut Snapshot, hints: &Hints) {
-    if diagnose(snapshot, hints).kind == Kind::Healthy {
+    if verdict_of(snapshot, hints).kind == Kind::Healthy {
         for attached in snapshot.processes.iter_mut().filter_map(|process| process.attached.as_mut()) {
             attached.obstacle.take_if(|gap| gap.why == COST);
         }

@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use gpuwhy_diagnose::hints::Hints;
-use gpuwhy_diagnose::render::{Detail, render};
-use gpuwhy_diagnose::{diagnose, waves};
+use gpuwhy_present::render::{Detail, render};
+use gpuwhy_present::verdict_of;
 use gpuwhy_recording::snapshot::{Attached, Counters, Outcome, Process, Snapshot};
 use serde::Serialize;
 
@@ -108,7 +108,7 @@ fn write_files(folder: &Path, snapshot: &Snapshot, colour: bool, hints: &Hints) 
             format!("{name}_{}", names.len() + process.rank.unwrap_or(0) as usize)
         };
         let text = if attached.rocgdb {
-            waves::report(process, hints, colour)
+            gpuwhy_present::rocshmem::report(process, hints, colour)
         } else {
             alone(process, snapshot, hints)
         };
@@ -124,7 +124,7 @@ fn alone(process: &Process, job: &Snapshot, hints: &Hints) -> String {
     let mut process = process.clone();
     process.attached.get_or_insert_default().world_size = None;
     if process.attached.as_ref().is_some_and(|attached| attached.outcome == Outcome::Skipped) {
-        return waves::report(&process, hints, false);
+        return gpuwhy_present::rocshmem::report(&process, hints, false);
     }
     let snapshot = Snapshot {
         host: job.host.clone(),
@@ -132,7 +132,7 @@ fn alone(process: &Process, job: &Snapshot, hints: &Hints) -> String {
         processes: vec![process],
         ..Snapshot::default()
     };
-    render(&diagnose(&snapshot, hints), Detail::Everything).join("\n") + "\n"
+    render(&verdict_of(&snapshot, hints), Detail::Everything).join("\n") + "\n"
 }
 
 /// What precedes the verdict. It is never coloured.
@@ -143,7 +143,7 @@ pub fn heading(snapshot: &Snapshot, folder: Option<&Path>, hints: &Hints) -> Vec
             "  PE {:<4}  PID {:<8}  {}",
             pe(process, attached),
             process.host.pid,
-            waves::summary(process, hints)
+            gpuwhy_present::rocshmem::summary(process, hints)
         )
     };
     let failed = || ranks.iter().filter(|(_, attached)| attached.outcome != Outcome::Analyzed);

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, bail};
 use gpuwhy_diagnose::coalesce::coalesce;
-use gpuwhy_diagnose::words;
+use gpuwhy_present::words;
 use gpuwhy_recording::snapshot::Gap;
 use gpuwhy_watcher::in_memory;
 use rustix::process::{Pid, Signal, kill_process};

@@ -10,7 +10,7 @@ use gpuwhy_debugger::rocgdb::{Failure, Rocgdb};
 use gpuwhy_diagnose::coalesce::{coalesce, distinct};
 use gpuwhy_diagnose::hints::Hints;
 use gpuwhy_diagnose::waves::progress;
-use gpuwhy_diagnose::words;
+use gpuwhy_present::words;
 use gpuwhy_recording::snapshot::{Attached, Gap, GpuProgress, Outcome, Process};
 
 use super::node::{Request, without_gpu};

@@ -4,7 +4,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
 use anyhow::Result;
-use gpuwhy_diagnose::render::not_seen;
+use gpuwhy_present::render::not_seen;
 use gpuwhy_recording::snapshot::{Process, Site};
 use gpuwhy_recording::{Call, json};
 use gpuwhy_ring::{Op, unpack_dimensions};

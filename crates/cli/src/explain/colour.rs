@@ -2,7 +2,7 @@
 
 use std::io::{self, IsTerminal, Write};
 
-use gpuwhy_diagnose::render::as_text;
+use gpuwhy_present::render::as_text;
 
 #[derive(clap::Args, Clone, Copy, Default)]
 pub struct Choice {

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
-use gpuwhy_diagnose::words;
+use gpuwhy_present::words;
 use gpuwhy_recording::snapshot::{Gap, GpuLook, Process, Snapshot};
 use gpuwhy_watcher::read_core_file;
 

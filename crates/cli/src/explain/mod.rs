@@ -11,10 +11,10 @@ mod text;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
-use gpuwhy_diagnose::diagnose;
 use gpuwhy_diagnose::hints::Hints;
-use gpuwhy_diagnose::render::{Detail, render};
-use gpuwhy_diagnose::verdict::Verdict;
+use gpuwhy_present::render::{Detail, render};
+use gpuwhy_present::verdict::Verdict;
+use gpuwhy_present::verdict_of;
 use gpuwhy_recording::snapshot::{Process, Snapshot};
 use serde::Serialize;
 
@@ -81,7 +81,7 @@ pub fn show_with(
     options: &Showing,
     attached: Option<&crate::attach::Facts>,
 ) -> Result<ExitCode> {
-    let verdict = diagnose(&case.snapshot, &hints::table(options.hints.file.as_ref())?);
+    let verdict = verdict_of(&case.snapshot, &hints::table(options.hints.file.as_ref())?);
     let verdict = recording::doubt::apply(case.doubt.as_deref(), verdict);
     let printed = if options.snapshot {
         print_json(&case.snapshot)

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use gpuwhy_backtraces::{pid_in_name, rank_in_name};
 use gpuwhy_diagnose::hints::Hints;
-use gpuwhy_diagnose::words;
 use gpuwhy_inspect::parallel;
+use gpuwhy_present::words;
 use gpuwhy_recording::Error;
 use gpuwhy_recording::snapshot::{Gap, Process, Snapshot};
 

@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use clap::builder::BoolishValueParser;
-use gpuwhy_diagnose::render::{Detail, as_text, render};
-use gpuwhy_diagnose::verdict::Kind;
-use gpuwhy_diagnose::{diagnose, words};
+use gpuwhy_present::render::{Detail, as_text, render};
+use gpuwhy_present::verdict::Kind;
+use gpuwhy_present::{verdict_of, words};
 use gpuwhy_recording::snapshot::{Ending, Node, Snapshot, SourceState};
 use gpuwhy_recording::{Incident, Manifest, Store};
 use gpuwhy_sampler::{Link, Settings, unix_ms};
@@ -174,7 +174,7 @@ impl Log {
             nodes: vec![node],
             ..Snapshot::default()
         };
-        let verdict = diagnose(&snapshot, &self.hints);
+        let verdict = verdict_of(&snapshot, &self.hints);
         if verdict.kind == Kind::NodeFault {
             say("node fault");
             let lines: String =

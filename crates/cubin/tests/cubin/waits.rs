@@ -1,8 +1,8 @@
 //! Waits against nvdisasm's listing, for every architecture.
 
 use gpuwhy_cubin::{BlockState, NoState, RawFault, RawLanes};
-use gpuwhy_diagnose::gpu::analyse;
 use gpuwhy_diagnose::hints::Hints;
+use gpuwhy_present::verdict_of_warps;
 use gpuwhy_recording::snapshot::{
     BarrierCount, FaultClass, GpuBarrier, GpuMbarrier, GpuSpin, GpuWait, SpinOn,
 };
@@ -73,7 +73,7 @@ fn the_toolkits_own_libraries_wait_in_known_ways() {
     ] {
         let body = loops(cubin.function(kernel), poll).into_iter().min_by_key(Vec::len).unwrap();
         let look = cubin.look(&[warp_at(0, body[0].pc)], &mut NoState);
-        let group = analyse(&[(0, &look)], &Hints::built_in()).unwrap().gpu_groups.remove(0);
+        let group = verdict_of_warps(&[(0, &look)], &Hints::built_in()).unwrap().gpu_groups.remove(0);
         assert_eq!(serde_json::to_value(group.wait).unwrap(), wait, "{kernel}");
         let call = group.library_call.unwrap();
         assert!(group.frames[call.frame].function.as_ref().unwrap().ends_with(called), "{:?}", group.frames);

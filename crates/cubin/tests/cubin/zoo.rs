@@ -2,7 +2,7 @@
 
 use gpuwhy_cubin::{Launch, LookBuilder, NoState, RawFault, RawLanes};
 use gpuwhy_diagnose::hints::Hints;
-use gpuwhy_diagnose::verdict::Verdict;
+use gpuwhy_present::verdict::Verdict;
 use gpuwhy_recording::snapshot::GpuDevice;
 
 use crate::toolkit::{Compiled, Function, Instruction, compile, folder, warp_at};
@@ -89,7 +89,7 @@ impl Case {
         let kernel = builder.add_kernel(device, Launch { entry, grid, block, ..Launch::default() });
         (0..4).for_each(|x| builder.add_block(kernel, [x, 0, 0], lanes, &mut NoState));
         let look = builder.finish(&mut |path| std::fs::read_to_string(path).ok());
-        gpuwhy_diagnose::gpu::analyse(&[(0, &look)], &Hints::built_in()).unwrap()
+        gpuwhy_present::verdict_of_warps(&[(0, &look)], &Hints::built_in()).unwrap()
     }
 
     fn list(&self, key: &str) -> impl Iterator<Item = &str> {

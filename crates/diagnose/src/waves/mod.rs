@@ -1,39 +1,37 @@
-//! What is particular to AMD's waves: culling, misused collective calls, and the report that rocSHMEM's users
-//! know. They are grouped as warps are. `docs/rocshmem.md` is the manual.
+//! What is particular to AMD's waves: culling, and misused collective calls as rocSHMEM's own report states
+//! them. They are grouped as warps are. `docs/rocshmem.md` is the manual.
 
 mod cull;
 mod misuse;
 mod progress;
-mod report;
 
 use gpuwhy_recording::snapshot::{Frame, GpuLook, GpuSite};
 
 pub use cull::cull;
 pub use misuse::{NOT_ALL, misuses};
 pub use progress::progress;
-pub use report::{report, summary};
 
 use crate::hints::{Hints, Side};
 
-const LIBRARY: &str = "rocSHMEM";
+pub const LIBRARY: &str = "rocSHMEM";
 
-fn stack<'a>(look: &'a GpuLook, site: &'a GpuSite) -> Vec<&'a Frame> {
+pub fn stack<'a>(look: &'a GpuLook, site: &'a GpuSite) -> Vec<&'a Frame> {
     look.stack(site).collect()
 }
 
-fn is_inside(stack: &[&Frame], hints: &Hints) -> bool {
+pub fn is_inside(stack: &[&Frame], hints: &Hints) -> bool {
     stack.iter().any(|frame| hints.library(Side::Gpu, frame) == Some(LIBRARY))
 }
 
 /// "rocshmem_putmem_wg"
-fn short_name(frame: &Frame) -> &str {
+pub fn short_name(frame: &Frame) -> &str {
     let name = frame.function.as_deref().unwrap_or_default();
     let name = name.split('<').next().unwrap_or(name);
     name.rsplit("::").next().unwrap_or(name)
 }
 
 /// How many waves are at each site.
-pub(crate) fn counts(look: &GpuLook) -> Vec<u64> {
+pub fn counts(look: &GpuLook) -> Vec<u64> {
     let mut counts = vec![0; look.sites.len()];
     for lanes in look.kernels.iter().flat_map(|kernel| &kernel.blocks).flat_map(|block| &block.lanes) {
         counts.get_mut(lanes.site as usize).into_iter().for_each(|count| *count += u64::from(lanes.warps));
@@ -41,7 +39,7 @@ pub(crate) fn counts(look: &GpuLook) -> Vec<u64> {
     counts
 }
 
-fn position(index: [u32; 3]) -> String {
+pub fn position(index: [u32; 3]) -> String {
     let [x, y, z] = index;
     if index == gpuwhy_recording::snapshot::GpuBlock::unplaced(x) {
         "(?,?,?)".into()

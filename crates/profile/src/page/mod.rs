@@ -14,7 +14,7 @@ mod timeline;
 
 use std::io::{self, Write};
 
-use gpuwhy_diagnose::words::number;
+use gpuwhy_present::words::number;
 use gpuwhy_recording::Recording;
 use serde::Serialize;
 

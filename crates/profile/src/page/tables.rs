@@ -1,8 +1,8 @@
 //! The report and the verdicts, cut to what the page shows. Keys that the report's JSON has mean the same here.
 
 use foldhash::HashMap;
-use gpuwhy_diagnose::render::{Detail, render};
-use gpuwhy_diagnose::words::{self, number};
+use gpuwhy_present::render::{Detail, render};
+use gpuwhy_present::words::{self, number};
 use gpuwhy_recording::Name;
 use serde_json::{Value, json};
 

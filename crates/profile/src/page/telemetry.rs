@@ -1,7 +1,7 @@
 //! The nodes' telemetry that helps to read a timeline: a chart for each metric, with a line for each device.
 
 use foldhash::HashMap;
-use gpuwhy_diagnose::words::count;
+use gpuwhy_present::words::count;
 use gpuwhy_recording::Recording;
 use gpuwhy_recording::snapshot::Usage;
 use gpuwhy_recording::telemetry::{Kind, Point, Series, Telemetry};

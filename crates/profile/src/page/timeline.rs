@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
-use gpuwhy_diagnose::words::count;
+use gpuwhy_present::words::count;
 use gpuwhy_recording::{Call, Name, Span, SpanKind};
 use serde::Serialize;
 

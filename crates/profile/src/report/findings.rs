@@ -1,7 +1,7 @@
 //! Writes the findings for a terminal.
 
-use gpuwhy_diagnose::render::Detail;
-use gpuwhy_diagnose::words::{count, few_ranks};
+use gpuwhy_present::render::Detail;
+use gpuwhy_present::words::{count, few_ranks};
 
 use super::table::wrap;
 use super::{Finding, Report, Steps};

@@ -1,6 +1,6 @@
 //! Lays out a table: a name on the left, and numbers on the right.
 
-use gpuwhy_diagnose::render::as_text;
+use gpuwhy_present::render::as_text;
 use unicode_width::UnicodeWidthStr;
 
 use crate::shorten::{cut, padding};

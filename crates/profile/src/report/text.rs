@@ -1,8 +1,8 @@
 //! Writes a report for a terminal.
 
 use gpuwhy_diagnose::coalesce::coalesce;
-use gpuwhy_diagnose::render::{Detail, as_text, not_seen};
-use gpuwhy_diagnose::words::{self, count, number};
+use gpuwhy_present::render::{Detail, as_text, not_seen};
+use gpuwhy_present::words::{self, count, number};
 use gpuwhy_recording::snapshot::TraceKind;
 
 use super::node::Nodes;

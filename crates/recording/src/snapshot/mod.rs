@@ -68,6 +68,23 @@ pub struct Process {
     /// For a rank that has ended while others run on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub exit: Option<Exit>,
+    /// The group of ranks that it waits to form, in a rendezvous or while it creates a communicator.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub joining: Option<Joining>,
+}
+
+impl HostProcess {
+    /// The other end of one of its sockets.
+    pub fn peer_of(&self, inode: u64) -> Option<&SocketPeer> {
+        Some(&self.handles.as_ref()?.sockets.iter().find(|socket| socket.inode == inode)?.peer)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Joining {
+    pub size: u32,
+    /// Its own in that group.
+    pub rank: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use gpuwhy_diagnose::verdict::Verdict;
+use gpuwhy_present::verdict::Verdict;
 use gpuwhy_recording::snapshot::Snapshot;
 use gpuwhy_recording::{Incident, Manifest, Store};
 

@@ -5,7 +5,7 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use gpuwhy_diagnose::coalesce::distinct;
-use gpuwhy_diagnose::words;
+use gpuwhy_present::words;
 use gpuwhy_recording::meeting::{Member, Room};
 use gpuwhy_recording::snapshot::{Gap, Snapshot};
 

@@ -25,9 +25,9 @@ mod waits;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use gpuwhy_diagnose::render::not_seen;
-use gpuwhy_diagnose::words;
 use gpuwhy_inspect::proc;
+use gpuwhy_present::render::not_seen;
+use gpuwhy_present::words;
 use gpuwhy_recording::snapshot::{Gap, HostProcess, Process, RunState, Totals};
 use gpuwhy_ring::RING_RECORDS;
 

@@ -2,11 +2,11 @@
 
 use std::sync::atomic::Ordering::Acquire;
 
-use gpuwhy_diagnose::ledger::Ledger;
 use gpuwhy_recording::snapshot::{Communicator, WaitKind};
 use gpuwhy_recording::{Call, Message, Name};
 use gpuwhy_ring::nccl::{self, CALLS, DATATYPES, Deed, Facts, Inside, MAX_COMMUNICATORS, OPERATIONS};
 use gpuwhy_ring::{Op, Record};
+use gpuwhy_track::Tracker;
 
 use super::clock::Clock;
 use super::memory::Memory;
@@ -31,13 +31,13 @@ impl Default for Nccl {
 }
 
 impl Nccl {
-    /// Tells the ledger of the communicators that have changed, and gives whether any has.
+    /// Tells the tracker of the communicators that have changed, and gives whether any has.
     pub fn follow(
         &mut self,
         memory: &Memory,
         names: &mut NameCache,
         clock: &Clock,
-        ledger: &mut Ledger,
+        tracker: &mut Tracker,
     ) -> bool {
         let changes = memory.header().communicator_changes.load(Acquire);
         if std::mem::replace(&mut self.changes, changes) == changes {
@@ -58,14 +58,14 @@ impl Nccl {
                 );
                 let facts =
                     Communicator { id, size, rank, name, destroyed: is_destroyed, ..Communicator::default() };
-                ledger.communicator(number, facts, clock.unix_ns(created_ticks));
+                tracker.communicator(number, facts, clock.unix_ns(created_ticks));
             }
             *seen = facts;
         }
         true
     }
 
-    /// The ledger completes its message, and the caller its thread.
+    /// The tracker completes its message, and the caller its thread.
     pub fn call(&self, record: &Record, told: &nccl::Message, clock: &Clock) -> Call {
         let message = Message {
             datatype: self.datatypes[usize::from(told.datatype)].clone(),

@@ -1,6 +1,6 @@
 //! What the user is told of each traced process: at once if tracing does not work, and its losses at its end.
 
-use gpuwhy_diagnose::render::not_seen;
+use gpuwhy_present::render::not_seen;
 use gpuwhy_recording::snapshot::{Gap, Process, RunState};
 
 use super::trace::losses;

@@ -4,11 +4,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
-use gpuwhy_diagnose::ledger::Ledger;
 use gpuwhy_recording::snapshot::{Activity, Cupti, Gap, Totals};
 use gpuwhy_recording::{Call, Span};
 use gpuwhy_ring::nccl::Message;
 use gpuwhy_ring::{Op, Record, phase};
+use gpuwhy_track::Tracker;
 
 use super::builds::Builds;
 use super::clock::Clock;
@@ -27,7 +27,7 @@ pub struct Tap {
     pub builds: Builds,
     phases: Phases,
     pub trace: Option<TraceTap>,
-    ledger: Ledger,
+    tracker: Tracker,
     has_ended: bool,
     /// Records that were overwritten before they were drained.
     pub overwritten: u64,
@@ -56,7 +56,7 @@ impl Tap {
             phases: Phases::default(),
             trace: None,
             spans: Vec::new(),
-            ledger: Ledger::default(),
+            tracker: Tracker::default(),
             has_ended: false,
             overwritten: 0,
             unrecorded: 0,
@@ -83,7 +83,7 @@ impl Tap {
 
     /// Its rank in its largest communicator, and that one's size.
     pub fn nccl_rank(&self) -> Option<(u32, Option<u32>)> {
-        self.ledger.nccl_rank()
+        self.tracker.nccl_rank()
     }
 
     /// The calls that are not yet saved, with what is known of their sites.
@@ -111,27 +111,27 @@ impl Tap {
         self.records.threads.begin_drain();
         self.unrecorded = self.memory.unrecorded_calls();
         if (self.overwritten, self.unrecorded) != missed_before {
-            self.ledger.missed_records();
+            self.tracker.missed_records();
         }
         // After the records, so that their communicators are there.
-        if self.nccl.follow(&self.memory, &mut self.records.names, clock, &mut self.ledger) {
+        if self.nccl.follow(&self.memory, &mut self.records.names, clock, &mut self.tracker) {
             self.builds.doubt();
         }
         records.sort_by_key(|record| record.end);
         records.iter().for_each(|record| self.take(record, clock, now));
         if let Some(trace) = &mut self.trace {
-            trace.drain(clock, &mut self.records.threads, &mut self.ledger, &mut self.spans, has_ended);
+            trace.drain(clock, &mut self.records.threads, &mut self.tracker, &mut self.spans, has_ended);
         }
         if has_ended {
             self.has_ended = true;
             self.phases.end_all(clock.now_ns(), &mut self.spans);
         }
-        let moment = Moment { memory: &self.memory, clock, ledger: &self.ledger, now };
+        let moment = Moment { memory: &self.memory, clock, tracker: &self.tracker, now };
         self.waits = waits::time(&self.waits, &mut self.records, moment, stale);
         let begun = self.waits.iter().filter(|wait| wait.is_progress()).map(|wait| wait.since);
         self.active_at = begun.fold(self.active_at, Instant::max);
         self.unsaved_since = self.unsaved_since.or((!self.calls.is_empty()).then_some(now));
-        self.unfinished = self.ledger.unfinished_since_ns().map(|ns| {
+        self.unfinished = self.tracker.unfinished_since_ns().map(|ns| {
             let age = Duration::from_nanos(clock.now_ns().saturating_sub(ns));
             self.unfinished
                 .filter(|(known, _)| *known == ns)
@@ -147,11 +147,11 @@ impl Tap {
             let site = self.records.site(&self.memory, record.site());
             let tid = self.records.threads.ours(record.tid);
             let mut call = Call { site, tid, ..self.nccl.call(record, &told, clock) };
-            self.ledger.collective(told.communicator, told.sequence, told.told, &mut call);
+            self.tracker.collective(told.communicator, told.sequence, told.told, &mut call);
             self.calls.push(call);
             self.active_at = now;
         } else if let Some(call) = self.records.call(&self.memory, record, clock) {
-            if let (Some(place), Some(trace)) = (self.ledger.record(&call), &mut self.trace) {
+            if let (Some(place), Some(trace)) = (self.tracker.record(&call), &mut self.trace) {
                 trace.ties.launched(&call, place);
             }
             let op = call.op;
@@ -161,7 +161,7 @@ impl Tap {
                 self.active_at = now;
             }
             if op == Op::GraphLaunch {
-                self.calls.extend(self.ledger.replayed());
+                self.calls.extend(self.tracker.replayed());
             }
         }
     }
@@ -171,13 +171,13 @@ impl Tap {
         let header = self.memory.header();
         let errors = [header.first_error.get(), header.first_fault.get()];
         let [first_error, fault] = errors.map(|record| {
-            self.records.call(&self.memory, &record?, clock).map(|call| self.ledger.failure(&call))
+            self.records.call(&self.memory, &record?, clock).map(|call| self.tracker.failure(&call))
         });
         let now_ns = clock.now_ns();
         let mut activity = Activity {
-            waits: waits::describe(&self.waits, &self.ledger, now_ns, floor),
-            last_launch: self.ledger.last_launch().cloned(),
-            unfinished: if self.has_ended { self.ledger.unfinished() } else { Vec::new() },
+            waits: waits::describe(&self.waits, &self.tracker, now_ns, floor),
+            last_launch: self.tracker.last_launch().cloned(),
+            unfinished: if self.has_ended { self.tracker.unfinished() } else { Vec::new() },
             first_error,
             fault,
             cupti: self.cupti(),
@@ -187,7 +187,7 @@ impl Tap {
                 .trace
                 .as_ref()
                 .and_then(|trace| trace.report(self.waits.first().map(|wait| wait.since))),
-            communicators: self.ledger.communicators(now_ns),
+            communicators: self.tracker.communicators(now_ns),
             builds: self.builds.get(self.memory.header().nccl_version.load(Relaxed)),
         };
         activity.each_site(|site| {
@@ -208,6 +208,6 @@ impl Tap {
     }
 
     pub fn gaps(&self) -> impl Iterator<Item = Gap> + use<> {
-        self.memory.gaps().chain(self.ledger.nccl_gap())
+        self.memory.gaps().chain(self.tracker.nccl_gap())
     }
 }

@@ -7,9 +7,9 @@
 use std::collections::VecDeque;
 
 use foldhash::HashMap;
-use gpuwhy_diagnose::ledger::Point;
 use gpuwhy_recording::{Call, Name, Origin, Span, SpanKind};
 use gpuwhy_ring::Op;
+use gpuwhy_track::Point;
 
 /// Some launches never get a record. Beyond this many, the older half is forgotten.
 const MOST_WAITING: usize = 1 << 16;
@@ -111,7 +111,7 @@ impl Ties {
 
 #[cfg(test)]
 mod tests {
-    use gpuwhy_diagnose::ledger::Ledger;
+    use gpuwhy_track::Tracker;
 
     use super::*;
 
@@ -129,7 +129,7 @@ mod tests {
             stream: 9,
             ..Call::default()
         };
-        ties.launched(&call, Ledger::default().record(&call).unwrap());
+        ties.launched(&call, Tracker::default().record(&call).unwrap());
     }
 
     fn tie(ties: &mut Ties, kernel: &str, ran_ms: u64) -> Option<u64> {

@@ -8,12 +8,12 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::{Duration, Instant};
 
-use gpuwhy_diagnose::ledger::Ledger;
-use gpuwhy_diagnose::words::count;
+use gpuwhy_present::words::count;
 use gpuwhy_recording::snapshot::{Gap, Trace, TraceKind};
 use gpuwhy_recording::{Origin, Span, SpanKind};
 use gpuwhy_ring::trace::*;
 use gpuwhy_ring::{Names, Record};
+use gpuwhy_track::Tracker;
 
 use super::clock::Clock;
 use super::memory::TraceMemory;
@@ -82,20 +82,20 @@ impl TraceTap {
         &mut self,
         clock: &Clock,
         threads: &mut ThreadIds,
-        ledger: &mut Ledger,
+        tracker: &mut Tracker,
         spans: &mut Vec<Span>,
         has_ended: bool,
     ) {
         let before = spans.len();
         if has_ended || self.held.0.elapsed() >= SETTLE {
-            self.tie_held(clock, threads, ledger, spans);
+            self.tie_held(clock, threads, tracker, spans);
         }
         let region = self.memory.region();
         self.flushes[0] = region.flushes_done.load(Acquire);
         self.dropped =
             self.dropped.saturating_add(region.ring.drain(&mut self.tail, |record| self.held.1.push(record)));
         if has_ended {
-            self.tie_held(clock, threads, ledger, spans);
+            self.tie_held(clock, threads, tracker, spans);
         }
         self.samples.iter_mut().for_each(|samples| samples.drain(&spans[before..], has_ended));
     }
@@ -104,7 +104,7 @@ impl TraceTap {
         &mut self,
         clock: &Clock,
         threads: &mut ThreadIds,
-        ledger: &mut Ledger,
+        tracker: &mut Tracker,
         spans: &mut Vec<Span>,
     ) {
         self.flushes[1] = self.flushes[0];
@@ -135,7 +135,7 @@ impl TraceTap {
                 // One finished node does not finish its graph.
                 launch
                     .filter(|_| start_ns != 0 && !span.in_graph)
-                    .inspect(|launch| ledger.finished(launch.point));
+                    .inspect(|launch| tracker.finished(launch.point));
             }
             spans.extend((start_ns != 0).then_some(span));
         }

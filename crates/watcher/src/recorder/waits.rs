@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use gpuwhy_diagnose::ledger::Ledger;
 use gpuwhy_recording::Call;
 use gpuwhy_recording::snapshot::{Wait, WaitKind};
 use gpuwhy_ring::{Caller, Op};
+use gpuwhy_track::Tracker;
 
 use super::clock::Clock;
 use super::memory::Memory;
@@ -35,13 +35,13 @@ impl OpenWait {
 pub struct Moment<'a> {
     pub memory: &'a Memory,
     pub clock: &'a Clock,
-    pub ledger: &'a Ledger,
+    pub tracker: &'a Tracker,
     pub now: Instant,
 }
 
 /// The longest first. A poll that has not failed for `stale` has been given up.
 pub fn time(before: &[OpenWait], records: &mut Records, moment: Moment, stale: Duration) -> Vec<OpenWait> {
-    let Moment { memory, clock, ledger, now } = moment;
+    let Moment { memory, clock, tracker, now } = moment;
     let mut waits = Vec::new();
     let mut add = |key, call, caller, nccl| {
         let since = before.iter().find(|wait| wait.key == key).map_or(now, |wait| wait.since);
@@ -64,7 +64,7 @@ pub fn time(before: &[OpenWait], records: &mut Records, moment: Moment, stale: D
         for run in ring.failing_polls().filter(|run| run.b > 1) {
             let Some(call) = records.call(memory, &run, clock) else { continue };
             if u128::from(clock.now_ns().saturating_sub(call.end_ns())) <= stale.as_nanos() {
-                add((index, run.start, ledger.poll_renewed_ns(&call)), call, None, None);
+                add((index, run.start, tracker.poll_renewed_ns(&call)), call, None, None);
             }
         }
     }
@@ -73,7 +73,7 @@ pub fn time(before: &[OpenWait], records: &mut Records, moment: Moment, stale: D
 }
 
 /// No wait is counted from before `floor`.
-pub fn describe(waits: &[OpenWait], ledger: &Ledger, now_ns: u64, floor: Instant) -> Vec<Wait> {
+pub fn describe(waits: &[OpenWait], tracker: &Tracker, now_ns: u64, floor: Instant) -> Vec<Wait> {
     let lasting = waits.iter().map(|wait| (wait, millis(wait.since.max(floor).elapsed())));
     // A call that has only just been seen is no wait yet.
     let lasting: Vec<_> = lasting.filter(|(_, ms)| *ms >= 10).collect();
@@ -84,8 +84,8 @@ pub fn describe(waits: &[OpenWait], ledger: &Ledger, now_ns: u64, floor: Instant
         let is_in_nccl = others.any(|(other, _)| other.nccl.is_some_and(|kind| kind != WaitKind::Collective));
         match wait.nccl {
             Some(WaitKind::Collective) if is_in_driver => None,
-            Some(kind) => Some(ledger.nccl_wait(&wait.call, kind, ms, now_ns)),
-            None => (!is_in_nccl).then(|| ledger.wait(&wait.call, ms)),
+            Some(kind) => Some(tracker.nccl_wait(&wait.call, kind, ms, now_ns)),
+            None => (!is_in_nccl).then(|| tracker.wait(&wait.call, ms)),
         }
     };
     lasting.iter().filter_map(describe).collect()

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use gpuwhy_diagnose::render::not_seen;
-use gpuwhy_diagnose::verdict::Verdict;
-use gpuwhy_diagnose::{diagnose, words};
+use gpuwhy_present::render::not_seen;
+use gpuwhy_present::verdict::Verdict;
+use gpuwhy_present::{verdict_of, words};
 use gpuwhy_recording::snapshot::{Cupti, Gap, Process, Snapshot};
 use gpuwhy_ring::trace::Tier;
 
@@ -18,8 +18,8 @@ use crate::{dumps, millis};
 impl Watcher {
     /// Adds the warps that this stall has shown, or else says why they have not been seen.
     pub(super) fn diagnose_with_warps(&self, snapshot: &mut Snapshot) -> Verdict {
-        let verdict = diagnose(snapshot, &self.hints);
-        if !verdict.suspects_the_gpu() {
+        let verdict = verdict_of(snapshot, &self.hints);
+        if !verdict.warps_could_tell {
             return verdict;
         }
         match self.episode.as_ref().and_then(|episode| episode.warps.as_ref()) {
@@ -32,7 +32,7 @@ impl Watcher {
                 snapshot.gaps.splice(0..0, gap);
             }
         }
-        diagnose(snapshot, &self.hints)
+        verdict_of(snapshot, &self.hints)
     }
 
     /// Under `--pc continuous`. Reading them does the job no harm, so it is done at every look.
@@ -76,7 +76,7 @@ impl Watcher {
     pub(super) fn attach_if_due(&mut self) {
         let Some(after) = self.settings.gpu_look else { return };
         let is_due = |episode: &Episode| {
-            let is_blocked = episode.verdict.suspects_the_gpu() && !episode.verdict.busy;
+            let is_blocked = episode.verdict.warps_could_tell && !episode.verdict.busy;
             is_blocked
                 && episode.warps.is_none()
                 && !episode.told.is_empty()

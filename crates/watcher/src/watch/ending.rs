@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use gpuwhy_diagnose::verdict::Kind;
-use gpuwhy_diagnose::{diagnose, words};
+use gpuwhy_present::verdict::Kind;
+use gpuwhy_present::{verdict_of, words};
 use gpuwhy_recording::meeting::Stage;
 use gpuwhy_recording::snapshot::{Ending, Process, RunState, Snapshot};
 
@@ -70,7 +70,7 @@ impl Watcher {
             self.examine(Pace::USUAL);
             let episode = self.episode.as_mut().filter(|episode| is_overdue(episode))?;
             episode.is_ending = true;
-            let is_unread = episode.verdict.suspects_the_gpu() && episode.warps.is_none();
+            let is_unread = episode.verdict.warps_could_tell && episode.warps.is_none();
             if is_unread && !can_dump(&episode.snapshot, &self.attached) && self.start_debugger() {
                 self.reporter.voice.line("cuda-gdb reads the GPU's warps before --kill-after ends the job");
                 return None;
@@ -86,7 +86,7 @@ impl Watcher {
         self.control.exit_with(KILLED_STATUS);
         if let Some(episode) = &mut self.episode {
             self.reporter.save_incident(episode, None);
-            if episode.verdict.suspects_the_gpu() && can_dump(&episode.snapshot, &self.attached) {
+            if episode.verdict.warps_could_tell && can_dump(&episode.snapshot, &self.attached) {
                 let had_warps = !episode.verdict.gpu_groups.is_empty();
                 episode.show_warps(|snapshot| dump_waiters(snapshot, &self.attached), &self.hints);
                 self.reporter.save_incident(episode, None);
@@ -134,7 +134,7 @@ impl Watcher {
         // Waits that were found harmless, or that are another watcher's to tell of, are no news now.
         let is_explained = was_idle || self.together.covers(&suspects) || !self.together.may_call();
         let stall = self.episode.take().filter(Episode::is_stall).or_else(|| {
-            let unseen = Episode::new(last.clone(), diagnose(&last, &self.hints), &suspects);
+            let unseen = Episode::new(last.clone(), verdict_of(&last, &self.hints), &suspects);
             unseen.filter(|episode| episode.is_stall() && !is_explained && !self.faults.any())
         });
         let is_told = stall.is_some() || self.faults.any() || self.together.is_stalled();
@@ -175,7 +175,7 @@ impl Watcher {
         // A stall that matters has had its verdict.
         let activities = whole.processes.iter_mut().filter_map(|process| process.activity.as_mut());
         activities.for_each(|activity| activity.waits.clear());
-        let (verdict, ending) = (diagnose(&whole, &self.hints), whole.ending.unwrap_or(ending));
+        let (verdict, ending) = (verdict_of(&whole, &self.hints), whole.ending.unwrap_or(ending));
         let has_used_a_gpu = whole.processes.iter().any(|process| process.activity.is_some())
             || self.observer.recorder.lock().totals().calls > 0;
         let is_whole = whole.world_size.is_none_or(|size| whole.processes.len() >= size as usize);

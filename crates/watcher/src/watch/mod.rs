@@ -8,11 +8,11 @@ mod together;
 
 use std::time::{Duration, Instant};
 
-use gpuwhy_diagnose::diagnose;
 use gpuwhy_diagnose::hints::Hints;
-use gpuwhy_diagnose::verdict::{Confidence, Kind, Verdict};
 use gpuwhy_inspect::proc;
 use gpuwhy_launcher::{Control, Message};
+use gpuwhy_present::verdict::{Confidence, Kind, Verdict};
+use gpuwhy_present::verdict_of;
 use gpuwhy_recording::snapshot::{Ending, RunState};
 
 use crate::callers::Callers;
@@ -188,7 +188,7 @@ impl Watcher {
     fn notice_faults(&mut self) {
         match self.faults.notice(&self.observer, &self.attached) {
             Some(News::Fault(snapshot)) => {
-                let verdict = diagnose(&snapshot, &self.hints);
+                let verdict = verdict_of(&snapshot, &self.hints);
                 self.reporter.fault(snapshot, &verdict);
             }
             Some(News::Repeat) => self.reporter.count_repeat(),

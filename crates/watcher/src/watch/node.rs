@@ -2,8 +2,8 @@
 
 use std::time::Instant;
 
-use gpuwhy_diagnose::diagnose;
-use gpuwhy_diagnose::verdict::Kind;
+use gpuwhy_present::verdict::Kind;
+use gpuwhy_present::verdict_of;
 use gpuwhy_recording::snapshot::{Ending, Snapshot};
 use gpuwhy_sampler::Presence;
 
@@ -72,7 +72,7 @@ impl Watcher {
             }
             activity.waits.clear();
         }
-        let verdict = diagnose(&snapshot, &self.hints);
+        let verdict = verdict_of(&snapshot, &self.hints);
         if verdict.kind == Kind::NodeFault {
             self.observer.node.has_told = true;
             self.reporter.fault(snapshot, &verdict);

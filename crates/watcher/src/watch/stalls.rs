@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use gpuwhy_diagnose::verdict::{Confidence, Kind, Verdict};
-use gpuwhy_diagnose::words;
+use gpuwhy_present::verdict::{Confidence, Kind, Verdict};
+use gpuwhy_present::words;
 use gpuwhy_recording::meeting::Stage;
 use gpuwhy_recording::snapshot::Snapshot;
 

@@ -4,8 +4,9 @@
 use std::sync::mpsc::RecvTimeoutError;
 use std::time::{Duration, Instant};
 
-use gpuwhy_diagnose::verdict::{Kind, Verdict};
-use gpuwhy_diagnose::{MOST_WHOLE_RANKS, brief, diagnose};
+use gpuwhy_diagnose::{MOST_WHOLE_RANKS, reduce};
+use gpuwhy_present::verdict::{Kind, Verdict};
+use gpuwhy_present::verdict_of;
 use gpuwhy_recording::meeting::{Notice, Stage};
 use gpuwhy_recording::snapshot::Snapshot;
 
@@ -107,7 +108,7 @@ impl Watcher {
 
     pub(super) fn for_others(&self, mut snapshot: Snapshot) -> Snapshot {
         if snapshot.world_size.is_some_and(|size| size as usize > MOST_WHOLE_RANKS) {
-            brief(&mut snapshot, &self.hints);
+            reduce(&mut snapshot, &self.hints);
         }
         snapshot
     }
@@ -162,7 +163,7 @@ impl Watcher {
         let Some((_, snapshot, suspects)) = self.together.last_look.take() else { return };
         self.together.meeting.answer(round, self.for_others(snapshot.clone()));
         (self.together.answered, self.together.covered) = (round, suspects);
-        self.together.has_trouble = diagnose(&snapshot, &self.hints).kind.is_trouble();
+        self.together.has_trouble = verdict_of(&snapshot, &self.hints).kind.is_trouble();
         // Whole stacks stay in this watcher's own folder, and serve `explain` should the answer be late.
         self.reporter.save_look(&snapshot);
         self.reporter.save_manifest(&self.observer.recorder);
@@ -175,7 +176,7 @@ impl Watcher {
         suspects: &[Suspect],
         pace: Pace,
     ) -> Option<Snapshot> {
-        let (kind, has_peers) = (diagnose(&own, &self.hints).kind, self.together.meeting.view().has_peers);
+        let (kind, has_peers) = (verdict_of(&own, &self.hints).kind, self.together.meeting.view().has_peers);
         let has = |symptom| suspects.iter().any(|suspect| suspect.symptom == symptom);
         // Only the other ranks know whether they have joined a collective.
         let needs_others = has_peers && has(Symptom::Collective);

@@ -1,7 +1,7 @@
 //! Why a recording that shows no trouble does not show that there was none.
 
-use gpuwhy_diagnose::verdict::{Confidence, Kind, Verdict};
-use gpuwhy_diagnose::words;
+use gpuwhy_present::verdict::{Confidence, Kind, Verdict};
+use gpuwhy_present::words;
 use gpuwhy_recording::snapshot::Gap;
 use gpuwhy_recording::{Manifest, Recording};
 

@@ -9,9 +9,11 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, Result, ensure};
+use gpuwhy_diagnose::MOST_WHOLE_RANKS;
 use gpuwhy_diagnose::hints::Hints;
-use gpuwhy_diagnose::verdict::Kind;
-use gpuwhy_diagnose::{MOST_WHOLE_RANKS, diagnose, words};
+use gpuwhy_diagnose::node::was_asked_to_end;
+use gpuwhy_present::verdict::Kind;
+use gpuwhy_present::{verdict_of, words};
 use gpuwhy_recording::snapshot::{Ending, Gap, Process, Snapshot, Totals};
 use gpuwhy_recording::{Error, Manifest, Recording, WatcherFolder};
 use gpuwhy_watcher::shell_word;
@@ -20,6 +22,9 @@ use serde::Serialize;
 use super::Case;
 use crate::args::Explain;
 use crate::hints;
+
+/// A job may take this long to end after the stacks that its signal had taken.
+const END_GRACE_MS: u64 = 5000;
 
 /// The keys that `explain --json` adds to a recording's verdict.
 #[derive(Serialize)]
@@ -141,7 +146,22 @@ fn without_incident(
     match look {
         Some(look) if wants_stacks || end.ending.is_none() && still_holds(&look, &end) => look,
         // Workers that waited for an idle server until the end were not stalled.
-        Some(look) if still_holds(&look, &end) && diagnose(&look, hints).kind == Kind::Idle => {
+        Some(look) if still_holds(&look, &end) && verdict_of(&look, hints).kind == Kind::Idle => {
+            // Whoever ends a silent job wants to know where it sat. Only calls prove that old stacks still hold.
+            let since_ms = end.taken_unix_ms.saturating_sub(look.taken_unix_ms);
+            let is_current = since_ms <= look.stall_ms.max(END_GRACE_MS)
+                || look.processes.iter().any(|it| it.activity.is_some());
+            let is_from_outside = |ending| {
+                was_asked_to_end(ending) || matches!(ending, Ending::Signal(9) | Ending::LauncherKilled)
+            };
+            if is_current && end.ending.is_some_and(is_from_outside) {
+                return Snapshot {
+                    ending: end.ending,
+                    nodes: end.nodes,
+                    taken_unix_ms: end.taken_unix_ms,
+                    ..look
+                };
+            }
             let activities = end.processes.iter_mut().filter_map(|process| process.activity.as_mut());
             activities.for_each(|activity| activity.waits.clear());
             end

@@ -4,7 +4,7 @@
 use std::collections::{HashMap, HashSet};
 
 use gpuwhy_diagnose::hints::Hints;
-use gpuwhy_diagnose::{MOST_WHOLE_RANKS, brief};
+use gpuwhy_diagnose::{MOST_WHOLE_RANKS, reduce};
 use gpuwhy_recording::meeting::Membership;
 use gpuwhy_recording::snapshot::{Communicator, Exit, Gap, RunState, Snapshot};
 use gpuwhy_recording::{Recording, WatcherFolder};
@@ -68,7 +68,7 @@ pub fn complete(
             part.watchers.truncate(1);
             seen.extend(part.watchers.iter().cloned());
             if ranks > MOST_WHOLE_RANKS {
-                brief(&mut part, hints);
+                reduce(&mut part, hints);
             }
             Some(part)
         },

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use gpuwhy_diagnose::diagnose;
 use gpuwhy_diagnose::hints::Hints;
+use gpuwhy_present::verdict_of;
 use gpuwhy_profile::DatedVerdict;
 use gpuwhy_recording::snapshot::{Gap, Snapshot};
 use gpuwhy_recording::{Error, Incident, Recording};
@@ -28,7 +28,7 @@ pub fn verdicts(job: &Path, most: usize) -> Result<Vec<DatedVerdict>, Error> {
             incident,
             unix_ms: snapshot.taken_unix_ms,
             resumed_after_ms,
-            verdict: diagnose(&snapshot, hints),
+            verdict: verdict_of(&snapshot, hints),
         }
     };
     let latest =

@@ -1,7 +1,7 @@
 //! The job, its verdicts and findings, and what could not be seen.
 
-use gpuwhy_diagnose::render::{Detail, render};
-use gpuwhy_diagnose::words;
+use gpuwhy_present::render::{Detail, render};
+use gpuwhy_present::words;
 use gpuwhy_recording::snapshot::Gap;
 use rusqlite::{Connection, Result, params};
 

@@ -1,7 +1,7 @@
 //! The nodes' samples and events.
 
 use foldhash::HashMap;
-use gpuwhy_diagnose::describe_event;
+use gpuwhy_present::describe_event;
 use gpuwhy_recording::snapshot::Gap;
 use gpuwhy_recording::telemetry::{Point, Series, Telemetry};
 use rusqlite::{Connection, Result, params};

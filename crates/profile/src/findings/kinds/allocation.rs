@@ -1,7 +1,7 @@
 //! Allocation and free in the steady state. A caching allocator that has warmed up does neither.
 
 use foldhash::HashMap;
-use gpuwhy_diagnose::words::count;
+use gpuwhy_present::words::count;
 
 use crate::findings::causes::{Causes, Explanation, Part, Remedy, Suspect, Tally, claim, ranked};
 use crate::findings::events::{Class, Shape, SiteId};

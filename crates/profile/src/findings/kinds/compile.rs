@@ -1,7 +1,7 @@
 //! Compiles and module loads after the warm-up. A compile shows as a silence that ends in a load.
 
 use foldhash::{HashMap, HashSet};
-use gpuwhy_diagnose::words::count;
+use gpuwhy_present::words::count;
 
 use crate::findings::causes::{Causes, Explanation, Part, Remedy, Suspect, Tally, claim, ranked};
 use crate::findings::events::{Class, SiteId};

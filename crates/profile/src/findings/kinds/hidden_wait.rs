@@ -2,7 +2,7 @@
 //! lost is the host's lead: the GPU then idles until the host has given it enough again.
 
 use foldhash::HashMap;
-use gpuwhy_diagnose::words::{bytes, count};
+use gpuwhy_present::words::{bytes, count};
 
 use crate::findings::causes::{Causes, Explanation, Part, Remedy, Suspect, Tally, WorkRemedy, claim, ranked};
 use crate::findings::events::{Class, Events, SiteId};

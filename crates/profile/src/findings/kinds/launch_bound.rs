@@ -1,7 +1,7 @@
 //! Stretches of launches that the GPU finishes faster than the host can make them. The fix is taken to be a graph.
 
 use foldhash::HashMap;
-use gpuwhy_diagnose::words::count;
+use gpuwhy_present::words::count;
 use gpuwhy_recording::snapshot::Site;
 
 use crate::findings::causes::{Causes, Explanation, Part, Remedy, Suspect, Tally, claim, ranked};

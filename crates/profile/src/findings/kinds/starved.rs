@@ -2,7 +2,7 @@
 //! on either side.
 
 use foldhash::HashMap;
-use gpuwhy_diagnose::words::count;
+use gpuwhy_present::words::count;
 
 use super::launch_bound::is_short;
 use crate::findings::causes::{Causes, Explanation, Part, Remedy, Suspect, Tally, claim, ranked};

@@ -1,7 +1,7 @@
 //! Ranks for which the others wait. All ranks take the same time, and those that wait look busy, because NCCL's
 //! kernels spin. So they are compared by the time that each would need alone, which takes no common clock.
 
-use gpuwhy_diagnose::words::{capitalised, ranks};
+use gpuwhy_present::words::{capitalised, ranks};
 use gpuwhy_recording::snapshot::Site;
 
 use super::Kind;

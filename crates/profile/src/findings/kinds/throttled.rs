@@ -1,7 +1,7 @@
 //! A GPU whose clock is held down. The kernels are taken to speed up with the clock, which is the most that they can.
 
 use foldhash::HashMap;
-use gpuwhy_diagnose::device_name;
+use gpuwhy_present::device_name;
 use gpuwhy_recording::snapshot::{NodeGpu, Usage};
 use gpuwhy_recording::telemetry::{Point, Telemetry};
 

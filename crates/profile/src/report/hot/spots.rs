@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
 use gpuwhy_cubin::{Listing, readable_name};
-use gpuwhy_diagnose::words::count;
+use gpuwhy_present::words::count;
 use gpuwhy_recording::Recording;
 use gpuwhy_recording::samples::{self, Cubins, Row, SampledLaunch, Samples};
 use gpuwhy_recording::snapshot::{Frame, Gap};

@@ -1,7 +1,7 @@
 //! Writes the hot lines for a terminal.
 
-use gpuwhy_diagnose::render::{Detail, as_text};
-use gpuwhy_diagnose::words::{count, place};
+use gpuwhy_present::render::{Detail, as_text};
+use gpuwhy_present::words::{count, place};
 use gpuwhy_recording::snapshot::Gap;
 
 use super::reasons::explain;

@@ -5,7 +5,7 @@ mod text;
 
 use std::collections::BTreeMap;
 
-use gpuwhy_diagnose::{describe_event, words};
+use gpuwhy_present::{describe_event, words};
 use gpuwhy_recording::snapshot::{self, Gap, NodeEvent, SourceStatus, Usage};
 use gpuwhy_recording::telemetry::{Kind, Point, Series, Telemetry};
 use serde::Serialize;

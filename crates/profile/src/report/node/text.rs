@@ -1,8 +1,8 @@
 //! The nodes' tables.
 
-use gpuwhy_diagnose::device_name;
-use gpuwhy_diagnose::render::Detail;
-use gpuwhy_diagnose::words::{self, count, number};
+use gpuwhy_present::device_name;
+use gpuwhy_present::render::Detail;
+use gpuwhy_present::words::{self, count, number};
 use gpuwhy_recording::snapshot::{NodeEventKind, Usage};
 use gpuwhy_recording::telemetry::Kind;
 

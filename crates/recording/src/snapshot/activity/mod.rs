@@ -99,6 +99,13 @@ pub enum WaitKind {
     Other,
 }
 
+impl WaitKind {
+    /// Whether other ranks are to end it.
+    pub fn is_for_peers(self) -> bool {
+        matches!(self, Self::Collective | Self::Creating | Self::Destroying)
+    }
+}
+
 /// Work that was enqueued and that no later call has shown to be finished.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

@@ -1,0 +1,20 @@
+//! Whose fault NVIDIA's Xids usually are. The numbers are those of the driver's `nverror.h`.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Blame {
+    Program,
+    /// The GPU's, though it may go on.
+    Hardware,
+    /// The GPU cannot go on until it is reset.
+    Fatal,
+    Other,
+}
+
+pub fn blame(code: u64) -> Blame {
+    match code {
+        13 | 31 | 43 => Blame::Program,
+        48 | 64 | 74 | 94 | 144..=150 | 154 => Blame::Hardware,
+        62 | 79 | 95 | 119 | 120 | 140 => Blame::Fatal,
+        _ => Blame::Other,
+    }
+}

@@ -1,0 +1,138 @@
+//! Puts a diagnosis into words: the verdict that people read and scripts parse. It decides nothing.
+#![forbid(unsafe_code)]
+
+mod attached;
+mod builds;
+mod causes;
+mod collectives;
+pub mod errors;
+mod launches;
+mod names;
+mod node;
+mod phases;
+pub mod render;
+pub mod rocshmem;
+mod text;
+mod threads;
+pub mod verdict;
+pub mod warps;
+pub mod words;
+
+use gpuwhy_diagnose::causes::{Diagnosis, Weight};
+use gpuwhy_diagnose::diagnosis::{Cause, Kind, Role};
+use gpuwhy_diagnose::hints::Hints;
+use gpuwhy_diagnose::job::Job;
+use gpuwhy_recording::snapshot::{Gap, GpuLook, Process, Snapshot};
+
+pub use node::{describe_event, device_name};
+use text::Text;
+use verdict::Verdict;
+use warps::GpuGroup;
+
+/// Diagnoses a snapshot, and words the result.
+pub fn verdict_of(snapshot: &Snapshot, hints: &Hints) -> Verdict {
+    let job = Job::new(snapshot, hints);
+    let diagnosis = gpuwhy_diagnose::diagnose(&job);
+    let finding = &diagnosis.finding;
+    let mut groups = diagnosis.warps.as_ref().map_or_else(Vec::new, |(warps, _)| warps::groups(warps));
+    let (launches, launched) = launches::of(&job, &diagnosis, &groups);
+    let (phases, phase) = phases::of(&job, finding);
+
+    let mut text = account(&job, &diagnosis, &groups);
+    attached::arrange(&diagnosis.attached, &mut groups, &mut text);
+    node::add(&job, &diagnosis, &mut text);
+    // One screen shows only the first few sentences: who waits, and then where.
+    let after_first = text.evidence.len().min(1);
+    text.evidence.splice(after_first..after_first, phase.into_iter().chain(launched));
+    for (process, core) in job.processes().filter_map(|process| Some((process, process.core.as_ref()?))) {
+        text.say(format!("{} left the core dump {}", names::process(&job, process), core.path));
+    }
+    let (collectives, compared) = collectives::groups(finding);
+    let mut verdict = Verdict {
+        culprits: finding.culprits.clone(),
+        evidence: text.evidence,
+        next_steps: text.advice,
+        host_groups: threads::groups(&job, &finding.roles),
+        gpu_groups: groups,
+        last_launches: job.processes().filter_map(launches::last).collect(),
+        launches,
+        gaps: gaps(&job, &diagnosis, text.gaps),
+        busy: finding.busy,
+        stall_seconds: finding.lasted_ms.map(|ms| ms as f64 / 1000.0),
+        phases,
+        collectives,
+        compared,
+        odd_builds: builds::odd(&job),
+        warps_could_tell: diagnosis.warps_could_tell(),
+        ..Verdict::new(finding.kind, finding.confidence, text.summary)
+    };
+    verdict.at = first_line(&job, &diagnosis, &verdict);
+    verdict
+}
+
+/// What the hosts and the warps say, each as far as it counts.
+fn account<'a>(job: &Job<'a>, diagnosis: &Diagnosis<'a>, groups: &[GpuGroup]) -> Text {
+    let mut host = causes::text(job, &diagnosis.finding, groups);
+    diagnosis.others.iter().for_each(|other| host.say(format!("{}.", causes::summary(job, other, groups))));
+    let Some((warps, weight)) = &diagnosis.warps else { return host };
+    let mut text = warps::text(warps, groups);
+    host.gaps.append(&mut text.gaps);
+    match weight {
+        Weight::Alone | Weight::Lead => {
+            // The host's first sentence says who waits. Its others guess at what the warps now show.
+            text.evidence.extend(host.evidence.into_iter().take(usize::from(*weight == Weight::Lead)));
+            return Text { gaps: host.gaps, ..text };
+        }
+        Weight::Told => return host,
+        Weight::Evidence if diagnosis.nodes.job_kind == Kind::GpuWait => host.advice = text.advice,
+        Weight::Evidence => host.advice.extend(text.advice),
+        Weight::Echo => {}
+    }
+    let after_work = host.evidence.len().min(1 + usize::from(diagnosis.finding.busy));
+    host.evidence.insert(after_work, format!("{}.", text.summary));
+    host
+}
+
+fn gaps(job: &Job, diagnosis: &Diagnosis, own: Vec<Gap>) -> Vec<Gap> {
+    let finding = &diagnosis.finding;
+    let is_told = matches!(finding.cause, Cause::Rendezvous { .. });
+    let unseen =
+        (finding.kind.is_trouble() && !job.unseen.is_empty() && !is_told).then(|| names::unseen(&job.unseen));
+    let of_warps = job.processes().filter_map(|process| process.gpu.as_ref()).flat_map(|warps| &warps.gaps);
+    let traces = job.processes().filter_map(|process| process.activity.as_ref()?.trace.as_ref());
+    let recorded = job.snapshot.gaps.iter().chain(traces.flat_map(|trace| &trace.gaps));
+    let mut told = foldhash::HashSet::default();
+    let all =
+        attached::gaps(&diagnosis.attached, finding.kind).into_iter().chain(own).chain(of_warps.cloned());
+    all.chain(unseen).chain(recorded.cloned()).filter(|gap| told.insert(gap.clone())).collect()
+}
+
+/// The one line to look at first. Where several launches are suspected, none is.
+fn first_line<'a>(job: &Job<'a>, diagnosis: &Diagnosis<'a>, verdict: &Verdict) -> Option<String> {
+    let finding = &diagnosis.finding;
+    let leads =
+        diagnosis.warps.as_ref().is_some_and(|(_, weight)| matches!(weight, Weight::Alone | Weight::Lead));
+    let in_kernel = verdict.gpu_groups.first().and_then(|group| group.frames.get(group.focus));
+    let launched = if let [only] = &verdict.launches[..] { only.frames.first() } else { None };
+    let odd_call =
+        finding.compared.first().and_then(|(_, calls)| calls.first()?.collective.site.as_ref()?.frame());
+    let threads = |role| {
+        finding.roles.iter().filter(move |(_, its)| *its == role).filter_map(|(one, _)| job.marks(*one).own)
+    };
+    let is_elsewhere = matches!(finding.kind, Kind::RankExited | Kind::GpuFault | Kind::NodeFault);
+    let lines =
+        in_kernel.filter(|_| leads).into_iter().chain(launched).chain(odd_call).chain(threads(Role::Culprit));
+    let mut lines = lines.chain(threads(Role::Victim).filter(|_| !is_elsewhere)).chain(in_kernel);
+    lines.find(|frame| frame.line.is_some()).filter(|_| finding.kind.is_trouble()).and_then(words::place)
+}
+
+/// The verdict that warps alone support, from one reading for each rank. `None` if there are none.
+pub fn verdict_of_warps(readings: &[(u32, &GpuLook)], hints: &Hints) -> Option<Verdict> {
+    let process = |(rank, warps): &(u32, &GpuLook)| Process {
+        rank: Some(*rank),
+        gpu: Some((*warps).clone()),
+        ..Process::default()
+    };
+    let snapshot = Snapshot { processes: readings.iter().map(process).collect(), ..Snapshot::default() };
+    Some(verdict_of(&snapshot, hints)).filter(|verdict| !verdict.gpu_groups.is_empty())
+}
