@@ -104,7 +104,9 @@ static void *release_on_input(void *unused) {
     return unused;
 }
 
+/* With STANDIN_SPINS it spins and reads the clock, as the real driver does by default. */
 static int drain(void) {
+    while (hanging && getenv("STANDIN_SPINS")) standin_now();
     while (hanging) usleep(1000);
     return fault;
 }

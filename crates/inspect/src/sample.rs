@@ -81,11 +81,9 @@ impl Sample {
                     if *pauses && seen.native.is_empty() && is_running(target.pid, thread.tid) {
                         seen.add_paused_stack(thread.tid, &memory, &space);
                     }
-                    if seen.native.is_empty()
-                        && thread.tid == target.pid
-                        && is_running(target.pid, thread.tid)
-                    {
-                        let stack = native::spinning_in_mpi(target.pid, &memory, &space).unwrap_or_default();
+                    if seen.native.is_empty() && is_running(target.pid, thread.tid) {
+                        let stack =
+                            native::spinning(target.pid, thread.tid, &memory, &space).unwrap_or_default();
                         seen.native = stack.into_iter().map(|address| space.locate(address)).collect();
                     }
                     seen.blocked = seen.in_kernel.and_then(|thread| calls.blocked(&thread));

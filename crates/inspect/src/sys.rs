@@ -13,6 +13,16 @@ pub fn read_process(pid: u32, address: u64, buffer: &mut [u8]) -> io::Result<usi
     usize::try_from(count).map_err(|_| io::Error::last_os_error())
 }
 
+/// glibc keeps this list in a thread's descriptor, which lies at the top of any stack but the main thread's.
+pub fn robust_list(tid: u32) -> Option<u64> {
+    let (mut head, mut size) = (0u64, 0usize);
+    // SAFETY: the kernel writes one word to each.
+    let result = unsafe {
+        libc::syscall(libc::SYS_get_robust_list, tid as libc::c_long, &raw mut head, &raw mut size)
+    };
+    (result == 0 && head != 0).then_some(head)
+}
+
 pub struct MappedFile(memmap2::Mmap);
 
 impl MappedFile {

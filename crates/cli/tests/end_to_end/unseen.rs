@@ -114,7 +114,16 @@ fn unrecorded(job: &mut Job, name: &str) -> Option<Process> {
 
 #[test]
 fn a_wait_in_a_child_with_a_clean_environment_is_timed_from_outside() {
-    let mut job = start_unrecorded(&format!("{} threads 1 hang", program("crowd")));
+    assert_timed_from_outside("");
+}
+
+#[test]
+fn so_is_one_that_spins() {
+    assert_timed_from_outside("STANDIN_SPINS=1");
+}
+
+fn assert_timed_from_outside(variables: &str) {
+    let mut job = start_unrecorded(&format!("{variables} {} threads 1 hang", program("crowd")));
     // A thread that a look finds waiting for a core has no stack in it.
     let is_seen = |process: &Process| {
         let threads = format!("{:?}", process.host.threads);

@@ -15,6 +15,6 @@ mod x86;
 pub use files::{build_id, frames_in_file};
 pub use module::Modules;
 pub use space::{AddressSpace, Location, is_black_box};
-pub use spinner::spinning_in_mpi;
+pub use spinner::spinning;
 pub use symbols::Symbols;
 pub use unwind::{Start, unwind};

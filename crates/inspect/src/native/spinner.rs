@@ -1,14 +1,14 @@
-//! The stack of a main thread that spins in MPI. It never sleeps, so the kernel does not tell its registers.
+//! The stack of a thread that spins in MPI or in the driver. It never sleeps, so the kernel does not tell its registers.
 //!
 //! The frames above the spinning do not change, so they can be found in the stack's memory. That also holds the
-//! frames of calls long past, so one counts only if it leads to the program's start, if its caller still calls it,
+//! frames of calls long past, so one counts only if it leads to the thread's start, if its caller still calls it,
 //! and if something further down keeps changing.
 
 use std::time::{Duration, Instant};
 
 use super::call::{Call, unsigned};
 use super::cfi::Rules;
-use super::space::AddressSpace;
+use super::space::{AddressSpace, is_black_box};
 use super::unwind::unwind_from;
 use crate::memory::Memory;
 use crate::proc::{self, Mapping, Stat};
@@ -20,26 +20,28 @@ const MOST_TRIED: usize = 16;
 const SPIN_NS: u64 = 10_000_000;
 const PATIENCE: Duration = Duration::from_millis(300);
 
-fn is_mpi(mapping: &Mapping) -> bool {
-    mapping.file_name().starts_with("libmpi")
-}
-
-/// From MPI's entry point outwards.
-pub fn spinning_in_mpi(pid: u32, memory: &Memory, space: &AddressSpace) -> Option<Vec<u64>> {
-    space.find(is_mpi)?;
-    let top = Stat::of_thread(pid, pid)?.stack_top & !7;
+/// From the library's entry point outwards.
+pub fn spinning(pid: u32, tid: u32, memory: &Memory, space: &AddressSpace) -> Option<Vec<u64>> {
+    // The black box tells where the driver was called.
+    let is_recorded = space.find(|mapping| is_black_box(mapping.file_name())).is_some();
+    let may_spin = |mapping: &Mapping| {
+        let name = mapping.file_name();
+        (tid == pid && name.starts_with("libmpi")) || (!is_recorded && name.starts_with("libcuda.so"))
+    };
+    space.find(may_spin)?;
+    let top = proc::stack_top(pid, tid)?;
     let pages = (1..=MOST_BYTES / PAGE).map_while(|count| (top & !(PAGE - 1)).checked_sub(count * PAGE));
     let bottom = pages.take_while(|page| memory.u64(*page, 0).is_some()).last()?;
     let words = memory.words(bottom, (top - bottom) as usize / 8);
     let addresses = words.iter().map(|word| unsigned(*word)).enumerate().rev();
-    let returns = addresses.filter(|(_, word)| space.mapping(*word).is_some_and(is_mpi));
+    let returns = addresses.filter(|(_, word)| space.mapping(*word).is_some_and(may_spin));
     let calls = returns.filter(|(_, word)| Call::before(memory, *word).is_some());
     let (index, stack) = calls.take(MOST_TRIED).find_map(|(index, word)| {
         let stack = unwind_from(memory, space, bottom + 8 * index as u64, word);
         is_whole(&stack, memory, space).then_some((index, stack))
     })?;
 
-    let cpu_ns = || Some(proc::thread_cpu_ns(pid, pid, &Stat::of_thread(pid, pid)?));
+    let cpu_ns = || Some(proc::thread_cpu_ns(pid, tid, &Stat::of_thread(pid, tid)?));
     let (began, before_ns) = (Instant::now(), cpu_ns()?);
     while began.elapsed() < PATIENCE && cpu_ns()? < before_ns + SPIN_NS {
         let now = memory.words(bottom, index + 1);
@@ -51,7 +53,7 @@ pub fn spinning_in_mpi(pid: u32, memory: &Memory, space: &AddressSpace) -> Optio
     None
 }
 
-/// Whether it reaches the program's start, and the call into MPI is still the one being made.
+/// Whether it reaches the thread's start, and the call into the library is still the one being made.
 fn is_whole(stack: &[u64], memory: &Memory, space: &AddressSpace) -> bool {
     let is_in_libc = |address: &u64| {
         space

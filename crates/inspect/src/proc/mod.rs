@@ -19,7 +19,7 @@ pub use environment::{environment, known_environment};
 pub(crate) use files::{field, link, numbered_entries, open_plain, read};
 pub use maps::{Mapping, loaded_name};
 pub use named::named;
-pub use process::{Pulse, pulse, thread_exists, zombie_status};
+pub use process::{Pulse, pulse, stack_top, thread_exists, zombie_status};
 pub(crate) use process::{live_thread, process_state, thread_cpu_ns};
 pub use program::program;
 pub(crate) use stat::Stat;

@@ -33,6 +33,12 @@ pub fn pulse(pid: u32) -> Option<Pulse> {
     })
 }
 
+/// An aligned address a little above a thread's first frame.
+pub fn stack_top(pid: u32, tid: u32) -> Option<u64> {
+    let top = if tid == pid { Stat::of_thread(pid, pid)?.stack_top } else { crate::sys::robust_list(tid)? };
+    Some(top & !7)
+}
+
 /// Whether the thread belongs to the process and has not ended.
 pub fn thread_exists(pid: u32, tid: u32) -> bool {
     Stat::of_thread(pid, tid).is_some_and(|stat| stat.state != RunState::Ended)

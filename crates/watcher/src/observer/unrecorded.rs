@@ -18,8 +18,8 @@ use crate::recorder::namespace::threads;
 use crate::tree::thread_cpu;
 use crate::worker::Worker;
 
-/// This much is read on each side of a thread's stack pointer.
-const REACH: u64 = 128 << 10;
+/// This much of a stack is read, from its top.
+const REACH: u64 = 256 << 10;
 /// The frames in which a wait spins take less than this. Changes that lie further apart are another call's.
 const SPINNING_WORDS: usize = 256;
 /// Readings are spaced out so that they take this small a part of a core.
@@ -157,8 +157,9 @@ impl Reader {
 
 impl Stack {
     fn read(pid: u32, tid: u32, memory: &File, mappings: &[Mapping], last: Option<Self>) -> Option<Self> {
-        let range = last.as_ref().filter(|_| tid != pid).map(|last| last.range.clone());
-        let range = range.or_else(|| place(pid, tid, mappings))?;
+        let top = proc::stack_top(pid, tid)?;
+        let bottom = mappings.iter().find(|mapping| mapping.range.contains(&top))?.range.start;
+        let range = bottom.max(top.saturating_sub(REACH))..top;
         let mut bytes = vec![0; (range.end - range.start) as usize];
         memory.read_exact_at(&mut bytes, range.start).ok()?;
         let mut words: Vec<u64> = bytes.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word)).collect();
@@ -183,18 +184,6 @@ fn is_same_call(before: &[u64], now: &[u64], entry: usize) -> bool {
     let changes = || before.iter().zip(now).map(|(before, now)| before != now);
     let changed = changes().position(|differs| differs).zip(changes().rposition(|differs| differs));
     before.len() == now.len() && changed.is_none_or(|(low, high)| high < entry && high - low < SPINNING_WORDS)
-}
-
-/// Linux tells where a thread's stack is only for the main one, and for one that sleeps.
-fn place(pid: u32, tid: u32, mappings: &[Mapping]) -> Option<Range<u64>> {
-    let around = if tid == pid {
-        mappings.iter().find(|mapping| mapping.path == "[stack]")?.range.end - 1
-    } else {
-        let call = fs::read_to_string(format!("/proc/{pid}/task/{tid}/syscall")).ok()?;
-        u64::from_str_radix(call.split_ascii_whitespace().nth_back(1)?.strip_prefix("0x")?, 16).ok()?
-    } & !7;
-    let Range { start, end } = mappings.iter().find(|mapping| mapping.range.contains(&around))?.range;
-    Some(start.max(around.saturating_sub(REACH))..end.min(around + REACH))
 }
 
 #[cfg(test)]
