@@ -180,8 +180,9 @@ impl Reporter {
             self.voice.line("a verdict above is not in the recording, because it could not be written");
         } else if let (dropped @ 1.., Some(_)) = (self.manifest.totals.dropped, self.archive.recording()) {
             let records = words::count(dropped, "record");
-            self.voice
-                .line(&format!("{records} came too fast to be kept; the totals still count every call"));
+            self.voice.line(&format!(
+                "{records} could not be kept, and `gpuwhy explain` says why; the totals count every call"
+            ));
         }
         self.hook.catch_up(left());
         self.voice.catch_up(Duration::from_millis(300));

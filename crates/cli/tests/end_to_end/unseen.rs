@@ -55,7 +55,7 @@ fn threads_for_which_a_limit_leaves_no_room_are_counted_and_the_limit_is_named()
     let verdict = job.explain_json("--json");
     assert_eq!(verdict["totals"]["kernel_launches"], 100);
     assert_has(&verdict["gaps"], &["ulimit -v"]);
-    assert!(!verdict["gaps"].to_string().contains("faster"));
+    assert!(!verdict["gaps"].to_string().contains("fast") && !job.read("stderr").contains("fast"));
 }
 
 #[test]
