@@ -71,6 +71,8 @@ fn caches() -> Vec<PathBuf> {
         .collect();
     // Root's jobs often switch to another user, who cannot enter root's home.
     caches.splice(if geteuid().is_root() { caches.len()..caches.len() } else { 0..0 }, home);
+    // A launcher may pass LD_PRELOAD to another node, where any user could have made the temporary folder first.
+    caches.splice(0..0, geteuid().is_root().then(|| "/var/cache/gpuwhy".into()));
     caches.retain(|folder| folder.is_absolute());
     caches
 }

@@ -17,6 +17,7 @@ const CONFINE: &str = r#"
 set -e
 for kept in $KEEP; do mkdir -p "stash$kept"; mount --bind "$kept" "stash$kept"; done
 mount -t tmpfs none /var/tmp
+mount -t tmpfs -o "${VAR_CACHE_IS:-ro},mode=755" none /var/cache
 for folder in $NOEXEC; do mount -t tmpfs -o noexec none "$folder"; done
 for kept in $KEEP; do [ -d "$kept" ] || { mkdir -p "$kept"; mount -c --bind "stash$kept" "$kept"; }; done
 for folder in $FROZEN; do mount -o remount,bind,ro,noexec "$folder"; done
@@ -54,6 +55,16 @@ fn a_read_only_home_and_noexec_temporary_folders() {
         assert_has(job.read("stdout"), &[place]);
         assert_eq!(job.explain_json("--json")["totals"]["kernel_launches"], 501);
     }
+}
+
+#[test]
+fn roots_library_lies_where_no_other_user_can_put_one() {
+    let Some((folder, mut command)) = confined("", "rw", "", &["sh", "-c", "echo $LD_PRELOAD"]) else {
+        return;
+    };
+    let mut job = Job::start_in(folder, command.env("VAR_CACHE_IS", "rw"));
+    assert!(job.end().success());
+    assert_has(job.read("stdout"), &["/var/cache/gpuwhy/libgpuwhy-"]);
 }
 
 /// Python closes the descriptors that its children would inherit.
