@@ -3,10 +3,10 @@
 use std::sync::LazyLock;
 
 use gpuwhy_diagnose::hints::Hints;
+use gpuwhy_diagnose::{reduce, waves};
 use gpuwhy_present::render::{Detail, render};
 use gpuwhy_present::verdict::Verdict;
-use gpuwhy_diagnose::{reduce, waves};
-use gpuwhy_present::{verdict_of};
+use gpuwhy_present::verdict_of;
 use gpuwhy_recording::snapshot::{GpuLook, Process, Snapshot};
 
 const LINES: usize = 12;
@@ -46,7 +46,10 @@ pub fn verdict(snapshot: &Snapshot, hints: &Hints) -> Verdict {
 pub fn snapshot(mut snapshot: Snapshot) {
     verdict(&snapshot, &HINTS);
     for process in &snapshot.processes {
-        let _ = (gpuwhy_present::rocshmem::report(process, &HINTS, false), gpuwhy_present::rocshmem::summary(process, &HINTS));
+        let _ = (
+            gpuwhy_present::rocshmem::report(process, &HINTS, false),
+            gpuwhy_present::rocshmem::summary(process, &HINTS),
+        );
         process.gpu.iter().for_each(|look| _ = waves::progress(look, look, &HINTS));
     }
     waves::cull(&mut snapshot.processes, &[], &HINTS);

@@ -35,7 +35,8 @@ pub fn report(input: &[u8]) {
     serde_json::to_writer(sink(), &report).unwrap();
     let _ = [Detail::OneScreen, Detail::Everything].map(|detail| render(&report, detail));
     let verdict = check::verdict(&last, &HINTS);
-    let verdicts = [DatedVerdict { incident: None, unix_ms: last.taken_unix_ms, resumed_after_ms: None, verdict }];
+    let verdicts =
+        [DatedVerdict { incident: None, unix_ms: last.taken_unix_ms, resumed_after_ms: None, verdict }];
     match input.len() % 5 {
         0 => drop(sqlite(&recording, &report, &verdicts, &SCRATCH.join("job/database")).unwrap()),
         1 => drop(Pprof::of(&recording)),
