@@ -1,11 +1,11 @@
-//! Readers from the two crates that are no libraries: the executable and the black box.
+//! Readers that their crates do not export.
 #![allow(dead_code)]
 
 #[path = "../../crates/cli/src/sample/options.rs"]
 pub mod counter_lists;
-#[path = "../../crates/cli/src/attach/counters.rs"]
+#[path = "../../crates/attach/src/counters.rs"]
 pub mod counters;
-#[path = "../../crates/cli/src/attach/envelope.rs"]
+#[path = "../../crates/attach/src/envelope.rs"]
 pub mod envelope;
 #[path = "../../crates/cli/src/hints.rs"]
 pub mod hints;
@@ -45,7 +45,7 @@ pub mod sys {
 }
 
 /// What `counters` needs of its crate.
-mod waves {
+pub mod ask {
     use gpuwhy_debugger::rocgdb::Failure;
 
     pub type Ask<'a> = &'a mut dyn FnMut(&str) -> Result<String, Failure>;

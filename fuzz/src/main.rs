@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 // The borrowed files find these at the root of their own crates.
-use borrowed::{arch, sys, values};
+use borrowed::{arch, ask, sys, values};
 use targets::{Input, TARGETS, Target};
 
 static TARGET: LazyLock<&Target> = LazyLock::new(|| {

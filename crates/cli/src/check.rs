@@ -8,8 +8,10 @@ use gpuwhy_diagnose::coalesce::coalesce;
 use gpuwhy_recording::snapshot::Gap;
 use serde::Serialize;
 
+use crate::console::print_lines;
 use crate::driver::Driver;
-use crate::{library, print_json, print_lines, run};
+use crate::output::print_json;
+use crate::{library, run};
 
 /// What was found; or why it does not work, and the fix.
 type Outcome = Result<String, (String, Option<String>)>;

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::error::ErrorKind;
 
-use crate::args::{definition, parse_from};
+use crate::command::{definition, parse_from};
 use crate::help::PAGES;
 
 /// The words of each call of gpuwhy in a line of shell.

@@ -29,6 +29,10 @@ impl HintFile {
         Hints::built_in().extend(&text).map_err(|error| printable(error.to_string()))?;
         Ok(Self(text.into_owned()))
     }
+
+    pub fn into_text(self) -> String {
+        self.0
+    }
 }
 
 /// The built-in table, with the user's rows ahead of it.

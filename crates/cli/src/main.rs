@@ -4,7 +4,10 @@
 mod args;
 mod attach;
 mod check;
+mod colour;
+mod command;
 mod completions;
+mod console;
 mod demo;
 #[allow(unsafe_code)]
 mod driver;
@@ -17,7 +20,6 @@ mod hints;
 mod library;
 mod output;
 mod page;
-mod pprof;
 mod progress;
 mod report;
 mod run;
@@ -26,16 +28,15 @@ mod sdk;
 mod selection;
 mod values;
 
-use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use args::Command;
-use gpuwhy_present::render::as_text;
+use command::Command;
+use console::{is_unread, say};
 
 fn main() -> ExitCode {
     gpuwhy_launcher::intercept();
-    let command = args::parse_from(std::env::args_os()).unwrap_or_else(|error| error.exit());
+    let command = command::parse_from(std::env::args_os()).unwrap_or_else(|error| error.exit());
     dispatch(command).unwrap_or_else(|error| {
         if is_unread(&error) {
             return ExitCode::SUCCESS;
@@ -57,7 +58,7 @@ fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Check { json } => check::check(json).map(done),
         Command::Sdk { folder } => sdk::write(&folder).map(done),
         Command::Demo => demo::demo().map(done),
-        Command::Completions { shell } => Ok(completions::print(shell).map(done)?),
+        Command::Completions { shell } => Ok(completions::print(shell, &command::definition()).map(done)?),
         Command::Watch { settings, listener } => run::watch(settings, listener).map(done),
         Command::AttachHelper(command) => attach::help(command),
         Command::SampleHelper(command) => sample::help(command),
@@ -65,23 +66,4 @@ fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Warps => Ok(gpuwhy_watcher::serve_warps().map(done)?),
         Command::Hang { seconds } => demo::hang(seconds).map(done),
     }
-}
-
-/// `gpuwhy … | head` is no error.
-fn is_unread(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
-}
-
-/// One line on stderr, which may be closed or full.
-fn say(line: &str) {
-    let _ = io::stderr().write_all(format!("gpuwhy: {}\n", as_text(line)).as_bytes());
-}
-
-fn print_lines(lines: impl IntoIterator<Item = String>) -> io::Result<()> {
-    let text: String = lines.into_iter().map(|line| as_text(&line) + "\n").collect();
-    io::stdout().write_all(text.as_bytes())
-}
-
-fn print_json(value: &impl serde::Serialize) -> Result<()> {
-    Ok(writeln!(io::stdout(), "{}", serde_json::to_string_pretty(value)?)?)
 }

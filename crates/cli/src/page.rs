@@ -9,9 +9,10 @@ use gpuwhy_profile::page::{Page, Setting};
 use gpuwhy_recording::Recording;
 use gpuwhy_watcher::shell_word;
 
+use crate::console::say;
 use crate::explain::verdicts;
 use crate::output::{check_file, write};
-use crate::{progress, say, selection};
+use crate::{progress, selection};
 
 const MOST_VERDICTS: usize = 20;
 const SMALLEST: u64 = 1_000_000;

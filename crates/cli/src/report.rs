@@ -6,9 +6,10 @@ use anyhow::Result;
 use gpuwhy_present::render::Detail;
 use gpuwhy_profile::report::{Report, render};
 
+use crate::console::print_lines;
 use crate::explain::latest;
 use crate::output::print_json;
-use crate::{page, print_lines, progress, selection};
+use crate::{page, progress, selection};
 
 #[derive(clap::Args)]
 pub struct Options {

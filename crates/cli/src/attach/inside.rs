@@ -6,15 +6,13 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow};
+use gpuwhy_attach::{Depth, rocgdb_failure, waves};
 use gpuwhy_debugger::rocgdb::Failure;
 use gpuwhy_present::render::{as_text, not_seen};
 use gpuwhy_present::rocshmem::report;
-use serde_json::json;
+use gpuwhy_recording::json;
 
-use super::options::Depth;
-use super::waves;
-use crate::args::HintOption;
-use crate::explain::ReportOptions;
+use crate::args::{HintOption, ReportOptions};
 use crate::hints;
 
 #[derive(clap::Args)]
@@ -44,7 +42,7 @@ pub fn analyse(options: &Options) -> Result<()> {
         talked.ok().and_then(|_| serde_json::from_str(&answer).ok()).ok_or(Failure::Cancelled)
     };
     let mut process = waves::collect(&mut ask, options.depth, &hints)
-        .map_err(|failure| anyhow!(waves::why(&failure, None)))?;
+        .map_err(|failure| anyhow!(rocgdb_failure(&failure, None)))?;
     process.host.pid = options.inferior;
     options.reports.cull(std::slice::from_mut(&mut process), &hints);
     let text = report(
@@ -61,10 +59,12 @@ pub fn analyse(options: &Options) -> Result<()> {
     Ok(process
         .gpu
         .iter()
-        .flat_map(|look| &look.gaps)
+        .flat_map(|gpu| &gpu.gaps)
         .try_for_each(|gap| send("say", &(as_text(&not_seen(gap)) + "\n")))?)
 }
 
 fn send(kind: &str, text: &str) -> io::Result<()> {
-    writeln!(io::stdout(), "{}", json!({ kind: text }))
+    let mut out = io::stdout().lock();
+    json::to_writer(&mut out, &serde_json::json!({ kind: text }))?;
+    writeln!(out)
 }

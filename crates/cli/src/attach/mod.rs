@@ -1,43 +1,26 @@
 //! `gpuwhy attach`. `docs/attach.md` is the manual.
 
-mod counters;
-mod envelope;
+mod consent;
 mod inside;
-mod launchers;
-mod node;
-mod nvidia;
 mod options;
-mod progress;
 mod reports;
-mod stacks;
-mod targets;
-mod via;
-mod waves;
 
-use std::path::Path;
 use std::process::ExitCode;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, LazyLock};
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Result, bail};
-use gpuwhy_diagnose::coalesce::distinct;
+use gpuwhy_attach::{CANCEL, join, node, stacks, via};
 use gpuwhy_present::words;
-use gpuwhy_recording::snapshot::{Outcome, Process, Snapshot};
+use gpuwhy_recording::snapshot::{Outcome, Process};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1};
 
+use crate::console::{print_lines, say};
 use crate::explain::{self, Case};
-use crate::{driver, hints, say};
-use node::{Answer, Request};
+use crate::hints;
 pub use options::Options;
-pub use reports::Facts;
-
-pub const SDK_FILES: &[crate::sdk::File] =
-    &[("share", "rocshmem_deadlock.py", include_bytes!("rocshmem_deadlock.py"))];
+use reports::Facts;
 
 const INTERRUPTED: u8 = 130;
-
-/// Set by Ctrl-C and its like. Every debugger then detaches.
-static CANCEL: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
 /// The hidden commands that `attach` and its script run.
 #[derive(clap::Subcommand)]
@@ -61,11 +44,16 @@ pub fn help(command: Helper) -> Result<ExitCode> {
 
 pub fn attach(options: &Options) -> Result<ExitCode> {
     catch_signals()?;
-    let (request, hints) = (Request::of(options), hints::table(options.showing.hints.file.as_ref())?);
+    let (request, hints) = (options.request(), hints::table(options.showing.hints.file.as_ref())?);
     options.directory.as_deref().map(reports::prepare).transpose()?;
     let answers = match options.via {
-        Some(launcher) => via::ask_nodes(launcher, &options.launcher, &request),
-        None => node::look(&request, true).map(|answer| (vec![answer], Vec::new())),
+        Some(launcher) => via::ask_nodes(launcher, &options.launcher, &request, || {
+            consent::warn_of_dump("every process of the job that is armed for it")
+        }),
+        None => {
+            node::collect(&request, |count| consent::warn_of_dump(&words::count(count as u64, "process")))
+                .map(|answer| (vec![answer], Vec::new()))
+        }
     };
     if CANCEL.load(Relaxed) {
         say(if options.dump {
@@ -92,12 +80,14 @@ pub fn attach(options: &Options) -> Result<ExitCode> {
     let is_blind = !snapshot.processes.iter().any(shows_something);
     snapshot.gaps.splice(0..0, gaps);
     options.showing.reports.cull(&mut snapshot.processes, &hints);
-    nvidia::drop_needless_offer(&mut snapshot, &hints);
+    if let Some(offer) = &request.offer {
+        consent::drop_needless_offer(&mut snapshot, offer, &hints);
+    }
     let folder = reports::write(&snapshot, options, &hints);
     let heading = reports::heading(&snapshot, folder.as_deref(), &hints);
     if is_empty && !options.showing.json {
-        crate::print_lines(heading)?;
-        bail!("there is no process left to look at");
+        print_lines(heading)?;
+        bail!("there is no process left to read");
     }
     let case = Case {
         heading,
@@ -127,37 +117,4 @@ fn catch_signals() -> Result<()> {
         signal_hook::flag::register(signal, CANCEL.clone())?;
     }
     Ok(())
-}
-
-/// One snapshot of all nodes. Processes that no launcher has ranked are numbered in order.
-fn join(answers: Vec<Answer>) -> Snapshot {
-    let whole_job = answers.iter().map(|answer| answer.share).sum::<f64>() > 0.9999;
-    let mut snapshot = Snapshot::merge(answers.into_iter().map(|answer| answer.snapshot));
-    let taken = distinct(snapshot.processes.iter().filter_map(|process| process.rank));
-    let mut free = (0..).filter(|rank| taken.binary_search(rank).is_err());
-    for process in &mut snapshot.processes {
-        process.silent_ms =
-            process.silent_ms.max(if process.activity.is_none() { snapshot.stall_ms } else { 0 });
-        let Some(attached) = &mut process.attached else { continue };
-        (attached.whole_job, attached.unranked) = (whole_job, process.rank.is_none());
-        process.rank = process.rank.or_else(|| free.next());
-    }
-    snapshot
-}
-
-/// "8 processes on 2 nodes"
-pub fn extent(snapshot: &Snapshot) -> String {
-    let ranks = || snapshot.processes.iter().filter(|process| process.attached.is_some());
-    let place = match distinct(ranks().map(|process| process.node.as_ref().unwrap_or(&snapshot.host)))[..] {
-        [only] => only.clone(),
-        ref nodes => words::count(nodes.len() as u64, "node"),
-    };
-    format!("{} on {place}", words::count(ranks().count() as u64, "process"))
-}
-
-/// What `gpuwhy run` says at its start on a machine with AMD's GPUs.
-pub fn notice_on_amd() -> Option<String> {
-    let notice = "on AMD GPUs, only host code is watched: gpuwhy run cannot see the GPU's progress yet. If the job \
-                  hangs, `gpuwhy attach NAME` reads its waves.";
-    (Path::new("/dev/kfd").exists() && !driver::seems_installed()).then(|| notice.to_owned())
 }

@@ -2,13 +2,17 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::Duration;
 
-use clap::builder::{BoolishValueParser, NonEmptyStringValueParser};
-use serde::{Deserialize, Serialize};
+use clap::builder::NonEmptyStringValueParser;
+use gpuwhy_attach::{Depth, Launcher, Request};
 
-use super::launchers::Launcher;
+use super::consent;
 use crate::args::Showing;
+use crate::hints::HintFile;
 use crate::values::{self, OrNever};
+
+const USUAL_TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("job").required(true))]
@@ -36,10 +40,12 @@ pub struct Options {
     pub dump: bool,
     /// How long a wait for the GPU must last to be a hang; a shorter one is watched until then
     #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = values::duration)]
-    pub stall: std::time::Duration,
-    /// How long the debugger may take for each process; 0 for no limit
-    #[arg(long, value_name = "DURATION", env = "ROCSHMEM_GDB_TIMEOUT", default_value = "120s", value_parser = timeout)]
-    pub timeout: OrNever,
+    pub stall: Duration,
+    /// How long the debugger may take for each process; 0 for no limit [default: 120s, or for rocgdb ROCSHMEM_GDB_TIMEOUT]
+    #[arg(long, value_name = "DURATION", value_parser = timeout)]
+    timeout: Option<OrNever>,
+    #[arg(long, hide = true, value_name = "ROCSHMEM_GDB_TIMEOUT", env = "ROCSHMEM_GDB_TIMEOUT", value_parser = timeout)]
+    rocgdb_timeout: Option<OrNever>,
     /// Where reports go [default: rocshmem_deadlock_analysis_TIME, or without rocgdb gpuwhy-out/attach_TIME]
     #[arg(long, value_name = "DIR")]
     pub directory: Option<PathBuf>,
@@ -55,15 +61,25 @@ pub struct Options {
     pub launcher: Vec<OsString>,
 }
 
-/// What rocgdb is asked besides backtraces.
-#[derive(clap::Args, Clone, Copy, Default, Serialize, Deserialize)]
-pub struct Depth {
-    /// Compare the lanes' arguments in rocSHMEM's _wg and _wave calls
-    #[arg(long, env = "ROCSHMEM_DEADLOCK_CHECK_LANES", value_parser = BoolishValueParser::new())]
-    pub check_lanes: bool,
-    /// Add rocSHMEM's counts of calls to each report
-    #[arg(long, env = "ROCSHMEM_DEADLOCK_STATS", value_parser = BoolishValueParser::new())]
-    pub stats: bool,
+impl Options {
+    pub fn request(&self) -> Request {
+        Request {
+            name: self.name.clone(),
+            pids: gpuwhy_diagnose::coalesce::distinct(self.pid.iter().copied()),
+            no_gpu: self.no_gpu,
+            offer: (!self.gpu && !self.assume_no_cupti).then(consent::offer_of_debugger),
+            stall: self.stall,
+            assume_no_cupti: self.assume_no_cupti,
+            dump: self.dump,
+            timeout: self.timeout.map_or(Some(USUAL_TIMEOUT), |timeout| timeout.0),
+            rocgdb_timeout: self
+                .timeout
+                .or(self.rocgdb_timeout)
+                .map_or(Some(USUAL_TIMEOUT), |timeout| timeout.0),
+            depth: self.depth,
+            hints: self.showing.hints.file.clone().map(HintFile::into_text),
+        }
+    }
 }
 
 fn timeout(text: &str) -> Result<OrNever, String> {

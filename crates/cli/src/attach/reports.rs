@@ -10,12 +10,13 @@ use anyhow::{Context, Result};
 use gpuwhy_diagnose::hints::Hints;
 use gpuwhy_present::render::{Detail, render};
 use gpuwhy_present::verdict_of;
+use gpuwhy_recording::json;
 use gpuwhy_recording::snapshot::{Attached, Counters, Outcome, Process, Snapshot};
 use serde::Serialize;
 
-use super::Options;
-use crate::explain::snapshot_name;
-use crate::say;
+use super::options::Options;
+use crate::console::say;
+use crate::explain::{extent, snapshot_name};
 
 /// The keys that `attach --json` adds to the verdict.
 #[derive(Serialize)]
@@ -115,7 +116,7 @@ fn write_files(folder: &Path, snapshot: &Snapshot, colour: bool, hints: &Hints) 
         create(&format!("{name}.txt"))?.write_all(text.as_bytes())?;
     }
     let mut file = BufWriter::new(create(&snapshot_name(&snapshot.host))?);
-    serde_json::to_writer(&mut file, snapshot)?;
+    json::to_writer(&mut file, snapshot)?;
     file.flush()
 }
 
@@ -151,7 +152,7 @@ pub fn heading(snapshot: &Snapshot, folder: Option<&Path>, hints: &Hints) -> Vec
         let read =
             ranks.iter().filter(|(process, _)| process.gpu.is_some() && process.core.is_none()).count();
         let cost = (read > 0).then(|| "cuda-gdb has let go. Where it attached, no profiler can start and no core dump can be written now.".into());
-        return [format!("gpuwhy: {}", super::extent(snapshot))]
+        return [format!("gpuwhy: {}", extent(snapshot))]
             .into_iter()
             .chain(cost)
             .chain(failed().map(row))

@@ -9,9 +9,9 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 
 use crate::args::Showing;
+use crate::console::print_lines;
 use crate::driver::Driver;
 use crate::explain::{Case, show};
-use crate::print_lines;
 
 const RECORDED: &[u8] = include_bytes!("../../../../zoo/fixtures/flag-spin.json.gz");
 const NEXT: &str = "Next, your own job: gpuwhy run -- python train.py";

@@ -3,6 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use gpuwhy_diagnose::coalesce::distinct;
+use gpuwhy_present::words;
 use gpuwhy_recording::snapshot::{Gap, Snapshot};
 
 use super::Case;
@@ -10,6 +12,16 @@ use super::Case;
 /// Each node has its own, so that attaches on several can share a folder.
 pub fn snapshot_name(node: &str) -> String {
     format!("snapshot-{}.json", node.replace('/', "_"))
+}
+
+/// "8 processes on 2 nodes"
+pub fn extent(snapshot: &Snapshot) -> String {
+    let ranks = || snapshot.processes.iter().filter(|process| process.attached.is_some());
+    let place = match distinct(ranks().map(|process| process.node.as_ref().unwrap_or(&snapshot.host)))[..] {
+        [only] => only.clone(),
+        ref nodes => words::count(nodes.len() as u64, "node"),
+    };
+    format!("{} on {place}", words::count(ranks().count() as u64, "process"))
 }
 
 pub fn is_snapshot(path: &Path) -> bool {
@@ -37,7 +49,7 @@ pub fn open(files: &[PathBuf], given: &[PathBuf]) -> Result<Case, Vec<Gap>> {
     }
     let mut snapshot = Snapshot::merge(parts);
     snapshot.gaps.splice(0..0, gaps);
-    let heading = vec![format!("gpuwhy: what attach saw of {}", crate::attach::extent(&snapshot))];
+    let heading = vec![format!("gpuwhy: what attach saw of {}", extent(&snapshot))];
     Ok(Case { snapshot, heading, ..Case::default() })
 }
 

@@ -99,6 +99,6 @@ pub fn list(folder: &Path) -> Result<()> {
     });
     written.and_then(|()| out.flush())?;
     let dropped = recording.watchers.iter().flat_map(|watcher| &watcher.manifest.gaps);
-    gaps.iter().chain(dropped).for_each(|gap| crate::say(&not_seen(gap)));
+    gaps.iter().chain(dropped).for_each(|gap| crate::console::say(&not_seen(gap)));
     Ok(())
 }

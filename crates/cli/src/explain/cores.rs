@@ -16,10 +16,10 @@ pub fn open(paths: &[PathBuf]) -> Result<Case> {
     let (mut snapshot, mut heading, mut first_error) = (Snapshot::default(), Vec::new(), None);
     for (rank, path) in (0..).zip(paths) {
         match read_core_file(path) {
-            Ok(look) => {
+            Ok(warps) => {
                 let rank_is = if paths.len() > 1 { format!("rank {rank} is ") } else { String::new() };
-                heading.push(format!("gpuwhy: {rank_is}{}{}", path.display(), devices(&look)));
-                snapshot.processes.push(Process { rank: Some(rank), gpu: Some(look), ..Process::default() });
+                heading.push(format!("gpuwhy: {rank_is}{}{}", path.display(), devices(&warps)));
+                snapshot.processes.push(Process { rank: Some(rank), gpu: Some(warps), ..Process::default() });
             }
             Err(error) => {
                 snapshot.gaps.push(Gap::new(path.display().to_string(), error.to_string()));
@@ -39,7 +39,7 @@ pub fn open(paths: &[PathBuf]) -> Result<Case> {
     }
 }
 
-fn devices(look: &GpuLook) -> String {
-    let name = look.devices.first().and_then(|device| device.name.as_ref());
+fn devices(warps: &GpuLook) -> String {
+    let name = warps.devices.first().and_then(|device| device.name.as_ref());
     name.map_or_else(String::new, |name| format!(" ({name})"))
 }

@@ -2,7 +2,6 @@
 
 mod attached;
 mod calls;
-pub mod colour;
 mod cores;
 mod recording;
 mod saved;
@@ -11,17 +10,17 @@ mod text;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
-use gpuwhy_diagnose::hints::Hints;
 use gpuwhy_present::render::{Detail, render};
 use gpuwhy_present::verdict::Verdict;
 use gpuwhy_present::verdict_of;
-use gpuwhy_recording::snapshot::{Process, Snapshot};
+use gpuwhy_recording::snapshot::Snapshot;
 use serde::Serialize;
 
 use crate::args::{Explain, Showing};
+use crate::console::is_unread;
 use crate::output::print_json;
-use crate::{hints, is_unread};
-pub use attached::snapshot_name;
+use crate::{colour, hints};
+pub use attached::{extent, snapshot_name};
 pub use recording::latest;
 pub use recording::verdicts::verdicts;
 
@@ -39,13 +38,13 @@ pub struct Case {
 }
 
 #[derive(Serialize)]
-struct Json<'a> {
+struct Json<'a, More> {
     #[serde(flatten)]
     verdict: &'a Verdict,
     #[serde(flatten)]
     facts: Option<&'a recording::Facts>,
     #[serde(flatten)]
-    attached: Option<&'a crate::attach::Facts>,
+    more: Option<More>,
 }
 
 pub fn explain(options: &Explain) -> Result<ExitCode> {
@@ -73,20 +72,17 @@ pub fn explain(options: &Explain) -> Result<ExitCode> {
 }
 
 pub fn show(case: &Case, options: &Showing) -> Result<ExitCode> {
-    show_with(case, options, None)
+    show_with(case, options, None::<()>)
 }
 
-pub fn show_with(
-    case: &Case,
-    options: &Showing,
-    attached: Option<&crate::attach::Facts>,
-) -> Result<ExitCode> {
+/// `more` adds its keys to the verdict's JSON.
+pub fn show_with(case: &Case, options: &Showing, more: Option<impl Serialize>) -> Result<ExitCode> {
     let verdict = verdict_of(&case.snapshot, &hints::table(options.hints.file.as_ref())?);
     let verdict = recording::doubt::apply(case.doubt.as_deref(), verdict);
     let printed = if options.snapshot {
         print_json(&case.snapshot)
     } else if options.json {
-        print_json(&Json { verdict: &verdict, facts: case.facts.as_ref(), attached })
+        print_json(&Json { verdict: &verdict, facts: case.facts.as_ref(), more })
     } else {
         let body = render(&verdict, if options.all { Detail::Everything } else { Detail::OneScreen });
         colour::print(options.reports.colour, &case.heading, &body, &case.footer).map_err(Into::into)
@@ -97,27 +93,4 @@ pub fn show_with(
     let was_only_slow =
         verdict.busy && case.facts.as_ref().is_some_and(|facts| facts.resumed_after_seconds.is_some());
     Ok(if verdict.kind.is_trouble() && !was_only_slow { FOUND_TROUBLE.into() } else { ExitCode::SUCCESS })
-}
-
-/// The options that `explain` shares with `attach`.
-#[derive(clap::Args, Clone, Default)]
-pub struct ReportOptions {
-    /// Leave out waves at the GPU's own barriers, or those whose backtrace contains one of the patterns
-    #[arg(long, value_name = "PATTERN,...", num_args = 0..=1, require_equals = true, default_missing_value = "1", env = "ROCSHMEM_DEADLOCK_CULL")]
-    cull: Option<String>,
-    #[command(flatten)]
-    pub colour: colour::Choice,
-}
-
-impl ReportOptions {
-    pub fn cull(&self, processes: &mut [Process], hints: &Hints) {
-        let patterns = match self.cull.as_deref().map(str::trim) {
-            None | Some("0") => return,
-            Some("1") => Vec::new(),
-            Some(list) => {
-                list.split(',').map(str::trim).filter(|text| !text.is_empty()).map(String::from).collect()
-            }
-        };
-        gpuwhy_diagnose::waves::cull(processes, &patterns, hints);
-    }
 }

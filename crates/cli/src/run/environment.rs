@@ -5,8 +5,9 @@ use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
-use super::Variables;
 use crate::library::is_ours;
+
+pub type Variables = Vec<(OsString, OsString)>;
 
 const NCCL_PLUGIN: &str = "NCCL_PROFILER_PLUGIN";
 

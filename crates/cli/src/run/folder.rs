@@ -14,7 +14,7 @@ use gpuwhy_recording::meeting::ROOT;
 use gpuwhy_sampler::JOB_IDS;
 use gpuwhy_watcher::launch::{self, Rendezvous, option, plain, variable};
 
-use crate::say;
+use crate::console::say;
 
 pub const PARENT: &str = "gpuwhy-out";
 const NO_COMMON_NAME: &str = "nothing names this job the same on every node, so each gives its own verdict. Give them all one folder on a shared file system with -o or GPUWHY_OUTPUT.";

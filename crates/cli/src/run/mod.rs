@@ -3,8 +3,9 @@
 mod environment;
 mod folder;
 mod limits;
+mod options;
 mod program;
-pub mod tracing;
+mod tracing;
 
 use std::ffi::OsString;
 use std::io::BufReader;
@@ -15,13 +16,13 @@ use anyhow::{Context, Result};
 use gpuwhy_launcher::{Job, Watcher};
 use gpuwhy_watcher::{Listener, Settings, arm_dumps, in_memory, launch, ourselves};
 
-use crate::args::Run;
+use crate::console::say;
 use crate::hints::{self, HintFile};
-use crate::{driver, library, say};
+use crate::{driver, library};
+use environment::Variables;
 
 pub use folder::PARENT;
-
-type Variables = Vec<(OsString, OsString)>;
+pub use options::Run;
 
 pub fn run(options: Run) -> ! {
     let mut job =
@@ -111,8 +112,14 @@ fn recorder(program: &Path, tracer: Option<Variables>) -> (Variables, Option<Str
             "no NVIDIA driver (libcuda.so.1) was found. Until the job loads one, only host code is watched.";
         (!driver::seems_installed()).then(|| warning.into())
     };
-    let warning = unreachable.or_else(crate::attach::notice_on_amd).or_else(no_driver);
+    let warning = unreachable.or_else(notice_on_amd).or_else(no_driver);
     ([environment::preloading(&library), tracer.unwrap_or_default()].concat(), warning)
+}
+
+fn notice_on_amd() -> Option<String> {
+    let notice = "on AMD GPUs, only host code is watched: gpuwhy run cannot see the GPU's progress yet. If the job \
+                  hangs, `gpuwhy attach NAME` reads its waves.";
+    (Path::new("/dev/kfd").exists() && !driver::seems_installed()).then(|| notice.to_owned())
 }
 
 fn start_watcher(settings: &Settings, hints: Option<&HintFile>) -> Result<(Watcher, (OsString, OsString))> {

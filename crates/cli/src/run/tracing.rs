@@ -7,10 +7,10 @@ use anyhow::{Result, ensure};
 use clap::builder::BoolishValueParser;
 use gpuwhy_ring::trace::{TIER_VARIABLE, TRACE_VARIABLE, Tier, row};
 
-use super::Variables;
-use super::environment::is_free;
+use super::environment::{Variables, is_free};
+use crate::console::say;
 use crate::library::{TRACER, unpack};
-use crate::{say, values};
+use crate::values;
 
 #[derive(clap::Args)]
 #[group(id = "tracing")]

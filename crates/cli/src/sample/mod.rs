@@ -17,13 +17,9 @@ use gpuwhy_recording::{Incident, Manifest, Store};
 use gpuwhy_sampler::{Link, Settings, unix_ms};
 use gpuwhy_watcher::shell_word;
 
-use crate::{hints, say, values};
+use crate::console::say;
+use crate::{hints, values};
 use options::Choices;
-
-pub const SDK_FILES: &[crate::sdk::File] = &[
-    ("include", "gpuwhy_plugin.h", gpuwhy_sampler::HEADER),
-    ("examples", "heartbeat.c", gpuwhy_sampler::EXAMPLE),
-];
 
 const TICK: Duration = Duration::from_millis(250);
 const MANIFEST_EVERY: Duration = Duration::from_secs(5);

@@ -9,12 +9,12 @@ use gpuwhy_inspect::{Look, Target};
 use gpuwhy_recording::snapshot::Gap;
 use gpuwhy_watcher::{in_memory, ourselves};
 
-use super::CANCEL;
+use crate::request::CANCEL;
 
 const INTERVAL: Duration = Duration::from_millis(400);
 const PATIENCE: Duration = Duration::from_secs(15);
 
-pub fn look(pids: &[u32]) -> Look {
+pub fn sample(pids: &[u32]) -> Look {
     let failed = |why: anyhow::Error| Look {
         gaps: vec![Gap::new("threads and stacks", why.to_string())],
         ..Look::default()

@@ -6,7 +6,7 @@
 use gpuwhy_diagnose::coalesce::distinct;
 use gpuwhy_recording::snapshot::Counters;
 
-use super::waves::{Ask, why};
+use crate::ask::{Ask, why};
 
 const USUAL_CONTEXTS: u64 = 32;
 const MOST_CONTEXTS: u64 = 4096;

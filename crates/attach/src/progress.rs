@@ -11,7 +11,8 @@ use gpuwhy_recording::snapshot::{Process, Snapshot, Thread};
 use py_spy::config::LockingStrategy;
 use py_spy::{Config, PythonSpy};
 
-use super::{CANCEL, stacks};
+use crate::request::CANCEL;
+use crate::stacks;
 
 /// The host's part of a step can be a few milliseconds.
 const SAMPLE_EVERY: Duration = Duration::from_millis(2);
@@ -119,7 +120,7 @@ fn native_moves(pid: u32, before: &Thread, deadline: Instant, hints: &Hints) -> 
     // A stack that could not be unwound to its end says nothing.
     let differs = |now: &Thread| now.native.last() == before.native.last() && callers(now) != callers(before);
     while pause(deadline) {
-        let look = stacks::look(&[pid]);
+        let look = stacks::sample(&[pid]);
         if look
             .processes
             .iter()

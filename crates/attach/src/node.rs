@@ -1,4 +1,4 @@
-//! Looks at the job's processes on this node: first at their hosts, then at all their GPUs at once.
+//! Reads the job's processes on this node: first their hosts, then all their GPUs at once.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
@@ -6,65 +6,26 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use gpuwhy_debugger::{Debugger, rocgdb};
+use gpuwhy_diagnose::hints::Hints;
 use gpuwhy_inspect::parallel;
 use gpuwhy_inspect::proc::environment;
 use gpuwhy_recording::snapshot::{Attached, Gap, HostProcess, Outcome, Process, RunState, Snapshot};
 use gpuwhy_watcher::ask_watcher;
-use serde::{Deserialize, Serialize};
 
-use super::options::{Depth, Options};
-use super::targets::{self, Family, Gpu};
-use super::{CANCEL, nvidia, progress, stacks, waves};
-use crate::hints::{self, HintFile};
+use crate::answer::{Answer, without_gpu};
+use crate::request::{CANCEL, Request};
+use crate::targets::{self, Family, Gpu};
+use crate::{nvidia, progress, stacks, waves};
 
 const MOST_DEBUGGERS: usize = 64;
 const WATCHER_PATIENCE: Duration = Duration::from_secs(12);
 /// Whoever attaches has waited already, whatever `--stall` was.
 const STALL_MS: u64 = 2000;
 
-/// What a node is asked.
-#[derive(Serialize, Deserialize)]
-pub struct Request {
-    name: Option<String>,
-    pids: Vec<u32>,
-    no_gpu: bool,
-    /// The command that allows cuda-gdb, unless this one does.
-    pub gpu_command: Option<String>,
-    stall: Duration,
-    pub assume_no_cupti: bool,
-    pub dump: bool,
-    pub timeout: Option<Duration>,
-    pub depth: Depth,
-    hints: Option<HintFile>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Answer {
-    pub snapshot: Snapshot,
-    /// The part of the job's ranks that was started on this node, or 0 if that is unknown.
-    pub share: f64,
-}
-
-impl Request {
-    pub fn of(options: &Options) -> Self {
-        Self {
-            name: options.name.clone(),
-            pids: gpuwhy_diagnose::coalesce::distinct(options.pid.iter().copied()),
-            no_gpu: options.no_gpu,
-            gpu_command: (!options.gpu && !options.assume_no_cupti).then(nvidia::gpu_command),
-            stall: options.stall,
-            assume_no_cupti: options.assume_no_cupti,
-            dump: options.dump,
-            timeout: options.timeout.0,
-            depth: options.depth,
-            hints: options.showing.hints.file.clone(),
-        }
-    }
-}
-
-/// `is_attended` if the user sees this process's stderr.
-pub fn look(request: &Request, is_attended: bool) -> Result<Answer> {
-    let hints = hints::table(request.hints.as_ref())?;
+/// `before_dump` is told how many processes are about to be ended, and may set [`CANCEL`].
+pub fn collect(request: &Request, before_dump: impl FnOnce(usize)) -> Result<Answer> {
+    let mut hints = Hints::built_in();
+    request.hints.as_deref().map(|text| hints.extend(text)).transpose()?;
     let roots = request.name.as_deref().map_or_else(|| request.pids.clone(), targets::by_name);
     let family = Family::of(&roots);
     let rocgdb = if request.no_gpu { None } else { choose_rocgdb(&family)? };
@@ -95,16 +56,11 @@ pub fn look(request: &Request, is_attended: bool) -> Result<Answer> {
     if !dumped.is_empty() && !CANCEL.load(Relaxed) {
         let processes: Vec<_> =
             snapshot.processes.iter().filter(|process| dumped.contains(&process.host.pid)).collect();
-        let read = nvidia::dump(&processes, request, is_attended);
+        before_dump(processes.len());
+        let read = nvidia::dump(&processes, request);
         replace(&mut snapshot, read);
     }
     Ok(Answer { snapshot, share: if request.name.is_some() { share } else { 0.0 } })
-}
-
-pub fn without_gpu(process: &Process, why: Gap) -> Process {
-    let mut process = process.clone();
-    process.attached.get_or_insert_default().obstacle = Some(why);
-    process
 }
 
 fn replace(snapshot: &mut Snapshot, read: Vec<Process>) {
@@ -136,7 +92,7 @@ fn choose_rocgdb(family: &Family) -> Result<Option<Debugger>> {
     }
 }
 
-/// From each watcher that the processes have, and by a look of our own at the rest.
+/// From each watcher that the processes have, and by a stack sample of our own for the rest.
 fn hosts(family: &Family) -> Snapshot {
     let variable = gpuwhy_ring::WATCHER_VARIABLE.to_str().unwrap_or_default();
     let watched: BTreeMap<_, _> =
@@ -165,9 +121,9 @@ fn hosts(family: &Family) -> Snapshot {
             .any(|process| process.host.pid == *pid && process.host.state != RunState::Ended)
     };
     let new: Vec<u32> = family.0.keys().copied().filter(is_new).collect();
-    let look = stacks::look(&new);
-    snapshot.gaps.extend(look.gaps);
-    let mut seen: BTreeMap<_, _> = look.processes.into_iter().map(|host| (host.pid, host)).collect();
+    let sample = stacks::sample(&new);
+    snapshot.gaps.extend(sample.gaps);
+    let mut seen: BTreeMap<_, _> = sample.processes.into_iter().map(|host| (host.pid, host)).collect();
     for pid in new {
         let host = seen.remove(&pid).unwrap_or_else(|| HostProcess {
             pid,

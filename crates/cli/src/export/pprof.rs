@@ -8,9 +8,10 @@ use gpuwhy_profile::gap_sentences;
 use gpuwhy_recording::Recording;
 use gpuwhy_watcher::shell_word;
 
-use crate::export::contents;
+use super::contents::contents;
+use crate::console::say;
 use crate::output::{check_file, write};
-use crate::{progress, say};
+use crate::progress;
 
 pub fn export(job: &Path, recording: &Recording, output: &Path) -> Result<()> {
     check_file(output, job, recording)?;

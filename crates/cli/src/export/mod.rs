@@ -1,5 +1,8 @@
 //! `gpuwhy export`.
 
+mod contents;
+mod pprof;
+
 use std::ffi::OsString;
 use std::fs::DirBuilder;
 use std::io;
@@ -7,16 +10,18 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use gpuwhy_present::words::{count, number};
+use gpuwhy_present::words::count;
 use gpuwhy_profile::export::{Export, Written};
 use gpuwhy_profile::{Report, gap_sentences};
 use gpuwhy_recording::Recording;
 use gpuwhy_recording::telemetry::Telemetry;
 use gpuwhy_watcher::shell_word;
 
+use crate::console::say;
 use crate::explain::{latest, verdicts};
 use crate::output::{check_file, folder_of, is_folder, is_in_recording, is_stream, resolved, write};
-use crate::{progress, say, selection};
+use crate::{progress, selection};
+use contents::contents;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -49,7 +54,7 @@ pub fn export(options: &Options) -> Result<()> {
     let (job, mut recording) = latest(&options.folder)?;
     options.selection.apply(&job, &mut recording)?;
     if options.format == Format::Pprof {
-        return crate::pprof::export(&job, &recording, &options.output);
+        return pprof::export(&job, &recording, &options.output);
     }
     if options.format == Format::Sqlite {
         return sqlite(&job, &recording, &options.output);
@@ -144,26 +149,6 @@ fn of_rank(path: &Path, rank: u32) -> PathBuf {
     let mut name = OsString::from(stem);
     name.push(format!(".rank-{rank}{}", if endings.is_empty() { ".json" } else { &endings }));
     name.into()
-}
-
-/// "8 kernels, 2 copies, 12 driver calls"
-pub fn contents(written: &Written) -> String {
-    let totals = &written.totals;
-    let copies = format!("{} {}", number(totals.copies), if totals.copies == 1 { "copy" } else { "copies" });
-    let counts = [
-        (totals.kernels, "kernel"),
-        (totals.graphs, "graph"),
-        (totals.calls, "driver call"),
-        (written.phases, "phase"),
-        (written.pc_samples, "PC sample"),
-        (written.samples, "sample"),
-    ];
-    let mut counts: Vec<String> =
-        counts.into_iter().filter(|(n, _)| *n > 0).map(|(n, noun)| count(n, noun)).collect();
-    if totals.copies > 0 {
-        counts.insert(usize::from(totals.kernels > 0), copies);
-    }
-    if counts.is_empty() { "no record".into() } else { counts.join(", ") }
 }
 
 /// On stderr, because the export itself may have gone to stdout.

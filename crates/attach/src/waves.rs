@@ -10,18 +10,15 @@ use gpuwhy_debugger::rocgdb::{Failure, Rocgdb};
 use gpuwhy_diagnose::coalesce::{coalesce, distinct};
 use gpuwhy_diagnose::hints::Hints;
 use gpuwhy_diagnose::waves::progress;
-use gpuwhy_present::words;
 use gpuwhy_recording::snapshot::{Attached, Gap, GpuProgress, Outcome, Process};
 
-use super::node::{Request, without_gpu};
-use super::options::Depth;
-use super::{CANCEL, counters};
-
-/// Runs a command and gives what it printed.
-pub type Ask<'a> = &'a mut dyn FnMut(&str) -> Result<String, Failure>;
+use crate::answer::without_gpu;
+use crate::ask::{Ask, why};
+use crate::counters;
+use crate::request::{CANCEL, Depth, Request};
 
 const WAVES_AT_ONCE: usize = 512;
-/// How long the job runs between the two looks.
+/// How long the job runs between the two debugger attaches.
 const INTERVAL: Duration = Duration::from_millis(300);
 
 fn backtraces(arguments: &str) -> String {
@@ -51,7 +48,7 @@ pub fn collect(ask: Ask<'_>, depth: Depth, hints: &Hints) -> Result<Process, Fai
         transcript = Transcript::of_debugger(&answers);
     }
     let mut process = transcript.into_process(hints);
-    process.gpu.iter_mut().for_each(|look| look.gaps.extend(gap.clone()));
+    process.gpu.iter_mut().for_each(|gpu| gpu.gaps.extend(gap.clone()));
     process.attached.get_or_insert_default().counters = counters;
     Ok(process)
 }
@@ -80,22 +77,10 @@ fn add_lanes(
     Ok(())
 }
 
-pub fn why(failure: &Failure, timeout: Option<Duration>) -> String {
-    match (failure, timeout) {
-        (Failure::Gone, _) => "the process had ended".into(),
-        (Failure::Cancelled, _) => "the look was called off".into(),
-        (Failure::TimedOut, Some(timeout)) => {
-            format!("rocgdb did not finish within {}", words::duration(timeout.as_millis() as u64))
-        }
-        (Failure::TimedOut, None) => "rocgdb ran out of time".into(),
-        (Failure::Other(why), _) => why.clone(),
-    }
-}
-
 /// The process with its waves, and with the debugger's host stacks where it has none of its own.
 pub fn read(process: &Process, rocgdb: &Debugger, request: &Request, hints: &Hints) -> Process {
     let (pid, start) = (process.host.pid, Instant::now());
-    let deadline = request.timeout.map(|timeout| start + timeout);
+    let deadline = request.rocgdb_timeout.map(|timeout| start + timeout);
     let (mut seen, failure) = match Rocgdb::attach(rocgdb, pid, deadline, &CANCEL) {
         Err(failure) => (None, Some(failure)),
         Ok(mut session) => match collect(&mut |command| session.ask(command), request.depth, hints) {
@@ -109,9 +94,9 @@ pub fn read(process: &Process, rocgdb: &Debugger, request: &Request, hints: &Hin
     if let (Some((Process { gpu: Some(first), .. }, packets_before)), None) = (&mut seen, &failure)
         && !first.kernels.is_empty()
     {
-        let has_time = request.timeout.is_none_or(|timeout| start.elapsed() < timeout / 2);
+        let has_time = request.rocgdb_timeout.is_none_or(|timeout| start.elapsed() < timeout / 2);
         std::thread::sleep(INTERVAL);
-        match if has_time { look_again(rocgdb, pid, deadline, hints) } else { Err(Failure::TimedOut) } {
+        match if has_time { attach_again(rocgdb, pid, deadline, hints) } else { Err(Failure::TimedOut) } {
             Ok((second, packets)) => {
                 let found = progress(first, &second.gpu.unwrap_or_default(), hints);
                 let has_launched =
@@ -123,7 +108,7 @@ pub fn read(process: &Process, rocgdb: &Debugger, request: &Request, hints: &Hin
         }
     }
     let mut process = match &failure {
-        Some(failure) => failed(process, failure, request.timeout, seen.is_some()),
+        Some(failure) => failed(process, failure, request.rocgdb_timeout, seen.is_some()),
         None => process.clone(),
     };
     seen.into_iter().for_each(|(seen, _)| add(&mut process, seen));
@@ -151,11 +136,11 @@ fn failed(process: &Process, failure: &Failure, timeout: Option<Duration>, has_s
 fn so_far(session: &Rocgdb<'_>, hints: &Hints) -> Option<Process> {
     let transcript = Some(Transcript::of_debugger(&session.unfinished())).filter(Transcript::has_waves)?;
     let mut process = transcript.into_process(hints);
-    process.gpu.iter_mut().for_each(|look| look.partial = true);
+    process.gpu.iter_mut().for_each(|gpu| gpu.partial = true);
     Some(process)
 }
 
-fn look_again(
+fn attach_again(
     rocgdb: &Debugger,
     pid: u32,
     deadline: Option<Instant>,
@@ -174,7 +159,7 @@ fn look_again(
 
 /// A debugger that could not get at the GPU shows no waves, although there may be some.
 fn missed_gpu(session: &Rocgdb<'_>, seen: &Process) -> Option<Failure> {
-    let said = session.complaint.as_ref().filter(|_| seen.gpu.iter().all(|look| look.kernels.is_empty()))?;
+    let said = session.complaint.as_ref().filter(|_| seen.gpu.iter().all(|gpu| gpu.kernels.is_empty()))?;
     Some(Failure::Other(format!("rocgdb did not reach the GPU: {said}")))
 }
 

@@ -1,4 +1,4 @@
-//! `--via`: runs the look once on each node, through the user's own launcher.
+//! `--via`: collects once on each node, through the user's own launcher.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -17,10 +17,11 @@ use gpuwhy_recording::snapshot::Gap;
 use gpuwhy_watcher::in_memory;
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::envelope::{self, Said};
-use super::launchers::Launcher;
-use super::node::{self, Answer, Request};
-use super::{CANCEL, nvidia};
+use crate::answer::Answer;
+use crate::envelope::{self, Said};
+use crate::launchers::{Launcher, listed_nodes};
+use crate::node;
+use crate::request::{CANCEL, Request};
 
 /// Beyond the debuggers' own time: for the launcher to start, and for host stacks.
 const MARGIN: Duration = Duration::from_secs(20);
@@ -29,7 +30,7 @@ const DETACHING: Duration = Duration::from_secs(35);
 const MOST_NAMED: usize = 8;
 
 /// Takes the run's name, gpuwhy's path, the request, and variables. It names its node even where gpuwhy is missing,
-/// and always succeeds, so that no launcher ends the other nodes' looks.
+/// and always succeeds, so that no launcher ends the other nodes' work.
 const ON_NODE: &str = r#"trap : USR1; run=$1 program=$2 request=$3; shift 3; me="$run|$(uname -n)";
 echo "$me|hello|${OMPI_COMM_WORLD_SIZE:-${PMI_SIZE:-$SLURM_STEP_NUM_TASKS}}|$SLURM_STEP_NODELIST";
 test -x "$program" || program=$(command -v gpuwhy) || { echo "$me|failed|gpuwhy is not installed there"; exit 0; };
@@ -39,10 +40,11 @@ pub fn ask_nodes(
     launcher: Launcher,
     arguments: &[OsString],
     request: &Request,
+    before_dump: impl FnOnce(),
 ) -> Result<(Vec<Answer>, Vec<Gap>)> {
     let mut command = launcher.command(arguments)?;
     if request.dump {
-        nvidia::warn("every process of the job that is armed for it");
+        before_dump();
     }
     if CANCEL.load(Relaxed) {
         bail!("interrupted");
@@ -58,7 +60,7 @@ pub fn ask_nodes(
     // Ctrl-C must not reach the launcher, which would kill the debuggers.
     command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(errors.try_clone()?).process_group(0);
     let name = command.get_program().to_string_lossy().into_owned();
-    let limit = request.timeout.map(|timeout| timeout + MARGIN);
+    let limit = request.timeout.zip(request.rocgdb_timeout).map(|(one, other)| one.max(other) + MARGIN);
     let is_late = follow(command.spawn().with_context(|| format!("cannot run {name}"))?, limit)?;
 
     let nodes = envelope::read(&run, &text(&mut output)?);
@@ -169,10 +171,7 @@ fn unheard(nodes: &std::collections::BTreeMap<String, Said>, arguments: &[OsStri
         return Vec::new();
     }
     let short = |name: &str| name.split('.').next().unwrap_or(name).to_owned();
-    let mut listed = super::launchers::listed_nodes(
-        arguments,
-        greetings().map(|(_, list)| list).next().unwrap_or_default(),
-    );
+    let mut listed = listed_nodes(arguments, greetings().map(|(_, list)| list).next().unwrap_or_default());
     listed.retain(|name| !nodes.keys().any(|node| short(node) == short(name)));
     if listed.len() == missing {
         listed
@@ -184,13 +183,13 @@ fn unheard(nodes: &std::collections::BTreeMap<String, Said>, arguments: &[OsStri
 /// The other end, on each node.
 pub fn serve(run: &str, request: &str) -> Result<()> {
     let node = gpuwhy_sampler::host_name();
-    // A host file with slots may start several on a node. The first to take this name looks; nothing is sent to it.
+    // A host file with slots may start several on a node. The first to take this name answers; nothing is sent to it.
     let first = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(format!("{run}-{node:.40}"))?);
     if first.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::AddrInUse) {
         return Ok(());
     }
     let answer = envelope::unpack(request)
-        .and_then(|request| node::look(&request, false))
+        .and_then(|request| node::collect(&request, drop))
         .map_err(|error| format!("{error:#}"));
     Ok(envelope::lines(run, &node, &envelope::pack(&answer)?)
         .try_for_each(|line| io::stdout().write_all(line.as_bytes()))?)

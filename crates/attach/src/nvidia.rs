@@ -1,54 +1,20 @@
 //! A process's warps, on request: through cuda-gdb where that is safe, or from a core dump.
 
-use std::io::IsTerminal;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use gpuwhy_debugger::{SafeToAttach, Signs, cupti_signs, dump};
-use gpuwhy_diagnose::hints::Hints;
 use gpuwhy_inspect::parallel;
 use gpuwhy_inspect::proc::pulse;
-use gpuwhy_present::verdict::Kind;
-use gpuwhy_present::{verdict_of, words};
 use gpuwhy_recording::snapshot::{CoreDump, DumpCause, Gap, Outcome, Process, RunState, Snapshot};
 
-use super::CANCEL;
-use super::node::{Request, without_gpu};
-use crate::say;
-
-/// Time to press Ctrl-C after the warning.
-const SECOND_THOUGHTS: Duration = Duration::from_secs(3);
-
-const COST: &str = "reading them takes cuda-gdb, which stops the job for seconds, keeps profilers and core dumps \
-                    out of it afterwards, and now and then loses a signal or crashes it";
-
-/// The command that is running, with `--gpu`.
-pub fn gpu_command() -> String {
-    let words = std::env::args_os().skip(2).map(|word| match word.to_str() {
-        Some(word)
-            if word.chars().all(|c| c.is_ascii_alphanumeric() || "-_=,./:@%+".contains(c))
-                && !word.is_empty() =>
-        {
-            word.into()
-        }
-        _ => format!("'{}'", word.to_string_lossy().replace('\'', r"'\''")),
-    });
-    ["gpuwhy attach --gpu".into()].into_iter().chain(words).collect::<Vec<String>>().join(" ")
-}
-
-/// Nobody should be led to attach a debugger to a job that is well.
-pub fn drop_needless_offer(snapshot: &mut Snapshot, hints: &Hints) {
-    if verdict_of(snapshot, hints).kind == Kind::Healthy {
-        for attached in snapshot.processes.iter_mut().filter_map(|process| process.attached.as_mut()) {
-            attached.obstacle.take_if(|gap| gap.why == COST);
-        }
-    }
-}
+use crate::answer::without_gpu;
+use crate::request::{CANCEL, Request};
 
 pub fn read(process: &Process, request: &Request) -> Process {
     let proof = SafeToAttach::prove_from_outside(process, request.assume_no_cupti);
-    if let (Ok(_), Some(command)) = (&proof, &request.gpu_command) {
-        return without_gpu(process, Gap::new("GPU warps", COST).fix(command));
+    if let (Ok(_), Some(offer)) = (&proof, &request.offer) {
+        return without_gpu(process, offer.clone());
     }
     let (debugger, proof) = match proof.and_then(|proof| Ok((gpuwhy_debugger::find()?, proof))) {
         Ok(ready) => ready,
@@ -57,7 +23,7 @@ pub fn read(process: &Process, request: &Request) -> Process {
     let (start, timeout) = (Instant::now(), request.timeout.unwrap_or(Duration::MAX));
     let mut sources = |file: &str| gpuwhy_inspect::source_text(file.as_ref());
     match gpuwhy_debugger::look(&debugger, proof, timeout, &CANCEL, &mut sources) {
-        Ok(look) => Process { gpu: Some(look), ..process.clone() },
+        Ok(warps) => Process { gpu: Some(warps), ..process.clone() },
         Err(gap) => {
             let mut process = without_gpu(process, for_attach(gap, process));
             process.attached.get_or_insert_default().outcome = match pulse(process.host.pid) {
@@ -112,24 +78,8 @@ pub fn to_dump(
     pids
 }
 
-/// Says that a dump ends the job, and on a terminal leaves time to call it off.
-pub fn warn(whom: &str) {
-    let waits = std::io::stderr().is_terminal();
-    say(&format!(
-        "warning: dumping {whom}, which ends the job.{}",
-        if waits { " Press Ctrl-C within 3 s to keep it." } else { "" }
-    ));
-    let start = Instant::now();
-    while waits && start.elapsed() < SECOND_THOUGHTS && !CANCEL.load(Relaxed) {
-        std::thread::sleep(Duration::from_millis(20));
-    }
-}
-
 /// All at once, because a launcher ends the other ranks when the first has died.
-pub fn dump(processes: &[&Process], request: &Request, is_attended: bool) -> Vec<Process> {
-    if is_attended {
-        warn(&words::count(processes.len() as u64, "process"));
-    }
+pub fn dump(processes: &[&Process], request: &Request) -> Vec<Process> {
     if CANCEL.load(Relaxed) {
         return Vec::new();
     }
@@ -145,7 +95,7 @@ pub fn dump(processes: &[&Process], request: &Request, is_attended: bool) -> Vec
         };
         let core = Some(CoreDump { path: path.display().to_string(), cause: DumpCause::Request });
         match gpuwhy_watcher::read_core_file(&path) {
-            Ok(look) => Process { gpu: Some(look), core, ..process.clone() },
+            Ok(warps) => Process { gpu: Some(warps), core, ..process.clone() },
             Err(error) => Process {
                 core,
                 ..failed(process, Gap::new("GPU warps", format!("the core dump cannot be read: {error}")))
