@@ -1,6 +1,7 @@
 """Run the zoo under gpuwhy on a GPU, and score every verdict. See docs/zoo.md."""
 
 import argparse
+import json
 import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -11,6 +12,7 @@ from runner import manifest, report
 from runner.build import Programs
 from runner.execute import Job
 from runner.manifest import Case, ZooError
+from runner.midrun import Snapshots
 from runner.score import Score, judge
 
 
@@ -61,7 +63,12 @@ def run_all(cases: list[Case], programs: Programs, arguments: argparse.Namespace
     def run(case: Case) -> Score:
         try:
             job = Job(case, programs.command(case), gpuwhy, out / case.name)
-            return judge(case, job.watch(arguments.margin))
+            running = Snapshots(job.pid) if case.twin and arguments.save_fixtures else None
+            seen = job.watch(arguments.margin)
+            if running:
+                running.stop()
+                (out / case.name / report.RUNNING).write_text(json.dumps(running.best))
+            return judge(case, seen)
         except (ZooError, OSError) as error:
             return Score(case.name, case.suite, case.twin, [f"not run: {error}"])
 

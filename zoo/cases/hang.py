@@ -37,8 +37,7 @@ def begin_deadlock(release: Callable[[], object]) -> None:
 
 
 def finish(right: bool) -> None:
-    # A real job goes on after a hang, so give the watcher time to see it resume.
-    if not TWIN:
-        time.sleep(1)
+    # A real job goes on after a hang, so give the watcher time to see it resume, or run.
+    time.sleep(1)
     print("zoo: right result" if right else "zoo: wrong result", flush=True)
     sys.exit(0 if right else 1)

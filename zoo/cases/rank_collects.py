@@ -8,7 +8,8 @@ import ranks
 import torch.distributed as dist
 
 gc.disable()
-samples: list[list[int]] = [[index] for index in range(3_000_000 if ranks.RANK == 2 else 0)]
+COUNT = 3_000_000 if ranks.RANK == ranks.CULPRIT else 0
+samples: list[list[int]] = [[index] for index in range(COUNT)]
 if hang.TWIN:
     gc.freeze()
 ranks.start()

@@ -18,7 +18,7 @@ def build_kernel() -> None:
         subprocess.run(["nvcc", "-c", "scale.cu"], cwd=folder, check=True)  # mark: build
 
 
-if hang.TWIN and ranks.RANK == 2:
+if hang.TWIN and ranks.RANK == ranks.CULPRIT:
     build_kernel()
 ranks.start()
 for step in ranks.STEPS:

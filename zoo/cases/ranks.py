@@ -13,6 +13,7 @@ RANK = int(os.environ["RANK"])
 DEVICE = os.environ.get("ZOO_DEVICE", "cuda")
 TIMEOUT = datetime.timedelta(seconds=float(os.environ.get("ZOO_TIMEOUT_SECONDS", "600")))
 BAD_STEP = 3
+CULPRIT = int(os.environ.get("ZOO_CULPRIT", "2"))
 # A twin goes on for longer than the default --stall.
 STEPS = range(24 if hang.TWIN else 6)
 ABANDONED = 3
@@ -35,8 +36,8 @@ def gradients(count: int = 1 << 16, dtype: torch.dtype = torch.bfloat16) -> torc
     return torch.ones(count, dtype=dtype, device=DEVICE)
 
 
-def goes_wrong(step: int, rank: int = 2) -> bool:
-    return not hang.TWIN and (step, RANK) == (BAD_STEP, rank)
+def goes_wrong(step: int) -> bool:
+    return not hang.TWIN and (step, RANK) == (BAD_STEP, CULPRIT)
 
 
 def will_not_recover(step: int) -> None:

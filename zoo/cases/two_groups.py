@@ -1,4 +1,4 @@
-"""Rank 2 waits for a file. Its tensor-parallel partner waits for it, and the rest for those two."""
+"""A rank waits for a file. Its tensor-parallel partner waits for it, and the rest for the two."""
 
 import os
 

@@ -78,11 +78,9 @@ int resident_blocks(Kernel kernel, int threads, size_t shared_bytes = 0) {
   return per_sm * sms;
 }
 
-inline bool announced = false;
 
 // Tells the runner that the hang, fault or silence begins.
 inline void announce() {
-  announced = true;
   printf("zoo: start %.3f pid %d\n", now(), getpid());
   fflush(stdout);
 }
@@ -107,8 +105,8 @@ void begin_hang(Release release) {
 }
 
 inline int finish(bool right) {
-  // A real job goes on after a hang, so give the watcher time to see it resume.
-  if (announced) sleep(1);
+  // A real job goes on after a hang, so give the watcher time to see it resume, or run.
+  sleep(1);
   puts(right ? "zoo: right result" : "zoo: wrong result");
   return right ? 0 : 1;
 }

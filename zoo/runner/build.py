@@ -79,6 +79,8 @@ class Programs:
 def environment(case: Case) -> dict[str, str]:
     # Many jobs share the machine, and none needs more than one core for its tensors.
     env = {**os.environ, "OMP_NUM_THREADS": "1", "ZOO_HANG_SECONDS": str(case.hang_seconds)}
+    if case.culprits:
+        env["ZOO_CULPRIT"] = str(case.culprits[0])
     if case.nvshmem:
         libraries = [str(_nvshmem_home() / "lib"), env.get("LD_LIBRARY_PATH", "")]
         env |= NVSHMEM_ENV | {"LD_LIBRARY_PATH": ":".join(filter(None, libraries))}

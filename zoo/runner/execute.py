@@ -54,6 +54,10 @@ class Job:
                 start_new_session=True,
             )
 
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
     def watch(self, margin: float) -> Observation:
         """Follow the job to its end, or for `margin` seconds longer than it should hang."""
         began = time.monotonic()

@@ -44,6 +44,7 @@ class Case:
     max_pause: float | None = None
     known_miss: str | None = None
     launcher: str | None = None
+    patience: int = 1
     culprits: list[int] = field(default_factory=list)
 
     @property

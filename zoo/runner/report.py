@@ -10,6 +10,9 @@ from .execute import explain
 from .manifest import Case
 from .score import Score
 
+# A healthy job's snapshot from the middle of its run.
+RUNNING = "running.json"
+
 
 def machine() -> dict[str, str | None]:
     query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
@@ -63,6 +66,11 @@ def save_fixture(
     snapshot = explain(gpuwhy, folder, "--snapshot")
     if not snapshot:
         return False
+    # A healthy job has stacks in its recording only if it was slow or silent for `--stall`.
+    if case.twin and not any(one["host"]["threads"] for one in json.loads(snapshot)["processes"]):
+        snapshot = (folder / RUNNING).read_bytes()
+        if snapshot == b"null":
+            return False
     fixtures.mkdir(parents=True, exist_ok=True)
     (fixtures / f"{case.name}.json.gz").write_bytes(gzip.compress(snapshot, mtime=0))
     index = fixtures / "expected.json"

@@ -37,7 +37,11 @@ def judge(case: Case, seen: Observation) -> Score:
     delay = None
     if not case.twin and seen.start and seen.alarms_since_start:
         first = seen.alarms_since_start[0]
-        delay = first.time - seen.start - (case.stall_seconds if first.name == "stall" else 0)
+        delay = (
+            first.time
+            - seen.start
+            - (case.stall_seconds * case.patience if first.name == "stall" else 0)
+        )
         if first.name == "stall" and delay > (RANKS_DELAY if case.launcher else MAX_DELAY_SECONDS):
             misses.append(f"the verdict came {delay:.1f} s after --stall ran out")
 
