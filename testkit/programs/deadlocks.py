@@ -162,7 +162,9 @@ def subscriber() -> None:
     step()
     messages: queue.Queue[Any] = queue.Queue()
     broker, (wakeup, _) = socket.create_connection(("127.0.0.1", int(sys.argv[2]))), os.pipe()
-    threading.Thread(target=lambda: messages.put(select.select([broker.fileno(), wakeup], [], []))).start()
+    threading.Thread(
+        target=lambda: messages.put(select.select([broker.fileno(), wakeup], [], []))
+    ).start()
     messages.get()
 
 

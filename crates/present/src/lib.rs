@@ -64,6 +64,7 @@ pub fn verdict_of(snapshot: &Snapshot, hints: &Hints) -> Verdict {
         compared,
         odd_builds: builds::odd(&job),
         warps_could_tell: diagnosis.warps_could_tell(),
+        is_culprit_unread: diagnosis.is_culprit_unread(),
         ..Verdict::new(finding.kind, finding.confidence, text.summary)
     };
     verdict.at = first_line(&job, &diagnosis, &verdict);

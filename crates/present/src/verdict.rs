@@ -41,6 +41,9 @@ pub struct Verdict {
     /// Whether the warps of the ranks that wait could say more.
     #[serde(skip)]
     pub warps_could_tell: bool,
+    /// Others wait for a rank of which no stack could be read, so it may be idle.
+    #[serde(skip)]
+    pub is_culprit_unread: bool,
 }
 
 impl Verdict {
@@ -66,6 +69,7 @@ impl Verdict {
             compared: 0,
             odd_builds: Vec::new(),
             warps_could_tell: false,
+            is_culprit_unread: false,
         }
     }
 }

@@ -33,6 +33,10 @@ impl Episode {
     /// `None` if the job is healthy, or what the verdict is about has not lasted or has ended meanwhile.
     pub fn new(snapshot: Snapshot, verdict: Verdict, suspects: &[Suspect]) -> Option<Self> {
         let waiters: HashSet<u32> = waiters(&verdict).flat_map(|group| &group.pids).copied().collect();
+        let is_party = |suspect: &Suspect| {
+            let mut culprits = verdict.host_groups.iter().filter(|group| group.role == Role::Culprit);
+            verdict.kind == Kind::HostWait && culprits.any(|group| group.pids.contains(&suspect.pid))
+        };
         let all = |symptom| {
             suspects.iter().filter(|suspect| suspect.symptom == symptom).copied().collect::<Vec<_>>()
         };
@@ -43,6 +47,7 @@ impl Episode {
             own(Symptom::GpuSilence),
             if verdict.collectives.is_empty() { Vec::new() } else { all(Symptom::Collective) },
             own(Symptom::HostSilence),
+            all(Symptom::GpuSilence).into_iter().filter(is_party).collect(),
             all(Symptom::NoGpu),
             // The one that the verdict is about may be another watcher's.
             if verdict.kind.is_trouble() || snapshot.watchers.len() < 2 {

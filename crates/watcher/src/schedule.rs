@@ -3,10 +3,13 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
+use gpuwhy_diagnose::causes::OUTSIDE_PATIENCE;
+
 const LONGEST_BETWEEN_LOOKS: Duration = Duration::from_secs(300);
 /// Silence of each kind gets this many looks in a row, and after that one in each [`REFILL`].
 const BURST: u32 = 8;
 const REFILL: Duration = Duration::from_secs(60);
+const MOST_RETRIES: u32 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Symptom {
@@ -37,11 +40,13 @@ pub struct Schedule {
     /// Each look for a symptom moves its time one [`REFILL`] further from now.
     spent_until: HashMap<Symptom, Instant>,
     looked_at: Option<Instant>,
+    /// How many looks in a row have been repeated.
+    retries: u32,
 }
 
 impl Schedule {
     pub fn new(stall: Duration) -> Self {
-        Self { stall, again: HashMap::new(), spent_until: HashMap::new(), looked_at: None }
+        Self { stall, again: HashMap::new(), spent_until: HashMap::new(), looked_at: None, retries: 0 }
     }
 
     /// Whether to look now. `causes` are those of the stall that is open, if one is.
@@ -75,8 +80,22 @@ impl Schedule {
 
     /// For suspects that this watcher or another has just given a verdict on.
     pub fn count_as_seen(&mut self, now: Instant, suspects: &[Suspect]) {
-        let again = |suspect: &Suspect| (*suspect, now + (now - suspect.since).min(LONGEST_BETWEEN_LOOKS));
-        self.again.extend(suspects.iter().map(again));
+        for suspect in suspects {
+            let doubled = now + (now - suspect.since).min(LONGEST_BETWEEN_LOOKS);
+            // By then, a wait for something outside the job has become a stall.
+            let overdue = Some(suspect.since + self.stall * OUTSIDE_PATIENCE).filter(|at| *at > now);
+            self.again.insert(*suspect, overdue.map_or(doubled, |at| at.min(doubled)));
+        }
+    }
+
+    /// Gives whether a look that missed what matters is taken again at once. A busy machine can make one miss.
+    pub fn retry(&mut self, now: Instant, has_missed: bool) -> bool {
+        self.retries = if has_missed { self.retries.saturating_add(1) } else { 0 };
+        let is_repeated = (1..=MOST_RETRIES).contains(&self.retries);
+        if is_repeated {
+            self.bring_forward(now);
+        }
+        is_repeated
     }
 
     /// Makes every suspect due by then at the latest.
@@ -104,7 +123,7 @@ mod tests {
 
     #[test]
     fn a_lasting_wait_is_looked_at_less_and_less() {
-        assert_eq!(looks(Symptom::Wait, 3600)[..8], [10, 20, 40, 80, 160, 320, 620, 920]);
+        assert_eq!(looks(Symptom::Wait, 3600)[..8], [10, 20, 40, 60, 120, 240, 480, 780]);
     }
 
     #[test]

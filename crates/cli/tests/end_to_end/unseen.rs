@@ -130,6 +130,9 @@ fn assert_timed_from_outside(variables: &str) {
         process.silent_ms >= 2000 && threads.contains("cuStreamSynchronize") && threads.contains("come_last")
     };
     job.wait_for("a lasting wait", |job| unrecorded(job, "crowd").filter(is_seen));
+    let verdict = job.event("stall");
+    assert_eq!(verdict["kind"], "gpu-wait");
+    assert_has(&verdict["summary"], &["(crowd) waits for its GPU in cuStreamSynchronize"]);
     assert!(job.end().success());
     assert_has(&job.explain_json("--json")["gaps"], &["the driver calls of crowd", "without LD_PRELOAD"]);
 }
@@ -142,6 +145,7 @@ fn a_healthy_child_with_a_clean_environment_is_not_silent_though_it_is_always_wa
         unrecorded(job, "gpu_bound").filter(|process| process.silent_ms < 1500)
     });
     assert!(job.end().success());
+    assert_eq!(job.events(), []);
 }
 
 #[test]

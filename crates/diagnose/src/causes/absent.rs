@@ -7,7 +7,7 @@ use gpuwhy_recording::snapshot::Ending;
 use super::culprits::{self, Culprits};
 use super::victims::{self, instances};
 use crate::collectives::Instance;
-use crate::diagnosis::{Cause, Confidence, Doing, Finding, Kind, Missed, Role};
+use crate::diagnosis::{Call, Cause, Confidence, Doing, Finding, Kind, Missed, Role};
 use crate::graph::{Graph, Node};
 use crate::node::was_asked_to_end;
 use crate::ranks::Rank;
@@ -71,9 +71,7 @@ pub fn from_collective<'a>(graph: &Graph<'_, 'a>, reached: &[Node], roots: &[usi
     let (call, waiting) = (graph.call(instance.oldest()), graph.ranks_at(instance.queued.iter().copied()));
     let between = graph.ranks_at(instance.absent.iter().copied());
 
-    // Workers wait for work in a broadcast, a receive or a barrier. Ranks that sum data are in the middle of a step.
-    let hands_out_work = !call.collective.operation.contains("reduce") || call.collective.count <= 1;
-    if matches!(first.doing, Doing::Idle(_)) && hands_out_work {
+    if matches!(first.doing, Doing::Idle(_)) && hands_out_work(&call) {
         return Some(idle(culprits, waiting, Missed::Collective(call)));
     }
     let confidence = match (own.is_some(), first.rank.has_ended()) {
@@ -91,6 +89,11 @@ pub fn from_collective<'a>(graph: &Graph<'_, 'a>, reached: &[Node], roots: &[usi
     victims::add(graph, &ends, &instance.queued, &mut finding);
     finding.give_ranks(&between, Role::Victim);
     Some(finding)
+}
+
+/// Workers wait for work in a broadcast, a receive or a barrier. Ranks that sum data are in the middle of a step.
+pub fn hands_out_work(call: &Call) -> bool {
+    !call.collective.operation.contains("reduce") || call.collective.count <= 1
 }
 
 /// After the event: one rank failed, and the launcher or NCCL ended the others within moments.

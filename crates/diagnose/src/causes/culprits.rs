@@ -7,7 +7,7 @@ use crate::diagnosis::{Cause, Culprit, Doing};
 use crate::graph::solver::Outlook;
 use crate::graph::{Graph, Node};
 use crate::hints::{HintRole, Side};
-use crate::job::ThreadRef;
+use crate::job::{ThreadRef, stack_of};
 use crate::ranks::PeerWait;
 use crate::suspects::Suspects;
 use crate::work::{self, Work, WorkKind, work_of};
@@ -90,7 +90,8 @@ fn doing<'a>(graph: &Graph<'_, 'a>, place: usize) -> Doing<'a> {
         .or(simple(is_launching, WorkKind::Launching))
         .or(simple(flushes, WorkKind::Flushing))
         .or_else(|| awaited_work(graph, node));
-    let (None, Some(one)) = (work, thread) else { return work.map_or(Doing::Sitting(None), Doing::Working) };
+    let seen = thread.filter(|one| !stack_of(one.thread).is_empty() || one.thread.syscall.is_some());
+    let (None, Some(one)) = (work, seen) else { return work.map_or(Doing::Sitting(None), Doing::Working) };
     let mut frames = one.thread.python.iter().chain(&one.thread.native);
     match job.marks(one).hint.filter(|hint| hint.waits_for.is_some()) {
         _ if frames.any(|frame| job.hints.marked(Side::Host, HintRole::Teardown, frame).is_some()) => {

@@ -39,6 +39,13 @@ pub struct Diagnosis<'a> {
 }
 
 impl Diagnosis<'_> {
+    /// Whether others wait for a rank of which no stack could be read, at a place where idle workers wait too.
+    pub fn is_culprit_unread(&self) -> bool {
+        let Cause::Absent { culprits, from, .. } = &self.finding.cause else { return false };
+        let is_in_a_step = matches!(from, Missed::Collective(call) if !absent::hands_out_work(call));
+        matches!(culprits[0].doing, Doing::Sitting(None)) && !is_in_a_step
+    }
+
     /// Whether the warps of the ranks that wait could say more. A record of its collective says what a rank waits for.
     pub fn warps_could_tell(&self) -> bool {
         let finding = &self.finding;
@@ -165,10 +172,11 @@ fn fault<'a>(job: &Job<'a>) -> Option<Finding<'a>> {
         failure.as_ref().map(|(_, suspects)| suspects).filter(|it| it.length != 1 || it.work.len() != 1);
     let confidence = several.map_or(Confidence::Certain, Suspects::confidence);
     let cause = Cause::Fault { process, failure, later: faults.count().saturating_sub(1) };
-    Some(Finding {
-        culprits: process.rank.into_iter().collect(),
-        ..Finding::new(Kind::GpuFault, confidence, cause)
-    })
+    let mut finding = Finding::new(Kind::GpuFault, confidence, cause);
+    finding.culprits.extend(process.rank);
+    // The abort after a dump leaves no traceback, so the stack of the last wait stands in for it.
+    finding.give(threads_of(process).take(usize::from(has_dumped(&process))), Role::Victim);
+    Some(finding)
 }
 
 /// Someone has stopped a process on purpose, so whatever waits for it is not hung.

@@ -109,8 +109,8 @@ pub fn text<'a>(
         }
         Doing::Failed | Doing::Exited => text.evidence.extend(last_words(job, first.rank)),
         Doing::Working(_) => text.say(busy(&doing)),
-        Doing::Sitting(None) => {}
         Doing::Sitting(_) if is_in_summary => {}
+        Doing::Sitting(None) => text.say("Its stack could not be read, and it uses no processor time."),
         _ if is_saved(first.rank.process) => text.say(format!("{doing}.")),
         _ => text.say(format!("It is blocked: {doing}.")),
     }

@@ -42,7 +42,13 @@ impl Watcher {
         self.live_look.iter().for_each(LiveLook::call_off);
         let suspects = self.observer.suspects();
         let is_saved = self.episode.as_ref().is_some_and(|episode| episode.is_stall());
-        if !is_saved && self.together.may_call() && self.schedule.take_turn(Instant::now(), &suspects, &[]) {
+        // Whoever ends a silent job wants to know where it sat.
+        let is_silent =
+            self.episode.as_ref().is_some_and(|episode| !episode.verdict.busy && !episode.is_over(&suspects));
+        if !is_saved
+            && self.together.may_call()
+            && (is_silent || self.schedule.take_turn(Instant::now(), &suspects, &[]))
+        {
             self.examine(Pace::HURRIED);
         }
         if let Some(episode) = self.episode.as_mut().filter(|episode| episode.is_stall()) {
@@ -57,7 +63,9 @@ impl Watcher {
     pub(super) fn must_kill(&mut self) -> Option<String> {
         let (limit, stall) = (self.settings.kill_after?, self.settings.stall);
         let is_overdue = |episode: &Episode| {
-            let has_stopped = !episode.verdict.busy && !episode.work.may_go_on(stall);
+            // A rank that cannot be read may be a server that waits for requests.
+            let has_stopped =
+                !episode.verdict.busy && !episode.verdict.is_culprit_unread && !episode.work.may_go_on(stall);
             episode.is_stall() && has_stopped && episode.work.idle_for(Instant::now(), episode.since) >= limit
         };
         // A dump cannot be taken under a debugger, which has a deadline of its own.

@@ -30,7 +30,9 @@ impl Watcher {
     fn conclude(&mut self, mut snapshot: Snapshot) {
         let suspects = self.observer.suspects();
         let verdict = self.diagnose_with_warps(&mut snapshot);
-        if self.episode.is_none() && self.is_bystander(&snapshot, &verdict) {
+        let is_new = self.episode.as_ref().is_none_or(|episode| !episode.is_stall());
+        let is_retried = self.schedule.retry(Instant::now(), is_new && verdict.is_culprit_unread);
+        if is_retried || self.episode.is_none() && self.is_bystander(&snapshot, &verdict) {
             return self.post(Stage::Abandoned);
         }
         let Some(mut episode) = Episode::new(snapshot, verdict, &suspects) else {
