@@ -11,7 +11,6 @@ model = torch.nn.Linear(256, 2000, device="cuda")
 tokens: queue.Queue[int | None] = queue.Queue()
 
 
-@torch.no_grad()
 def generate(top_k: int) -> None:
     for _ in range(24):
         tokens.put(int(model(torch.randn(256, device="cuda")).topk(top_k).indices[0]))

@@ -19,7 +19,7 @@ def embed() -> None:
 workers = [context.Process(target=embed, daemon=True) for _ in range(2)]
 for worker in workers:
     worker.start()
-parts = []
+parts: list[object] = []
 
 
 def collect() -> None:

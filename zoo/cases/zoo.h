@@ -78,7 +78,6 @@ int resident_blocks(Kernel kernel, int threads, size_t shared_bytes = 0) {
   return per_sm * sms;
 }
 
-
 // Tells the runner that the hang, fault or silence begins.
 inline void announce() {
   printf("zoo: start %.3f pid %d\n", now(), getpid());
