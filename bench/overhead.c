@@ -64,7 +64,7 @@ double reduce_here(void) {
     enum { COLLECTIVES = 1000000, FLOAT32 = 7 };
     Comm comm;
     setenv("STANDIN_NCCL_INSTANT", "1", 1);
-    ncclCommInitRank(&comm, 2, 0, 0);
+    ncclCommInitRank(&comm, 2, (UniqueId){0}, 0);
     double start = seconds(CLOCK_THREAD_CPUTIME_ID);
     for (long i = 0; i < COLLECTIVES; i++) ncclEnqueue(ALL_REDUCE, 1024, FLOAT32, 0, comm, STREAM);
     return (seconds(CLOCK_THREAD_CPUTIME_ID) - start) / COLLECTIVES;

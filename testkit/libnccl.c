@@ -52,11 +52,12 @@ static void meet(Comm comm, enum Stage stage) {
 
 int ncclGetVersion(int *code) { return *code = atoi(getenv("STANDIN_NCCL_VERSION") ?: "22809"), 0; }
 
-int ncclCommInitRank(Comm *out, int size, int slot, int rank) {
-    static void *name;
+static int create(const char *function, Comm *out, int size, int slot, int rank) {
+    void *name = NULL;
     static struct Seat (*seats)[RANKS];
     start_nvtx();
-    push_range(&name, __func__, 0, 0);
+    /* From 2.26, the size and the rank are told only at the end. */
+    push_range(&name, function, newest_version() < 3 ? (uint64_t)size << 32 | rank : 0, 0);
     if (!seats) {
         int file = open(getenv("STANDIN_NCCL_FILE") ?: "nccl", O_RDWR | O_CREAT | O_CLOEXEC, 0600);
         if (file < 0 || ftruncate(file, SLOTS * sizeof *seats)) abort();
@@ -70,6 +71,10 @@ int ncclCommInitRank(Comm *out, int size, int slot, int rank) {
     start_plugin(&comm->subject);
     return pop_range(newest_version() >= 3);
 }
+
+int ncclCommInitRank(Comm *out, int size, UniqueId id, int rank) { return create(__func__, out, size, id.slot, rank); }
+int ncclCommInitRankConfig(Comm *out, int size, UniqueId id, int rank, void *config) { return create(__func__, out, size, id.slot, rank); }
+int ncclCommInitRankScalable(Comm *out, int size, int rank, int id_count, UniqueId *ids, void *config) { return create(__func__, out, size, ids->slot, rank); }
 
 int ncclCommDestroy(Comm comm) {
     static void *name;

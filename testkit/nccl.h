@@ -8,8 +8,11 @@
 typedef struct Communicator *Comm;
 enum Operation { BROADCAST, REDUCE, ALL_GATHER, REDUCE_SCATTER, ALL_REDUCE, SEND = 6, RECV };
 
-/* `slot`, below 16, stands for the unique id. */
-int ncclCommInitRank(Comm *comm, int size, int slot, int rank);
+/* `slot` is below 16. */
+typedef struct { int slot, unused[31]; } UniqueId;
+int ncclCommInitRank(Comm *comm, int size, UniqueId id, int rank);
+int ncclCommInitRankConfig(Comm *comm, int size, UniqueId id, int rank, void *config);
+int ncclCommInitRankScalable(Comm *comm, int size, int rank, int id_count, UniqueId *ids, void *config);
 int ncclCommDestroy(Comm comm);
 int ncclGroupStart(void);
 int ncclGroupEnd(void);

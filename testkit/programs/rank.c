@@ -3,6 +3,7 @@
  * STANDIN_SIZE.
  *
  *   comm=N[,RANK…]   creates communicator N, of these ranks or of all, and uses it. Other ranks skip the step.
+ *   config, scalable =N,SIZE[,RANK]   joins communicator N through ncclCommInitRankConfig or …Scalable
  *   use=N  stream=N  chooses the communicator and the stream for what follows
  *   all_reduce, all_gather, reduce_scatter, all_to_all, broadcast, reduce  [=COUNT[,TYPE[,ROOT]]]
  *                    by default 1024 of NCCL's type 7, float32
@@ -73,8 +74,10 @@ static void take(char **steps, int count) {
         else if (IS("send") || IS("recv")) ncclEnqueue(IS("send") ? SEND : RECV, OR(1, 1024), OR(2, 7), v[0], comm, stream);
         else if (IS("comm")) {
             int own = given > 1 ? position(v + 1, given - 1) : rank;
-            if (own >= 0) ncclCommInitRank(&comms[v[0]], given > 1 ? given - 1 : size, v[0], own), comm = comms[v[0]];
-        } else if (IS("use")) comm = comms[v[0]];
+            if (own >= 0) ncclCommInitRank(&comms[v[0]], given > 1 ? given - 1 : size, (UniqueId){v[0]}, own), comm = comms[v[0]];
+        } else if (IS("config")) ncclCommInitRankConfig(&comm, v[1], (UniqueId){v[0]}, OR(2, rank), NULL);
+        else if (IS("scalable")) ncclCommInitRankScalable(&comm, v[1], OR(2, rank), 1, &(UniqueId){v[0]}, NULL);
+        else if (IS("use")) comm = comms[v[0]];
         else if (IS("stream")) stream = (char *)STREAM + 0x100 * v[0];
         else if (IS("group")) ncclGroupStart();
         else if (IS("end")) ncclGroupEnd();

@@ -3,6 +3,7 @@
 use core::ffi::c_char;
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use gpuwhy_ring::nccl::JOINS;
 use gpuwhy_ring::{Form, flag};
 
 use crate::loaded;
@@ -18,7 +19,7 @@ pub struct Answer {
 }
 
 /// glibc's `dlsym`, and the one after ours, which differ if another library hooks it too.
-fn others() -> (Dlsym, Dlsym) {
+pub fn others() -> (Dlsym, Dlsym) {
     static FOUND: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
     // SAFETY: both are `dlsym`, which glibc has in this version. Threads that race find the same.
     unsafe {
@@ -47,9 +48,11 @@ pub unsafe fn answer(handle: usize, name: *const c_char, caller: usize, stubs: S
         let is_cuda = !name.is_null() && byte(0) == b'c' && byte(1) == b'u';
         let is_driver_name =
             is_cuda && (byte(2).is_ascii_uppercase() || (cfg!(feature = "tracing") && byte(2) == b'p'));
-        let is_plugin_name =
-            !name.is_null() && b"ncclP".iter().enumerate().all(|(index, known)| byte(index) == *known);
-        if is_driver_name {
+        let begins = |start: &[u8]| {
+            !name.is_null() && start.iter().enumerate().all(|(index, known)| byte(index) == *known)
+        };
+        let is_plugin_name = begins(b"ncclP");
+        if is_driver_name || begins(JOINS.as_bytes()) {
             driver_symbol(real, next, handle, name, caller, stubs)
         } else if is_plugin_name && ![RTLD_DEFAULT, RTLD_NEXT].contains(&handle) {
             nccl::lookup::answer(real, handle, name, caller)
@@ -88,7 +91,8 @@ unsafe fn driver_symbol(
         {
             return Some(found);
         }
-        let form = Form::of_symbol(symbol)?;
+        // Our exports of NCCL's functions are hidden in the same way, but get no wrapper.
+        let form = if symbol.starts_with(JOINS.as_bytes()) { None } else { Some(Form::of_symbol(symbol)?) };
         let found = match handle {
             RTLD_DEFAULT | RTLD_NEXT => {
                 let after = if handle == RTLD_NEXT { caller } else { 0 };
@@ -116,6 +120,9 @@ unsafe fn driver_symbol(
             real(sys::dlopen(c"libdl.so.2".as_ptr(), sys::RTLD_LAZY_NOLOAD), name);
         }
         // Loaders such as cuew keep variables with these names.
-        Some(if loaded::code_at(found).is_some() { thunks::wrap(found, form, stubs) } else { found })
+        Some(
+            form.filter(|_| loaded::code_at(found).is_some())
+                .map_or(found, |form| thunks::wrap(found, form, stubs)),
+        )
     }
 }

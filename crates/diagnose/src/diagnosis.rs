@@ -180,13 +180,17 @@ pub enum Cause<'a> {
     AllWait {
         ranks: Vec<Rank<'a>>,
         longest: (Rank<'a>, PeerWait<'a>),
+        /// They are known to form one group, which lacks nobody.
+        have_all_come: bool,
     },
     /// Ranks wait to form a group of `size`, and `missing` have not been started or cannot be seen.
     Rendezvous {
-        ranks: Vec<Rank<'a>>,
-        wait: PeerWait<'a>,
+        waiter: (Rank<'a>, PeerWait<'a>),
+        came: Vec<u32>,
         size: u32,
         missing: Vec<u32>,
+        /// How many the launcher started, if none of the missing is among them.
+        launched: Option<u32>,
     },
     Mismatch {
         usual: &'a Collective,

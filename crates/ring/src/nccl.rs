@@ -85,6 +85,10 @@ pub const CALLS: [(&str, Deed); 23] = [
     ("ncclCommRevoke", Deed::Destroy),
 ];
 
+/// How the names of the calls begin in which a rank joins a new communicator. While a thread is inside one, its
+/// ring's `called_communicator` has the size in its high half and the rank in its low one, or is 0.
+pub const JOINS: &str = "ncclCommInitRank";
+
 /// One of [`CALLS`] that a thread is inside, or was last inside. It fits a word.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Inside {

@@ -2,12 +2,13 @@
 
 mod communicators;
 mod events;
+mod joining;
 pub mod lookup;
 mod plugin;
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use gpuwhy_ring::nccl::{CALLS, Deed, Inside};
+use gpuwhy_ring::nccl::{CALLS, Deed, Inside, JOINS};
 
 use crate::{arch, sites, threads};
 
@@ -35,7 +36,11 @@ pub fn enter(call: usize, communicator: u64, peer: u32) {
         "ncclScatter" => ring.set_peers([0, peer]),
         _ => {}
     }
-    ring.set_called_communicator(if *deed == Deed::Enqueue { communicator } else { 0 });
+    ring.set_called_communicator(match deed {
+        Deed::Enqueue => communicator,
+        Deed::Create if name.starts_with(JOINS) => joining::size_and_rank(ring, communicator),
+        _ => 0,
+    });
     plugin::pass_on_mask();
     let last = ring.inside_nccl();
     // SAFETY: the ring and the registers are this thread's.

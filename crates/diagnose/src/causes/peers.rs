@@ -27,7 +27,7 @@ pub fn find<'a>(graph: &Graph<'_, 'a>) -> Option<Finding<'a>> {
     let all_wait = || has_others && longest.1.is_on_host() && waiting.len() == ranks.all.len();
     let mut finding = vanished(graph, &waiting, longest.1)
         .or_else(|| elsewhere(graph, &waiting, longest))
-        .or_else(|| rendezvous(&waiters))
+        .or_else(|| rendezvous(job, &waiters))
         .or_else(|| all_wait().then(|| none_is_elsewhere(job, &waiters, longest)))?;
     let is_timed = !is_saved(longest.0.process) && !matches!(longest.1, PeerWait::Warps(..));
     finding.lasted_ms = is_timed.then(|| lasted(&longest));
@@ -90,19 +90,46 @@ fn elsewhere<'a>(
     Some(finding)
 }
 
+/// The size of the group that all the waiters form, and the ranks that have come. Nothing names a group, so it must
+/// be the one of all the job's ranks, under their own numbers: any other may be several.
+fn forming(job: &Job, waiters: &[Waiter]) -> Option<(u32, Vec<u32>)> {
+    let size = waiters
+        .iter()
+        .map(|(rank, _)| Some(rank.process.joining?.size))
+        .reduce(|a, b| a.filter(|_| a == b))??;
+    let mut came = Vec::new();
+    for (process, joining) in job.live().filter_map(|process| Some((process, process.joining?))) {
+        let rank = joining.rank.or(process.rank)?;
+        // Without a launcher, this is the only number that a rank has.
+        let is_own = !job.has_many_ranks || process.rank.is_none_or(|own| own == rank);
+        came.push((joining.size == size && is_own).then_some(rank)?);
+    }
+    let (count, came) = (came.len(), distinct(came));
+    let is_of_all = job.snapshot.world_size.is_none_or(|launched| launched <= size);
+    (is_of_all && came.len() == count && *came.last()? < size && size <= MOST_RANKS).then_some((size, came))
+}
+
 /// Ranks wait to form a group that is larger than those which have come.
-fn rendezvous<'a>(waiters: &[Waiter<'a>]) -> Option<Finding<'a>> {
-    let joining = || waiters.iter().filter_map(|waiter| Some((waiter, waiter.0.process.joining?)));
-    let size = joining().map(|(_, it)| it.size).max()?.min(MOST_RANKS);
-    let came = distinct(joining().map(|((rank, _), it)| it.rank.unwrap_or(rank.number)));
+fn rendezvous<'a>(job: &Job<'a>, waiters: &[Waiter<'a>]) -> Option<Finding<'a>> {
+    let (size, came) = forming(job, waiters)?;
     let missing: Vec<u32> = (0..size).filter(|rank| came.binary_search(rank).is_err()).collect();
-    // A rank that waits elsewhere may be one of them.
-    if missing.is_empty() || joining().count() < waiters.len() {
+    // A rank that is in sight may have come and gone on.
+    if job.processes().any(|process| {
+        process.joining.is_none()
+            && process.activity.is_some()
+            && process.rank.is_some_and(|rank| missing.binary_search(&rank).is_ok())
+    }) {
         return None;
     }
-    let ranks = waiters.iter().map(|(rank, _)| *rank).collect();
-    let cause = Cause::Rendezvous { ranks, wait: waiters[0].1, size, missing: missing.clone() };
-    Some(Finding { culprits: missing, ..Finding::new(Kind::RankAbsent, Confidence::Likely, cause) })
+    // One that the launcher has promised may have come where no watcher sees it.
+    let first = *missing.first()?;
+    let launched = job.snapshot.world_size.filter(|launched| *launched <= first);
+    let (confidence, culprits) = match launched {
+        Some(_) => (Confidence::Likely, missing.clone()),
+        None => (Confidence::Guess, Vec::new()),
+    };
+    let cause = Cause::Rendezvous { waiter: waiters[0], came, size, missing, launched };
+    Some(Finding { culprits, ..Finding::new(Kind::RankAbsent, confidence, cause) })
 }
 
 fn none_is_elsewhere<'a>(job: &Job<'a>, waiters: &[Waiter<'a>], longest: Waiter<'a>) -> Finding<'a> {
@@ -122,10 +149,9 @@ fn none_is_elsewhere<'a>(job: &Job<'a>, waiters: &[Waiter<'a>], longest: Waiter<
         (ranks(waiters), waiters.iter().all(|(rank, wait)| wait.lasted_ms(*rank) >= job.staying_ms()));
     if parties.len() < 2 || !have_stayed || !job.unseen.is_empty() {
         let busy = is_setting_up(job, &all);
-        return Finding {
-            busy,
-            ..Finding::new(Kind::HostWait, Confidence::Likely, Cause::AllWait { ranks: all, longest })
-        };
+        let have_all_come = forming(job, waiters).is_some_and(|(size, came)| came.len() == size as usize);
+        let cause = Cause::AllWait { ranks: all, longest, have_all_come };
+        return Finding { busy, ..Finding::new(Kind::HostWait, Confidence::Likely, cause) };
     }
     let (confidence, culprits) = match parties[0].0.len() > parties[1].0.len() {
         true => (Confidence::Likely, parties[1..].iter().flat_map(|(ranks, _)| ranks).copied().collect()),

@@ -62,9 +62,11 @@ fn of<'a>(job: &Job<'a>, cause: &Cause<'a>, busy: bool, is_idle: bool, warps: &[
             true => peers::partly_inside(job, collective, ranks, *unseen, busy),
             false => peers::inside(job, collective, ranks, *is_all, busy),
         },
-        Cause::AllWait { ranks, longest } => peers::all_wait(job, ranks, *longest, busy),
-        Cause::Rendezvous { ranks, wait, size, missing } => {
-            peers::rendezvous(job, ranks, *wait, *size, missing)
+        Cause::AllWait { ranks, longest, have_all_come } => {
+            peers::all_wait(job, ranks, *longest, *have_all_come, busy)
+        }
+        Cause::Rendezvous { waiter, came, size, missing, launched } => {
+            peers::rendezvous(job, *waiter, came, *size, missing, *launched)
         }
         Cause::Mismatch { usual, other, odd, has_majority, has_finished } => {
             mismatch::calls(job, [usual, other], odd, *has_majority, *has_finished)

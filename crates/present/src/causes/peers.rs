@@ -76,14 +76,13 @@ pub fn all_wait<'a>(
     job: &Job<'a>,
     ranks: &[Rank<'a>],
     (longest, wait): (Rank<'a>, PeerWait<'a>),
+    have_all_come: bool,
     is_busy: bool,
 ) -> Text {
     let text = Text::new(numbers_do(&numbers(ranks), "waits", "wait") + &for_peers(job, longest, wait, &[]));
     if is_busy {
-        // Only the group's size tells whether all have come.
-        let is_whole = ranks.iter().all(|rank| rank.process.joining.is_some());
         return text
-            .saying(busy(if is_whole {
+            .saying(busy(if have_all_come {
                 SETTING_UP
             } else {
                 "no rank is elsewhere, and NCCL is still setting up"
@@ -108,12 +107,19 @@ pub fn advice(wait: PeerWait<'_>) -> &str {
     )
 }
 
-pub fn rendezvous<'a>(job: &Job<'a>, ranks: &[Rank<'a>], wait: PeerWait, size: u32, missing: &[u32]) -> Text {
+pub fn rendezvous<'a>(
+    job: &Job<'a>,
+    (waiter, wait): (Rank<'a>, PeerWait<'a>),
+    came: &[u32],
+    size: u32,
+    missing: &[u32],
+    launched: Option<u32>,
+) -> Text {
     let group = format!("a group of {}", words::count(size.into(), "rank"));
-    let text = Text::new(format!("{} not joined {group}", numbers_do(missing, "has", "have"))).saying(
-        format!("{}{}.", numbers_do(&numbers(ranks), "waits", "wait"), for_peers(job, ranks[0], wait, &[])),
-    );
-    match job.snapshot.world_size.filter(|launched| *launched < size) {
+    let joined = if launched.is_some() { "joined" } else { "been seen to join" };
+    let text = Text::new(format!("{} not {joined} {group}", numbers_do(missing, "has", "have")))
+        .saying(format!("{}{}.", numbers_do(came, "waits", "wait"), for_peers(job, waiter, wait, &[])));
+    match launched {
         Some(launched) => text
             .saying(format!(
                 "The launcher started only {}, so the others will never come.",

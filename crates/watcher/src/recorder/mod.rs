@@ -445,6 +445,7 @@ impl GpuProcess {
             silent_ms: millis(self.tap.active_at.max(floor).elapsed()),
             host: HostProcess { pid: self.pid, program: self.program.clone(), ..HostProcess::default() },
             activity: Some(self.tap.activity(clock, floor)),
+            joining: nccl::joining(&self.tap.memory),
             ..Process::default()
         }
     }

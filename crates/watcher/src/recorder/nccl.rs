@@ -2,9 +2,9 @@
 
 use std::sync::atomic::Ordering::Acquire;
 
-use gpuwhy_recording::snapshot::{Communicator, WaitKind};
+use gpuwhy_recording::snapshot::{Communicator, Joining, WaitKind};
 use gpuwhy_recording::{Call, Message, Name};
-use gpuwhy_ring::nccl::{self, CALLS, DATATYPES, Deed, Facts, Inside, MAX_COMMUNICATORS, OPERATIONS};
+use gpuwhy_ring::nccl::{self, CALLS, DATATYPES, Deed, Facts, Inside, JOINS, MAX_COMMUNICATORS, OPERATIONS};
 use gpuwhy_ring::{Op, Record};
 use gpuwhy_track::Tracker;
 
@@ -95,4 +95,13 @@ pub fn open_call(inside: Inside) -> Option<(&'static str, WaitKind)> {
         Deed::Destroy => WaitKind::Destroying,
     };
     Some((name, kind))
+}
+
+/// The communicator that a process waits to create. One whose threads join as several ranks has no one answer.
+pub fn joining(memory: &Memory) -> Option<Joining> {
+    let joins = |inside| open_call(inside).is_some_and(|(name, _)| name.starts_with(JOINS));
+    let mut rings = memory.rings().map(|(_, ring)| ring).filter(|ring| joins(ring.inside_nccl()));
+    let word = rings.next().filter(|_| rings.next().is_none())?.called_communicator();
+    let (size, rank) = ((word >> 32) as u32, word as u32);
+    (rank < size).then_some(Joining { size, rank: Some(rank) })
 }

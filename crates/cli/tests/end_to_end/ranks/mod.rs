@@ -1,5 +1,6 @@
 //! One verdict for a job of several real processes, on the stand-in NCCL. `testkit/programs/rank.c` has the steps.
 
+mod joining;
 mod launchers;
 mod meeting;
 mod verdicts;
