@@ -66,8 +66,8 @@ def save_fixture(
     snapshot = explain(gpuwhy, folder, "--snapshot")
     if not snapshot:
         return False
-    # A healthy job has stacks in its recording only if it was slow or silent for `--stall`.
-    if case.twin and not any(one["host"]["threads"] for one in json.loads(snapshot)["processes"]):
+    # A notice, and an idle or paused job, have their own snapshots.
+    if case.twin and not (case.kinds or json.loads(explain(gpuwhy, folder, "--json"))["incident"]):
         snapshot = (folder / RUNNING).read_bytes()
         if snapshot == b"null":
             return False
