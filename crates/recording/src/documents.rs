@@ -57,7 +57,8 @@ pub struct ProcessIdentity {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Incident {
-    pub snapshot: Snapshot,
+    /// A large job's is too large to copy.
+    pub snapshot: std::sync::Arc<Snapshot>,
     /// How long the stall had lasted when progress resumed.
     pub resumed_after_ms: Option<u64>,
 }

@@ -29,7 +29,12 @@ pub fn to_string(value: &(impl Serialize + ?Sized)) -> io::Result<String> {
 
 /// With a checksum, so that damage is found and not misread.
 pub(crate) fn packed(value: &impl Serialize, level: i32) -> io::Result<Vec<u8>> {
-    pack(&to_vec(value)?, level)
+    let mut encoder = zstd::Encoder::new(Vec::new(), level)?;
+    encoder.include_checksum(true)?;
+    // A large job's snapshot would not fit in memory as text.
+    let mut text = io::BufWriter::with_capacity(128 << 10, encoder);
+    to_writer(&mut text, value)?;
+    text.into_inner()?.finish()
 }
 
 pub(crate) fn pack(bytes: &[u8], level: i32) -> io::Result<Vec<u8>> {

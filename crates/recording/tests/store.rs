@@ -37,7 +37,9 @@ fn ended_children_and_incidents_count_against_their_ranks_bound() {
         store.close(child);
         let gaps = (0..300).map(|n| Gap::new(noise(child + n).to_string(), "")).collect();
         let snapshot = Snapshot { taken_unix_ms: child, gaps, ..Snapshot::default() };
-        store.save_incident(child as u32, &Incident { snapshot, resumed_after_ms: None }).unwrap();
+        store
+            .save_incident(child as u32, &Incident { snapshot: snapshot.into(), resumed_after_ms: None })
+            .unwrap();
     }
     let files = store
         .folder()
@@ -87,7 +89,8 @@ fn a_damaged_incident_is_never_misread() {
     let job = tempfile::tempdir().unwrap();
     let mut store = store(job.path(), 1, 2);
     let gaps = (0..8).map(|n| Gap::new(noise(n).to_string(), "")).collect();
-    let incident = Incident { snapshot: Snapshot { gaps, ..Snapshot::default() }, resumed_after_ms: None };
+    let incident =
+        Incident { snapshot: Snapshot { gaps, ..Snapshot::default() }.into(), resumed_after_ms: None };
     store.save_incident(1, &incident).unwrap();
     let path = store.folder().join("incident-000001.json.zst");
     let whole = std::fs::read(&path).unwrap();

@@ -2,6 +2,7 @@
 
 use std::collections::{HashSet, VecDeque};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use gpuwhy_diagnose::hints::Hints;
@@ -16,7 +17,7 @@ pub struct Episode {
     /// It is over when all of these are.
     pub causes: Vec<Suspect>,
     pub since: Instant,
-    pub snapshot: Snapshot,
+    pub snapshot: Arc<Snapshot>,
     pub verdict: Verdict,
     /// Its number, once it has been saved.
     pub incident: Option<u32>,
@@ -74,7 +75,7 @@ impl Episode {
         Some(Self {
             causes,
             since,
-            snapshot,
+            snapshot: snapshot.into(),
             verdict,
             incident: None,
             told,
@@ -94,8 +95,9 @@ impl Episode {
 
     /// Diagnoses anew, after `add` has put warps into the snapshot or said why it could not.
     pub fn show_warps(&mut self, add: impl FnOnce(&mut Snapshot), hints: &Hints) {
-        self.snapshot.gaps.retain(|gap| gap.what != "GPU warps");
-        add(&mut self.snapshot);
+        let snapshot = Arc::make_mut(&mut self.snapshot);
+        snapshot.gaps.retain(|gap| gap.what != "GPU warps");
+        add(snapshot);
         self.verdict = gpuwhy_present::verdict_of(&self.snapshot, hints);
     }
 

@@ -122,7 +122,7 @@ impl Reporter {
     /// For what is over as soon as it is seen.
     pub fn incident(&mut self, event: Event, heading: &str, snapshot: Snapshot, verdict: &Verdict) {
         let number = self.next_incident();
-        self.store_incident(number, Incident { snapshot, resumed_after_ms: None });
+        self.store_incident(number, Incident { snapshot: snapshot.into(), resumed_after_ms: None });
         self.status(verdict);
         self.announce(event, heading, verdict);
     }
@@ -133,7 +133,7 @@ impl Reporter {
             words::ending(ending),
             words::duration(millis(stall.since.elapsed()))
         );
-        stall.snapshot.ending = Some(ending);
+        std::sync::Arc::make_mut(&mut stall.snapshot).ending = Some(ending);
         self.save_incident(&mut stall, None);
         self.status(&stall.verdict);
         match self.archive.explainable() {

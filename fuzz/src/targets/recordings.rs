@@ -80,7 +80,7 @@ pub fn incidents(input: &[u8]) {
     let Ok(recording) = Recording::open(&job(input)) else { return };
     let gaps = &mut Vec::new();
     let incidents = recording.incident_files(gaps).pop();
-    let incident = incidents.and_then(|file| Some((file.read().ok()?.snapshot, file.watcher)));
+    let incident = incidents.and_then(|file| Some((std::sync::Arc::unwrap_or_clone(file.read().ok()?.snapshot), file.watcher)));
     let look = recording.last_look(gaps).and_then(|file| Some((file.read().ok()?, file.watcher)));
     for (snapshot, watcher) in incident.into_iter().chain(look) {
         check::verdict(&others::complete(snapshot, watcher, &recording, &HINTS, gaps), &HINTS);

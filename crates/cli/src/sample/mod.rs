@@ -177,8 +177,10 @@ impl Log {
                 render(&verdict, Detail::OneScreen).iter().map(|line| as_text(line) + "\n").collect();
             let _ = std::io::Write::write_all(&mut std::io::stderr(), format!("\n{lines}\n").as_bytes());
             self.manifest.incidents += 1;
-            self.store
-                .save_incident(self.manifest.incidents, &Incident { snapshot, ..Incident::default() })?;
+            self.store.save_incident(
+                self.manifest.incidents,
+                &Incident { snapshot: snapshot.into(), ..Incident::default() },
+            )?;
         } else if self.manifest.incidents > 0 {
             return Ok(());
         }

@@ -21,6 +21,7 @@ pub use track::Track;
 
 /// No JSON file of a recording is larger when unpacked.
 pub(crate) const MAX_DOCUMENT_BYTES: u64 = 256 << 20;
+const MAX_STREAMED_BYTES: u64 = 2 << 30;
 
 /// One run of a job: the folders of the watchers that ran at the same time.
 #[derive(Debug, Default)]
@@ -222,7 +223,9 @@ impl WatcherFolder {
     /// Every snapshot with stacks that it has kept, one at a time.
     pub fn looks(&self, gaps: &mut Vec<Gap>) -> impl Iterator<Item = Snapshot> {
         let incidents = self.paths(|name| name.starts_with(INCIDENT_PREFIX));
-        let incidents = incidents.map(|path| read_json::<Incident>(&path).map(|incident| incident.snapshot));
+        let incidents = incidents.map(|path| {
+            read_json::<Incident>(&path).map(|incident| std::sync::Arc::unwrap_or_clone(incident.snapshot))
+        });
         let all = incidents.chain(self.paths(|name| name == LAST_LOOK_FILE).map(|path| read_json(&path)));
         all.filter_map(|snapshot| or_gap(snapshot, "a look at some ranks", gaps))
     }
@@ -299,11 +302,20 @@ fn or_gap<T>(result: Result<T, Error>, what: &str, gaps: &mut Vec<Gap>) -> Optio
 
 fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T, Error> {
     let file = File::open(path).map_err(Error::io(path))?;
-    let input: Box<dyn Read> = match path.extension() {
+    let mut input: Box<dyn Read> = match path.extension() {
         Some(extension) if extension == "zst" => Box::new(zstd::Decoder::new(file).map_err(Error::io(path))?),
         _ => Box::new(file),
     };
     let mut json = Vec::new();
-    input.take(MAX_DOCUMENT_BYTES).read_to_end(&mut json).map_err(|error| Error::damaged(path, error))?;
-    serde_json::from_slice(&json).map_err(|error| Error::damaged(path, error))
+    let read = input
+        .by_ref()
+        .take(MAX_DOCUMENT_BYTES)
+        .read_to_end(&mut json)
+        .map_err(|error| Error::damaged(path, error))?;
+    // Parsing from memory is much faster, and only the incident of a very large job does not fit.
+    match (read as u64) < MAX_DOCUMENT_BYTES {
+        true => serde_json::from_slice(&json),
+        false => serde_json::from_reader(std::io::BufReader::new(json.chain(input.take(MAX_STREAMED_BYTES)))),
+    }
+    .map_err(|error| Error::damaged(path, error))
 }

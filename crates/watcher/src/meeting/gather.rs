@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 use std::io;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use gpuwhy_diagnose::coalesce::distinct;
@@ -19,6 +21,7 @@ const TO_ANSWER: Duration = Duration::from_secs(15);
 const LIST_EVERY: Duration = Duration::from_millis(50);
 /// A seat that has not been touched for this long is not waited for.
 const STALE: Duration = TOUCH_EVERY.saturating_mul(3);
+const FEW: usize = 64;
 const HOSTS_NAMED: usize = 3;
 
 pub struct Gathering {
@@ -52,16 +55,17 @@ impl Gathering {
         let waited = listed_at - self.began;
         let seats: Vec<Member> = room.others()?.filter(|seat| !self.answers.contains_key(&seat.id)).collect();
         let (took, mut missing) = (listed_at.elapsed(), Vec::new());
-        for seat in seats {
+        let ready: Vec<&Member> =
+            seats.iter().filter(|seat| seat.round == self.round && seat.has_answered).collect();
+        for (seat, answer) in read(room, &ready, listed_at + took + slice) {
+            self.first_joined_ms = self.first_joined_ms.min(seat.joined_ms);
+            self.answers.insert(seat.id.clone(), answer);
+        }
+        for seat in seats.into_iter().filter(|seat| !self.answers.contains_key(&seat.id)) {
             if listed_at.elapsed() > took + slice {
                 return Ok(false);
             }
             let has_heard = seat.round == self.round;
-            if let Some(Ok(answer)) = (has_heard && seat.has_answered).then(|| room.read(&seat)) {
-                self.first_joined_ms = self.first_joined_ms.min(seat.joined_ms);
-                self.answers.insert(seat.id, answer);
-                continue;
-            }
             // A seat that has just been renamed is alive.
             let touched = *self
                 .touched_ms
@@ -92,6 +96,23 @@ impl Gathering {
         whole.gaps.splice(0..0, gap(&self.missing));
         Ok(whole)
     }
+}
+
+/// Parsing takes most of a large job's time, so a second thread helps where one can be had.
+fn read<'a>(room: &Room, ready: &[&'a Member], until: Instant) -> Vec<(&'a Member, Snapshot)> {
+    let next = AtomicUsize::new(0);
+    let work = || {
+        let turns =
+            std::iter::from_fn(|| ready.get(next.fetch_add(1, Relaxed)).filter(|_| Instant::now() < until));
+        turns.filter_map(|seat| Some((*seat, room.read(seat).ok()?))).collect::<Vec<_>>()
+    };
+    std::thread::scope(|scope| {
+        let helper =
+            (ready.len() > FEW).then(|| std::thread::Builder::new().spawn_scoped(scope, work).ok()).flatten();
+        let mut answers = work();
+        answers.extend(helper.and_then(|helper| helper.join().ok()).into_iter().flatten());
+        answers
+    })
 }
 
 fn gap(missing: &[Member]) -> Option<Gap> {

@@ -121,7 +121,7 @@ pub fn open(folders: &[PathBuf], options: &Explain) -> Result<Case> {
         if recording.tracks().nth(MOST_WHOLE_RANKS).is_none() {
             gaps.extend(recording.last_state().gaps);
         }
-        complete(incident.snapshot, file.watcher, &mut gaps)
+        complete(std::sync::Arc::unwrap_or_clone(incident.snapshot), file.watcher, &mut gaps)
     } else {
         let look = recording.last_look(&mut gaps).map(|file| file.read().map(|look| (look, file.watcher)));
         let look = look.transpose()?.map(|(look, watcher)| complete(look, watcher, &mut gaps));

@@ -37,6 +37,7 @@ pub fn verdicts(job: &Path, most: usize) -> Result<Vec<DatedVerdict>, Error> {
     let mut all: Vec<DatedVerdict> = latest
         .filter_map(|(number, file)| {
             let (Incident { snapshot, resumed_after_ms }, mut gaps) = (file.read().ok()?, damage.clone());
+            let snapshot = std::sync::Arc::unwrap_or_clone(snapshot);
             Some(judged(Some(number), complete(snapshot, file.watcher, &mut gaps), resumed_after_ms, gaps))
         })
         .collect();

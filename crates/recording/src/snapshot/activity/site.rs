@@ -1,21 +1,42 @@
 //! Where in the job's code a call was made.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use foldhash::HashMap;
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::snapshot::Frame;
 
 /// How many of the user's own frames a snapshot keeps of a site.
 const OWN_FRAMES: usize = 3;
 
+type Frames = Arc<[Arc<Frame>]>;
+
 /// Cheap to clone: millions of calls share a few of them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Site {
     /// The innermost first: a Python stack, or else native frames.
-    pub frames: Arc<[Arc<Frame>]>,
+    #[serde(deserialize_with = "shared")]
+    pub frames: Frames,
     pub tie: Tie,
+}
+
+/// The ranks of a large job have the same few sites, so each is kept once.
+fn shared<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Frames, D::Error> {
+    const MOST: usize = 4096;
+    thread_local!(static KNOWN: RefCell<HashMap<Vec<Frame>, Frames>> = RefCell::default());
+    let frames = Vec::<Frame>::deserialize(deserializer)?;
+    KNOWN.with_borrow_mut(|known| {
+        if known.len() >= MOST {
+            known.clear();
+        }
+        Ok(known
+            .entry(frames)
+            .or_insert_with_key(|frames| frames.iter().cloned().map(Arc::new).collect())
+            .clone())
+    })
 }
 
 /// How the work is tied to the frames.
@@ -122,9 +143,10 @@ fn owner(frame: &Frame) -> Owner {
         "/lib/python3", "/lib64/python3", "/torchinductor_", "/usr/include/", "/include/cuda", "/include/crt/",
         "/include/cccl/", "/include/thrust/", "/include/cub/", ".cudafe1.stub.",
     ];
-    const MODULES: [&str; 14] = [
-        "libc.", "libc-", "ld-", "libpthread", "libstdc++", "libcu", "libnccl", "libnv", "libtorch", "libc10",
-        "libpython", "python", "libffi", "_ctypes",
+    const MODULES: [&str; 25] = [
+        "libc.", "libc-", "ld-", "libpthread", "libstdc++", "libcuda", "libcublas", "libcudnn", "libcufft", "libcufile",
+        "libcupti", "libcurand", "libcusolver", "libcusparse", "libcutensor", "libnccl", "libnvidia-", "libnvrtc",
+        "libnvshmem", "libtorch", "libc10", "libpython", "python", "libffi", "_ctypes",
     ];
     const FUNCTIONS: [&str; 6] = ["libcudart_static", "__cuda", "__device_stub_", "__wrapper__device_stub", "thrust::", "cub::"];
     const TYPED: [&str; 4] = ["<string>", "<stdin>", "<ipython", "<python-input"];
@@ -186,5 +208,20 @@ mod tests {
         ];
         assert_eq!(place(&[&between[..], &[("mark", "/src/a.cu")]].concat()), "a.cu:5");
         assert_eq!(place(&[&between[..], &[("main", "")]].concat()), "main (a.out)");
+    }
+
+    #[test]
+    fn a_library_of_the_users_is_not_taken_for_the_vendors_by_its_first_letters() {
+        let frame = |function: &str, module: &str| Frame {
+            function: Some(function.into()),
+            module: Some(module.into()),
+            ..Frame::default()
+        };
+        let site = Site::new([
+            frame("gemm", "libcublas.so.13"),
+            frame("scale", "libcustom_ops.so"),
+            frame("main", "a.out"),
+        ]);
+        assert_eq!(site.place().unwrap(), "scale (libcustom_ops.so)");
     }
 }
