@@ -34,9 +34,32 @@ int cuCtxSynchronize(void);
 int cuStreamSynchronize(Handle stream);
 int cuStreamQuery(Handle stream);
 
+enum { BLOCKING, NON_BLOCKING };
+int cuStreamCreate(Handle *stream, unsigned flags);
+int cuStreamDestroy_v2(Handle stream);
+int cuEventCreate(Handle *event, unsigned flags);
+int cuEventRecord(Handle event, Handle stream);
+int cuEventSynchronize(Handle event);
+int cuCtxSetCurrent(Handle context);
+int cuCtxRecordEvent(Handle context, Handle event);
+int cuCtxWaitEvent(Handle context, Handle event);
+int cuGreenCtxCreate(Handle *context, Handle resources, int device, unsigned flags);
+int cuGreenCtxStreamCreate(Handle *stream, Handle context, unsigned flags, int priority);
+int cuGreenCtxRecordEvent(Handle context, Handle event);
+int cuGreenCtxWaitEvent(Handle context, Handle event);
+
+struct MemOp {
+    enum { WAIT_VALUE_32 = 1, WRITE_VALUE_32 } type;
+    void *address;
+    size_t rest[4];
+};
+int cuStreamBatchMemOp_v2(Handle stream, unsigned count, struct MemOp *operations, unsigned flags);
+int cuMulticastBindMem(size_t object, size_t offset, size_t memory, size_t memory_offset, size_t bytes, size_t flags);
+
 int cuStreamBeginCapture_v2(Handle stream, int mode);
 int cuStreamEndCapture(Handle stream, Handle *graph);
 int cuGraphInstantiateWithFlags(Handle *executable, Handle graph, unsigned long flags);
+int cuGraphExecUpdate_v2(Handle executable, Handle graph, void *result);
 int cuGraphLaunch(Handle executable, Handle stream);
 
 /* What a kernel does is passed as its shared-memory size, so that no behaviour depends on a name.

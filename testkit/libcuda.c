@@ -2,7 +2,8 @@
  *
  * A kernel that HANGS holds up its stream until a line, or the end, arrives on stdin. Behind it the stand-in
  * blocks where the real driver does: in a synchronisation, a free, a first launch and a full queue.
- * Work that LASTS some time, and asynchronous copies, are in timed.h.
+ * Work that LASTS some time, and asynchronous copies, are in timed.h. Streams and events are in streams.h.
+ * A kernel that FAULTS gives an illegal address, or the error whose number is in STANDIN_FAULT.
  * With -DOLD_DRIVER it cannot name a kernel's handle, like drivers before CUDA 12.3, and lacks cuLaunchKernelEx. */
 #define _GNU_SOURCE
 #include "driver.h"
@@ -27,7 +28,7 @@ struct Function {
 };
 
 static struct Function functions[64];
-static atomic_int function_count, hanging, queued, fault;
+static atomic_int function_count, hanging, holds_up_all, queued, fault;
 static _Atomic(Handle) hanging_stream;
 
 struct Task {
@@ -100,7 +101,7 @@ void standin_run(Handle stream, int (*step)(void *, int), void *data) {
 
 static void *release_on_input(void *unused) {
     for (char byte = 0; byte != '\n' && read(0, &byte, 1) == 1;) {}
-    queued = hanging = 0;
+    queued = holds_up_all = hanging = 0;
     return unused;
 }
 
@@ -111,7 +112,15 @@ static int drain(void) {
     return fault;
 }
 
-static int holds_up(Handle stream) { return hanging && stream == hanging_stream; }
+static int holds_up(Handle stream) { return hanging && (stream == hanging_stream || holds_up_all); }
+
+static void hang(Handle stream) {
+    pthread_t releaser;
+    hanging_stream = stream;
+    hanging = 1;
+    pthread_create(&releaser, NULL, release_on_input, NULL);
+    pthread_detach(releaser);
+}
 
 static int enqueue(unsigned behaviour, struct Work work) {
     Handle stream = work.stream;
@@ -122,11 +131,7 @@ static int enqueue(unsigned behaviour, struct Work work) {
     } else if (holds_up(stream) && ++queued > QUEUE_LENGTH) {
         drain();
     } else if (behaviour == HANGS) {
-        pthread_t releaser;
-        hanging_stream = stream;
-        hanging = 1;
-        pthread_create(&releaser, NULL, release_on_input, NULL);
-        pthread_detach(releaser);
+        hang(stream);
     } else if (behaviour == FAULTS) {
         /* As on a GPU, the launch itself succeeds. */
         fault = -1;
@@ -140,9 +145,11 @@ static int enqueue(unsigned behaviour, struct Work work) {
 static int finish(void) {
     sleep_until(timed.empty_at);
     while (task_count) usleep(1000);
-    if (drain()) fault = ILLEGAL_ADDRESS;
+    if (drain()) fault = getenv("STANDIN_FAULT") ? atoi(getenv("STANDIN_FAULT")) : ILLEGAL_ADDRESS;
     return fault;
 }
+
+#include "streams.h"
 
 static int launch(struct Function *function, const struct LaunchConfig *config) {
     if (!function) return INVALID_VALUE;

@@ -6,5 +6,5 @@ int main(void) {
     launch(kernel("finished_well"), FINISHES, STREAM);
     cuStreamSynchronize(STREAM);
     launch(kernel("scatter_rows"), FAULTS, STREAM);
-    return cuMemcpyDtoH_v2(&to, &from, sizeof to) == 700 ? 7 : 0;
+    return cuMemcpyDtoH_v2(&to, &from, sizeof to) ? 7 : 0;
 }

@@ -14,6 +14,8 @@ use crate::{driver, fault, names, sites, sys, threads, thunks};
 
 const CUDA_ERROR_DEINITIALIZED: u16 = 4;
 const CUDA_ERROR_NOT_FOUND: i32 = 500;
+/// Holds a callback's own address, for its tag. No callback takes this many arguments, nor does a call that enqueues one.
+const CALLBACK: usize = 5;
 const LAUNCH: u8 = Form::of_symbol(b"cuLaunchKernel").unwrap().row;
 const LAUNCH_EX: u8 = Form::of_symbol(b"cuLaunchKernelEx").unwrap().row;
 
@@ -61,7 +63,11 @@ unsafe fn other(real: usize, form: Form, stack: Stack, stubs: Stubs) -> i32 {
                 sites::notice_backward();
                 return forward(real, args);
             }
-            Op::EnqueueCallback => args[1] = thunks::wrap(args[1], Form::CALLBACK, stubs),
+            Op::EnqueueCallback => {
+                args[CALLBACK] = args[1];
+                args[1] = thunks::wrap(args[1], Form::CALLBACK, stubs);
+            }
+            Op::Callback => args[CALLBACK] = real,
             _ => {}
         }
         record(real, form, function, || args, stack)
@@ -202,6 +208,9 @@ unsafe fn read(from: Arg, args: &Args) -> u64 {
         match from {
             Arg::No | Arg::Default | Arg::Out(_) => 0,
             Arg::At(i) => at(i),
+            Arg::Int(i) => u64::from(at(i) as u32),
+            Arg::Tag(i) => at(i) ^ (args[CALLBACK] as u64).rotate_left(32),
+            Arg::BatchWait => batch_wait(at(2), at(1) as u32),
             Arg::Scaled(i, size) => at(i).wrapping_mul(size.into()),
             Arg::Area(i, size) => at(i).wrapping_mul(at(i + 1)).wrapping_mul(size.into()),
             Arg::Fields(first, count) => {
@@ -212,6 +221,24 @@ unsafe fn read(from: Arg, args: &Args) -> u64 {
             Arg::ConfigStream => field(at(0), 32),
             Arg::ListStream => field(at(0), 40),
         }
+    }
+}
+
+/// # Safety
+/// The job is about to pass these to `cuStreamBatchMemOp`.
+#[inline(never)]
+unsafe fn batch_wait(operations: u64, count: u32) -> u64 {
+    const OPERATION_BYTES: usize = 48;
+    const WAIT_VALUE_32: u32 = 1;
+    const WAIT_VALUE_64: u32 = 4;
+    // The driver refuses a larger batch, perhaps unread.
+    let count = if count <= 256 { count as usize } else { 0 };
+    // SAFETY: each `CUstreamBatchMemOpParams` begins with its type, and a wait's goes on with its address.
+    unsafe {
+        (0..count)
+            .map(|index| index * OPERATION_BYTES)
+            .find(|at| matches!(field(operations, *at), WAIT_VALUE_32 | WAIT_VALUE_64))
+            .map_or(0, |at| field(operations, at + 8))
     }
 }
 

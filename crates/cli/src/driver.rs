@@ -53,7 +53,7 @@ impl Driver {
                 self.0.get::<unsafe extern "C" fn(W, W, W, W, W, W, W, W, W, W, W) -> u32>(name.as_bytes());
             function.with_context(|| format!("the driver has no {name}"))?(a, b, c, d, e, f, g, h, i, j, k)
         };
-        ensure!(result == 0, "{name} failed with {}", gpuwhy_present::errors::name(result as u16));
+        ensure!(result == 0, "{name} failed with {}", gpuwhy_recording::cuda_error_name(result as u16));
         Ok(())
     }
 

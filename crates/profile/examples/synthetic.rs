@@ -9,8 +9,7 @@
 use std::error::Error;
 
 use gpuwhy_recording::snapshot::{Frame, HostProcess, Process, Site, Tie};
-use gpuwhy_recording::{Call, Manifest, Name, Origin, Span, SpanKind, Store};
-use gpuwhy_ring::Op;
+use gpuwhy_recording::{Call, Manifest, Name, Op, Origin, Span, SpanKind, Store};
 
 const STEP: u64 = 1000;
 const LAYER: u64 = 10;

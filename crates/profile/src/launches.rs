@@ -47,8 +47,8 @@ impl<T: Copy + Default> Launches<T> {
 
 #[cfg(test)]
 mod tests {
+    use gpuwhy_recording::Op;
     use gpuwhy_recording::{Origin, SpanKind};
-    use gpuwhy_ring::Op;
 
     use super::*;
 

@@ -2,8 +2,7 @@
 
 use foldhash::HashMap;
 use gpuwhy_recording::snapshot::Gap;
-use gpuwhy_recording::{SpanKind, Track};
-use gpuwhy_ring::Op;
+use gpuwhy_recording::{Op, SpanKind, Track};
 
 use crate::launches::Launches;
 use crate::names::{NameId, Names, unnamed};

@@ -25,11 +25,6 @@ pub fn signature(symbol: &str) -> String {
     demangle(symbol, &DemangleOptions::new(), MOST_DEMANGLED).unwrap_or_else(|| symbol.to_owned())
 }
 
-/// Whether it is one of NCCL's kernels.
-pub fn is_collective(symbol: &str) -> bool {
-    symbol.contains("ncclDevKernel") || symbol.contains("ncclKernel")
-}
-
 /// A short name. Template arguments that are too long to show are summed up by their telling words, as in
 /// `vectorized_elementwise_kernel[CUDAFunctor_add, float]`.
 pub fn label(symbol: &str) -> String {

@@ -1,7 +1,6 @@
 //! Sums over the records that a recording has kept.
 
-use gpuwhy_recording::{Call, Span, SpanKind};
-use gpuwhy_ring::Op;
+use gpuwhy_recording::{Call, Op, Span, SpanKind};
 use serde::Serialize;
 
 macro_rules! totals {

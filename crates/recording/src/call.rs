@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use gpuwhy_ring::Op;
+pub use gpuwhy_ring::{Op, unpack_dimensions};
 
 use crate::snapshot::Site;
 
@@ -17,9 +17,10 @@ pub struct Call {
     pub tid: u32,
     pub op: Op,
     pub function: Name,
-    /// The `CUresult`.
+    /// The vendor's code, to show. [`Self::status`] says what it means.
     pub result: u16,
     pub kernel: Option<Name>,
+    /// Its handle, or 0. [`Self::stream_kind`] tells the default streams.
     pub stream: u64,
     /// What these two mean depends on [`Op`].
     pub a: u64,

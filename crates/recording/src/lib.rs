@@ -4,6 +4,7 @@
 #![forbid(unsafe_code)]
 
 mod call;
+mod capture;
 mod documents;
 mod error;
 mod folder;
@@ -21,6 +22,7 @@ mod store;
 pub mod telemetry;
 
 pub use call::*;
+pub use capture::{CopyDirection, FaultClass, Status, StreamKind, cuda_error_name};
 pub use documents::{Incident, Manifest, ProcessIdentity, STATUS_FILE};
 pub use error::Error;
 pub use folder::Folder;
@@ -31,4 +33,4 @@ pub use status::withdraw_status;
 pub use store::{MIN_KEEP, Store};
 
 /// The version of the format that is written. Every earlier one must keep opening.
-pub const FORMAT: u32 = 2;
+pub const FORMAT: u32 = 3;

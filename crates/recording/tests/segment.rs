@@ -35,7 +35,13 @@ fn call() -> impl Strategy<Value = Call> {
 }
 
 fn plain_call() -> impl Strategy<Value = Call> {
-    let parts = (any::<[u64; 5]>(), any::<(u32, u16)>(), 1u8..=30, "cu[A-C]", prop::option::of("\\PC{0,3}"));
+    let parts = (
+        any::<[u64; 5]>(),
+        any::<(u32, u16)>(),
+        1u8..=Op::BindMulticast as u8,
+        "cu[A-C]",
+        prop::option::of("\\PC{0,3}"),
+    );
     parts.prop_map(|([start_ns, duration_ns, stream, a, b], (tid, result), op, function, kernel)| Call {
         start_ns,
         duration_ns,

@@ -27,6 +27,7 @@ const fn arguments(symbol: &str) -> u8 {
         b"cuLaunchCooperativeKernel" => 10,
         b"cuMemcpyBatchAsync" => 9,
         b"cuMemcpyBatchAsync_v2" | b"cuLibraryLoadData" | b"cuLibraryLoadFromFile" => 8,
+        b"cuMulticastBindMem_v2" => 7,
         _ => 6,
     }
 }
@@ -36,6 +37,8 @@ const fn arguments(symbol: &str) -> u8 {
 pub enum Arg {
     No,
     At(u8),
+    /// An argument of 32 bits, whose register may hold anything above them.
+    Int(u8),
     /// What the call stored through this argument.
     Out(u8),
     /// This argument times an element's size.
@@ -52,6 +55,10 @@ pub enum Arg {
     ConfigStream,
     /// The stream in the first `CUDA_LAUNCH_PARAMS` behind argument 0, which begins with the kernel.
     ListStream,
+    /// The first address that is waited for in a batch: argument 2 has as many operations as argument 1 says.
+    BatchWait,
+    /// A callback's tag. The driver gives the callback this argument as its first.
+    Tag(u8),
     /// The default stream, which the function takes no argument for.
     Default,
 }
@@ -75,9 +82,9 @@ macro_rules! driver_functions {
         ("cuLaunchGrid", "", 2000, "", Launch, Default, No, No)
         ("cuLaunchGridAsync", "", 2000, "", Launch, At(3), No, No)
         ("cuGraphLaunch", "", 10000, "_ptsz", GraphLaunch, At(1), At(0), No)
-        ("cuLaunchHostFunc", "", 10000, "_ptsz", EnqueueCallback, At(0), No, No)
-        ("cuLaunchHostFunc", "_v2", 13010, "_ptsz", EnqueueCallback, At(0), No, No)
-        ("cuStreamAddCallback", "", 5000, "_ptsz", EnqueueCallback, At(0), No, No)
+        ("cuLaunchHostFunc", "", 10000, "_ptsz", EnqueueCallback, At(0), Tag(2), No)
+        ("cuLaunchHostFunc", "_v2", 13010, "_ptsz", EnqueueCallback, At(0), Tag(2), No)
+        ("cuStreamAddCallback", "", 5000, "_ptsz", EnqueueCallback, At(0), Tag(0), No)
 
         ("cuMemcpy", "", 4000, "_ptds", Copy, Default, At(2), No)
         ("cuMemcpyPeer", "", 4000, "_ptds", Copy, Default, At(4), No)
@@ -140,6 +147,10 @@ macro_rules! driver_functions {
         ("cuMemFreeAsync", "", 11020, "_ptsz", Free, At(1), No, At(0))
         ("cuMemRelease", "", 10020, "", Free, No, No, At(0))
         ("cuMemUnmap", "", 10020, "", Free, No, No, At(0))
+        ("cuMulticastBindMem", "", 12010, "", BindMulticast, No, At(0), No)
+        ("cuMulticastBindMem", "_v2", 13010, "", BindMulticast, No, At(0), No)
+        ("cuMulticastBindAddr", "", 12010, "", BindMulticast, No, At(0), No)
+        ("cuMulticastBindAddr", "_v2", 13010, "", BindMulticast, No, At(0), No)
 
         ("cuModuleLoad", "", 2000, "", ModuleLoad, No, No, Out(0))
         ("cuModuleLoadData", "", 2000, "", ModuleLoad, No, No, Out(0))
@@ -168,6 +179,17 @@ macro_rules! driver_functions {
         ("cuStreamWaitValue32", "_v2", 11070, "_ptsz", StreamWaitValue, At(0), At(1), No)
         ("cuStreamWaitValue64", "", 9000, "_ptsz", StreamWaitValue, At(0), At(1), No)
         ("cuStreamWaitValue64", "_v2", 11070, "_ptsz", StreamWaitValue, At(0), At(1), No)
+        ("cuStreamBatchMemOp", "", 8000, "_ptsz", StreamWaitValue, At(0), BatchWait, No)
+        ("cuStreamBatchMemOp", "_v2", 11070, "_ptsz", StreamWaitValue, At(0), BatchWait, No)
+        ("cuCtxRecordEvent", "", 12050, "", ContextEventRecord, No, At(1), At(0))
+        ("cuCtxWaitEvent", "", 12050, "", ContextWaitEvent, No, At(1), At(0))
+        ("cuGreenCtxRecordEvent", "", 12040, "", ContextEventRecord, No, At(1), At(0))
+        ("cuGreenCtxWaitEvent", "", 12040, "", ContextWaitEvent, No, At(1), At(0))
+
+        ("cuStreamCreate", "", 2000, "", CreateStream, No, Int(1), Out(0))
+        ("cuStreamCreateWithPriority", "", 5050, "", CreateStream, No, Int(1), Out(0))
+        ("cuGreenCtxStreamCreate", "", 12050, "", CreateStreamIn, No, At(1), Out(0))
+        ("cuStreamDestroy", "_v2", 4000, "", DestroyStream, At(0), No, No)
 
         ("cuStreamBeginCapture", "", 10000, "_ptsz", BeginCapture, At(0), No, No)
         ("cuStreamBeginCapture", "_v2", 10010, "_ptsz", BeginCapture, At(0), No, No)
@@ -178,14 +200,18 @@ macro_rules! driver_functions {
         ("cuGraphInstantiate", "_v2", 11000, "", Instantiate, No, At(1), Out(0))
         ("cuGraphInstantiateWithFlags", "", 11040, "", Instantiate, No, At(1), Out(0))
         ("cuGraphInstantiateWithParams", "", 12000, "_ptsz", Instantiate, No, At(1), Out(0))
+        ("cuGraphExecUpdate", "", 10020, "", UpdateGraph, No, At(1), At(0))
+        ("cuGraphExecUpdate", "_v2", 12000, "", UpdateGraph, No, At(1), At(0))
 
         ("cuCtxSetCurrent", "", 4000, "", SetContext, No, At(0), No)
         ("cuCtxPushCurrent", "_v2", 4000, "", SetContext, No, At(0), No)
         ("cuCtxPopCurrent", "_v2", 4000, "", SetContext, No, No, No)
-        ("cuCtxCreate", "_v2", 3020, "", Setup, No, No, Out(0))
-        ("cuCtxCreate", "_v3", 11040, "", Setup, No, No, Out(0))
-        ("cuCtxCreate", "_v4", 12050, "", Setup, No, No, Out(0))
-        ("cuDevicePrimaryCtxRetain", "", 7000, "", Setup, No, No, No)
+        ("cuCtxCreate", "_v2", 3020, "", Setup, No, Int(2), Out(0))
+        ("cuCtxCreate", "_v3", 11040, "", Setup, No, Int(4), Out(0))
+        ("cuCtxCreate", "_v4", 12050, "", Setup, No, Int(3), Out(0))
+        ("cuDevicePrimaryCtxRetain", "", 7000, "", RetainContext, No, Int(1), Out(0))
+        ("cuGreenCtxCreate", "", 12040, "", CreateSubcontext, No, Int(2), Out(0))
+        ("cuCtxFromGreenCtx", "", 12040, "", AliasContext, No, At(1), Out(0))
         ("cuDevicePrimaryCtxGetState", "", 7000, "", ContextState, No, No, No)
         ("cuCtxDestroy", "_v2", 4000, "", Teardown, No, No, No)
         ("cuDevicePrimaryCtxRelease", "", 7000, "", Teardown, No, No, No)
@@ -194,7 +220,7 @@ macro_rules! driver_functions {
         ("cuDevicePrimaryCtxReset", "_v2", 11000, "", Teardown, No, No, No)
         ;
         ("cuInit", "", 2000, "", Setup, No, No, No)
-        ("host callback", "", 0, "", Callback, No, No, No)
+        ("host callback", "", 0, "", Callback, No, Tag(0), No)
     } };
 }
 

@@ -55,19 +55,20 @@ codes! {
         EventRecord = 17,
         /// `a` is the event.
         StreamWaitEvent = 18,
-        /// `a` is the address.
+        /// `a` is the address. In a batch it is the first that is waited for, or 0 if the batch only writes.
         StreamWaitValue = 19,
         BeginCapture = 20,
         /// `b` is the graph.
         EndCapture = 21,
         /// `a` is the graph and `b` the executable graph.
         Instantiate = 22,
+        /// `a` is a tag, made of the callback's function and first argument. It is not stored.
         EnqueueCallback = 23,
-        /// A host callback ran on this thread.
+        /// A host callback ran on this thread. `a` is its tag.
         Callback = 24,
         /// `a` is the thread's new context, or 0 if it is not known.
         SetContext = 25,
-        /// `b` is the new context, if one became current.
+        /// `b` is the new context, if one became current, and `a` its device.
         Setup = 26,
         Teardown = 27,
         /// Never recorded: the function that finds the others.
@@ -76,6 +77,25 @@ codes! {
         ContextState = 29,
         /// No driver call, but NCCL's collective, send or receive. `a` is its count of elements.
         Collective = 30,
+        /// In the thread's context. `a` is the flags and `b` the stream.
+        CreateStream = 31,
+        /// `a` is the context and `b` the stream, which is not a blocking one.
+        CreateStreamIn = 32,
+        DestroyStream = 33,
+        /// `a` is the device and `b` its primary context.
+        RetainContext = 34,
+        /// `a` is the device and `b` a context that is part of its primary one, such as a green context.
+        CreateSubcontext = 35,
+        /// `a` is a context and `b` another handle for it.
+        AliasContext = 36,
+        /// `a` is the event, which stands for all work so far in the context `b`.
+        ContextEventRecord = 37,
+        /// `a` is the event, for which all later work in the context `b` waits.
+        ContextWaitEvent = 38,
+        /// The executable graph `b` takes the kernels of the graph `a`.
+        UpdateGraph = 39,
+        /// Waits until all devices have been added to the multicast object `a`.
+        BindMulticast = 40,
     }
 }
 
@@ -99,6 +119,11 @@ impl Op {
         use Op::*;
         !self.is_poll()
             && !matches!(self, EventRecord | StreamWaitEvent | SetContext | Lookup | Callback | Setup)
+            && !matches!(
+                self,
+                CreateStream | CreateStreamIn | DestroyStream | ContextEventRecord | ContextWaitEvent
+            )
+            && !matches!(self, RetainContext | CreateSubcontext | AliasContext)
     }
 
     /// Whether the call shows that its thread is getting on. A polling loop makes only calls that do not.

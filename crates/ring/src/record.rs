@@ -13,7 +13,7 @@ pub const NOT_READY: u16 = 600;
 
 /// Whether a `CUresult` says that the GPU faulted, which ruins the context.
 pub const fn is_fault(result: u16) -> bool {
-    matches!(result, 214 | 220 | 226 | 700 | 702 | 710 | 714..=719 | 721)
+    matches!(result, 214 | 220 | 226 | 700 | 702 | 710 | 714..=719 | 721 | 810 | 911)
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

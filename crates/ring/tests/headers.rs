@@ -46,7 +46,7 @@ fn every_row_reads_arguments_of_the_right_type() {
                 && !parameters.iter().any(|p| p.starts_with("float") || p.starts_with("double"))
         );
         assert_eq!(usize::from(row.arguments), parameters.len().max(6), "{row:?}");
-        let stream = parameters.iter().position(|p| p.starts_with("CUstream "));
+        let stream = parameters.iter().position(|p| p.starts_with("CUstream ") && !p.contains('*'));
         assert_eq!(
             stream,
             if let Arg::At(index) = row.stream { Some(index.into()) } else { None },
@@ -62,6 +62,11 @@ fn every_row_reads_arguments_of_the_right_type() {
                     is_size(index)
                 }
                 Arg::At(index) => has(index, "CU") || has(index, "void"),
+                Arg::Int(index) => has(index, "CUdevice") || has(index, "unsigned int"),
+                Arg::BatchWait => has(1, "unsigned int count") && has(2, "CUstreamBatchMemOpParams"),
+                Arg::Tag(index) => {
+                    has(1, "CUhostFn") && has(index, "userData") || has(1, "CUstreamCallback") && index == 0
+                }
                 Arg::Scaled(index, _) => is_size(index),
                 Arg::Area(index, _) => is_size(index) && is_size(index + 1),
                 Arg::Dimensions(index) => has(index, "DimX") && has(index + 2, "DimZ"),

@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use gpuwhy_recording::snapshot::{Site, Tie};
-use gpuwhy_recording::{Call, Name};
+use gpuwhy_recording::{Call, Name, Op};
 
 use super::queues::Stream;
 use super::recent::Recent;
 
 const KERNELS_PER_GRAPH: usize = 64;
+const CALLBACKS_PER_GRAPH: usize = 1024;
 const COLLECTIVES_PER_GRAPH: usize = 1 << 16;
 
 #[derive(Default)]
@@ -18,6 +19,8 @@ pub struct Graph {
     pub kernels: Vec<(Name, Option<Site>)>,
     /// With the numbers of their communicators, and how many of NCCL's kernels came before them.
     pub collectives: Vec<(u32, u64, Call)>,
+    /// The tags of its host callbacks.
+    pub callbacks: Vec<u64>,
     nccl_kernels: u64,
 }
 
@@ -56,7 +59,11 @@ impl Graphs {
     }
 
     pub fn add_launch(&mut self, stream: Stream, call: &Call) {
-        let Some((graph, kernel)) = self.growing(stream).zip(call.kernel.as_ref()) else { return };
+        let Some(graph) = self.growing(stream) else { return };
+        if call.op == Op::EnqueueCallback && graph.callbacks.len() < CALLBACKS_PER_GRAPH {
+            graph.callbacks.push(call.a);
+        }
+        let Some(kernel) = &call.kernel else { return };
         graph.nccl_kernels += u64::from(super::is_nccl(call));
         if graph.kernels.len() < KERNELS_PER_GRAPH && graph.kernels.iter().all(|(other, _)| other != kernel) {
             graph.kernels.push((kernel.clone(), captured(&call.site)));
@@ -76,7 +83,7 @@ impl Graphs {
         self.whole.insert(graph, self.growing.remove(&stream).unwrap_or_default().into());
     }
 
-    /// Handles are reused, so a graph's contents are believed only once.
+    /// Also for an update. Handles are reused, so a graph's contents are believed only once.
     pub fn instantiate(&mut self, graph: u64, executable: u64) {
         let graph = self.whole.remove(&graph).unwrap_or_default();
         self.whole.insert(executable, graph);

@@ -4,26 +4,39 @@
 //! what came before it has finished; whatever is left is the backlog.
 #![forbid(unsafe_code)]
 
+mod callbacks;
+mod describe;
 mod graphs;
+mod handles;
 mod nccl;
 mod queues;
 mod recent;
 
-use gpuwhy_recording::snapshot::{Backlog, DeferredLoad, Failure, Wait, WaitKind, Work, WorkKind};
-use gpuwhy_recording::{Call, Name};
-use gpuwhy_ring::{LEGACY_STREAM, Op, is_fault, unpack_dimensions};
+use gpuwhy_recording::snapshot::{self, Backlog, DeferredLoad, Failure, Wait, WaitKind, Work, WorkKind};
+use gpuwhy_recording::{Call, Name, Op, Status, StreamKind, unpack_dimensions};
 
+use callbacks::{Callback, Callbacks};
+use describe::unsized_work;
 use graphs::Graphs;
+use handles::{Context, Handles, Stream};
 use nccl::Nccl;
 pub use queues::Point;
-use queues::{Item, Queues, Stream, unsized_work};
+use queues::{Item, Queues};
 use recent::Recent;
+
+/// What an event was last recorded after.
+#[derive(Clone, Copy)]
+enum Event {
+    Stream(Point),
+    Context(Context, u64),
+}
 
 #[derive(Default)]
 pub struct Tracker {
     queues: Queues,
-    contexts: Recent<u32, u64>,
-    events: Recent<u64, Point>,
+    handles: Handles,
+    events: Recent<u64, Event>,
+    callbacks: Callbacks,
     drained_at: Recent<Stream, u64>,
     graphs: Graphs,
     nccl: Nccl,
@@ -40,25 +53,51 @@ pub struct Tracker {
 impl Tracker {
     /// Takes the calls in the order in which they ended. For one that has enqueued work, gives its place.
     pub fn record(&mut self, call: &Call) -> Option<Point> {
-        if is_fault(call.result) && self.backlog_at_fault.is_none() {
+        let status = call.status();
+        if status.fault().is_some() && self.backlog_at_fault.is_none() {
             self.backlog_at_fault = Some(self.context_backlog(call, call.end_ns()));
         }
-        let stream = self.stream(call);
+        let (stream, context) = self.handles.of(call);
         if call.op == Op::EndCapture {
             self.graphs.end(stream, call.b);
             self.nccl.end_capture();
             return None;
         }
-        if call.result != 0 {
+        if status != Status::Ok {
             return None;
         }
-        let mut place = (call.op == Op::CopyToHost).then_some(Point { stream, time_ns: call.end_ns() });
+        let point = Point { stream, time_ns: call.end_ns() };
+        let mut place = (call.op == Op::CopyToHost).then_some(point);
+        self.handles.record(call);
         match call.op {
-            Op::SetContext => self.contexts.insert(call.tid, call.a),
-            Op::Setup if call.b != 0 => self.contexts.insert(call.tid, call.b),
+            Op::DestroyStream => self.queues.forget_if_empty(stream),
             Op::BeginCapture => self.graphs.begin(stream),
-            Op::Instantiate => self.graphs.instantiate(call.a, call.b),
-            Op::EventRecord => self.events.insert(call.a, Point { stream, time_ns: call.end_ns() }),
+            Op::Instantiate | Op::UpdateGraph => self.graphs.instantiate(call.a, call.b),
+            Op::EventRecord => {
+                if !self.graphs.is_capturing(stream) {
+                    self.queues.take_turn(point, context);
+                }
+                self.events.insert(call.a, Event::Stream(point));
+            }
+            Op::ContextEventRecord => {
+                self.events.insert(call.a, Event::Context(self.context_or(call.b, call), point.time_ns));
+            }
+            Op::ContextWaitEvent => {
+                for awaited in self.event(call.a) {
+                    self.queues.hold(self.context_or(call.b, call), point.time_ns, awaited);
+                }
+            }
+            Op::StreamWaitEvent => match self.events.get(&call.a) {
+                Some(&Event::Stream(awaited)) => self.wait_in_stream(point, context, awaited),
+                _ => self
+                    .event(call.a)
+                    .into_iter()
+                    .for_each(|awaited| self.wait_in_stream(point, context, awaited)),
+            },
+            Op::Callback => {
+                let reached = self.callbacks.returned(call.a, call.start_ns);
+                self.finish(reached);
+            }
             Op::WaitContext
             | Op::WaitStream
             | Op::WaitEvent
@@ -70,10 +109,10 @@ impl Tracker {
                 }
                 self.finish(self.awaited(call, call.start_ns));
             }
-            _ => place = self.enqueue(stream, call),
+            _ => place = self.enqueue(point, context, call),
         }
         if call.op == Op::Lookup || self.looked_up == Some(call.tid) {
-            self.looked_up = (&*call.function == "cuLibraryGetKernel").then_some(call.tid);
+            self.looked_up = call.is_lazy_lookup().then_some(call.tid);
         }
         place
     }
@@ -87,8 +126,21 @@ impl Tracker {
         self.queues.finish(points, |communicator, serial| self.nccl.finish(communicator, serial));
     }
 
-    fn enqueue(&mut self, stream: Stream, call: &Call) -> Option<Point> {
-        let point = Point { stream, time_ns: call.end_ns() };
+    fn wait_in_stream(&mut self, point: Point, context: Context, awaited: Point) {
+        self.graphs.join(point.stream, awaited.stream);
+        if !self.graphs.is_capturing(point.stream) {
+            self.queues.take_turn(point, context);
+            self.queues.push(point, context, Item::After(awaited));
+        }
+    }
+
+    fn enqueue_callback(&mut self, tag: u64, callback: Callback, call: &Call) {
+        let reached = self.callbacks.enqueued(tag, callback, call.start_ns);
+        self.finish(reached);
+    }
+
+    fn enqueue(&mut self, point: Point, context: Context, call: &Call) -> Option<Point> {
+        let stream = point.stream;
         let other =
             |kind| Item::Work(Work { site: call.site.clone(), ..unsized_work(kind, None, call.stream) });
         let item = match call.op {
@@ -96,13 +148,9 @@ impl Tracker {
             Op::GraphLaunch => Item::Graph(self.graphs.get(call.a), call.site.clone()),
             Op::Copy | Op::Set => other(WorkKind::Copy),
             Op::EnqueueCallback => other(WorkKind::Callback),
-            Op::StreamWaitValue => other(WorkKind::ValueWait),
-            Op::StreamWaitEvent => Item::After(*self.events.get(&call.a)?),
+            Op::StreamWaitValue if call.a != 0 => other(WorkKind::ValueWait),
             _ => return None,
         };
-        if let Item::After(point) = &item {
-            self.graphs.join(stream, point.stream);
-        }
         if self.graphs.is_capturing(stream) {
             self.graphs.add_launch(stream, call);
             if is_nccl(call) {
@@ -110,12 +158,10 @@ impl Tracker {
             }
             return None;
         }
+        self.queues.take_turn(point, context);
         if let Some(kernel) = call.kernel.as_ref().filter(|kernel| self.is_new(kernel)) {
             self.launched.insert(kernel.as_ptr() as usize, kernel.clone());
-            if self.looked_up == Some(call.tid)
-                && call.stream != LEGACY_STREAM
-                && !self.queues.is_pending(point)
-            {
+            if self.looked_up == Some(call.tid) && !stream.is_legacy && !self.queues.is_pending(point) {
                 self.lazy_launch = Some((point, kernel.clone()));
             }
         }
@@ -130,9 +176,14 @@ impl Tracker {
             }
             _ => {}
         }
-        self.queues.push(point, self.context(call), item);
+        self.queues.push(point, context, item);
         if let Some(graph) = replayed {
             self.replay(point, &graph, call);
+            for tag in &graph.callbacks {
+                self.enqueue_callback(*tag, Callback { point, is_alone: false }, call);
+            }
+        } else if call.op == Op::EnqueueCallback {
+            self.enqueue_callback(call.a, Callback { point, is_alone: true }, call);
         } else if is_nccl(call) || call.op == Op::Copy {
             self.nccl_launch(point, call);
         }
@@ -143,20 +194,36 @@ impl Tracker {
         self.launched.get(&(kernel.as_ptr() as usize)).is_none()
     }
 
-    fn context(&self, call: &Call) -> u64 {
-        self.contexts.get(&call.tid).copied().unwrap_or(0)
+    fn context(&self, call: &Call) -> Context {
+        self.handles.of(call).1
+    }
+
+    /// A handle of 0 stands for the caller's context.
+    fn context_or(&self, handle: u64, call: &Call) -> Context {
+        if handle == 0 { self.context(call) } else { self.handles.context(handle) }
     }
 
     fn stream(&self, call: &Call) -> Stream {
-        Stream::new(call.stream, call.tid, self.context(call))
+        self.handles.of(call).0
+    }
+
+    fn event(&self, handle: u64) -> Vec<Point> {
+        match self.events.get(&handle) {
+            Some(Event::Stream(point)) => vec![*point],
+            Some(Event::Context(context, time_ns)) => self.queues.whole_context(*context, *time_ns),
+            None => Vec::new(),
+        }
     }
 
     fn awaited(&self, call: &Call, time_ns: u64) -> Vec<Point> {
+        let (stream, context) = self.handles.of(call);
+        let own = Point { stream, time_ns };
         match call.op {
-            Op::WaitEvent | Op::PollEvent => self.events.get(&call.a).copied().into_iter().collect(),
-            Op::WaitContext if call.a != 0 => self.queues.whole_context(call.a, time_ns),
-            _ if call.stream == 0 => self.queues.whole_context(self.context(call), time_ns),
-            _ => vec![Point { stream: self.stream(call), time_ns }],
+            Op::WaitEvent | Op::PollEvent => self.event(call.a),
+            Op::WaitContext => self.queues.whole_context(self.context_or(call.a, call), time_ns),
+            _ if call.stream == 0 => self.queues.whole_context(context, time_ns),
+            Op::Copy | Op::CopyToHost => [vec![own], self.queues.turns(own, context)].concat(),
+            _ => vec![own],
         }
     }
 
@@ -173,7 +240,9 @@ impl Tracker {
     /// When what a poll asks about was last finished or replaced. Failures before then were about other work.
     pub fn poll_renewed_ns(&self, poll: &Call) -> u64 {
         let renewed = match poll.op {
-            Op::PollEvent => self.events.get(&poll.a).map(|point| point.time_ns),
+            Op::PollEvent => self.events.get(&poll.a).map(|event| match event {
+                Event::Stream(Point { time_ns, .. }) | Event::Context(_, time_ns) => *time_ns,
+            }),
             _ => self.drained_at.get(&self.stream(poll)).copied(),
         };
         renewed.unwrap_or(0)
@@ -189,6 +258,8 @@ impl Tracker {
             Op::Alloc | Op::Free => WaitKind::Memory,
             Op::ModuleLoad | Op::ModuleUnload | Op::Lookup => WaitKind::Module,
             Op::Callback => WaitKind::Callback,
+            Op::BindMulticast => WaitKind::Binding,
+            Op::DestroyStream => WaitKind::Other,
             // An open launch has no name only while the driver is still being asked for it.
             op if op.is_kernel_launch() && call.kernel.as_ref().is_none_or(|kernel| self.is_new(kernel)) => {
                 WaitKind::FirstLaunch
@@ -197,11 +268,15 @@ impl Tracker {
             _ => WaitKind::Other,
         };
         let now_ns = call.start_ns.saturating_add(lasted_ms * 1_000_000).max(call.end_ns());
-        let mut behind = self.backlog(self.awaited(call, call.start_ns), now_ns);
+        let mut points =
+            if kind == WaitKind::Binding { Vec::new() } else { self.awaited(call, call.start_ns) };
+        let mut behind = self.backlog(points.clone(), now_ns);
         // The legacy stream waits for other streams, and so does the driver when it loads or frees.
-        let waits_for_others = call.stream == LEGACY_STREAM || kind != WaitKind::Gpu;
+        let waits_for_others =
+            self.stream(call).is_legacy || !matches!(kind, WaitKind::Gpu | WaitKind::Binding);
         if kind == WaitKind::FirstLaunch || (behind.length == 0 && waits_for_others) {
-            behind = self.context_backlog(call, now_ns);
+            points = self.queues.whole_context(self.context(call), call.start_ns);
+            behind = self.backlog(points.clone(), now_ns);
         }
         let polls = if call.op.is_poll() { call.b } else { 0 };
         Wait {
@@ -212,6 +287,7 @@ impl Tracker {
             kernel: call.kernel.clone(),
             polls,
             deferred_load: self.deferred_load(call, &behind).filter(|_| kind == WaitKind::Gpu),
+            awaits: (kind != WaitKind::Callback).then(|| self.queues.numbered(points)),
             behind,
             site: call.site.clone(),
         }
@@ -228,14 +304,14 @@ impl Tracker {
                 || behind.work.iter().any(|other| other.kernel == work.kernel)
         };
         // The legacy stream holds up other streams whether or not anything is loaded.
-        let is_independent = behind.work.iter().all(|work| work.stream != LEGACY_STREAM);
+        let is_independent = behind.work.iter().all(|work| work.stream_kind() != Some(StreamKind::Legacy));
         (behind.length > 0 && is_independent && awaited.work.iter().any(is_part))
             .then_some(DeferredLoad { kernel, behind })
     }
 
     pub fn failure(&self, call: &Call) -> Failure {
         let after = match &self.backlog_at_fault {
-            _ if !is_fault(call.result) => Backlog::default(),
+            _ if call.status().fault().is_none() => Backlog::default(),
             Some(backlog) => backlog.clone(),
             None => self.context_backlog(call, call.end_ns()),
         };
@@ -250,7 +326,12 @@ impl Tracker {
 
     /// In every stream.
     pub fn unfinished(&self) -> Vec<Work> {
-        self.queues.backlog(self.queues.whole_context(0, u64::MAX)).0.work
+        self.queues.backlog(self.queues.whole_context(Context::default(), u64::MAX)).0.work
+    }
+
+    /// Those with unfinished work.
+    pub fn streams(&self) -> Vec<snapshot::Stream> {
+        self.queues.streams(self.callbacks.queued())
     }
 
     pub fn last_launch(&self) -> Option<&Work> {
@@ -258,11 +339,9 @@ impl Tracker {
     }
 }
 
-/// Whether it launches one of NCCL's kernels, such as `ncclDevKernel_SendRecv`; or may, for all that is known.
+/// Whether it launches one of NCCL's kernels; or may, for all that is known.
 fn is_nccl(call: &Call) -> bool {
-    // A mangled name has a few characters before its own.
-    let is_named_so = |kernel: &Name| kernel.as_bytes().windows(4).take(12).any(|part| part == b"nccl");
-    call.op.is_kernel_launch() && call.kernel.as_ref().is_none_or(is_named_so)
+    call.op.is_kernel_launch() && (call.kernel.is_none() || call.launches_collective())
 }
 
 fn launch(call: &Call) -> Work {

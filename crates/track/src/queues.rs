@@ -4,49 +4,16 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use gpuwhy_recording::Name;
-use gpuwhy_recording::snapshot::{Backlog, Site, Work, WorkKind};
-use gpuwhy_ring::{LEGACY_STREAM, PER_THREAD_STREAM};
+use gpuwhy_recording::snapshot::{Site, Work};
 
 use super::graphs::Graph;
-use gpuwhy_diagnose::coalesce::coalesce;
+use super::handles::Context;
+pub use super::handles::Stream;
 
 /// The driver blocks once about 1,000 launches wait in a stream, so anything this far back has finished.
 const DEPTH: usize = 4096;
 const STREAMS: usize = 128;
 const LINKS: usize = 128;
-const DISTINCT_WORK: usize = 64;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Stream {
-    handle: u64,
-    /// The default streams' handles mean another stream in each context or thread.
-    scope: u64,
-}
-
-impl Stream {
-    pub fn new(handle: u64, tid: u32, context: u64) -> Self {
-        let scope = match handle {
-            LEGACY_STREAM => context,
-            PER_THREAD_STREAM => tid.into(),
-            _ => 0,
-        };
-        Self { handle, scope }
-    }
-
-    pub fn handle(self) -> u64 {
-        self.handle
-    }
-
-    fn may_be(self, other: Self) -> bool {
-        self.handle == other.handle && may_be_equal(self.scope, other.scope)
-    }
-}
-
-/// 0 stands for a context that is not known.
-fn may_be_equal(a: u64, b: u64) -> bool {
-    a == b || a == 0 || b == 0
-}
 
 /// A stream's work up to some time, which is what an event stands for.
 #[derive(Clone, Copy, Debug)]
@@ -65,6 +32,11 @@ pub enum Item {
 }
 
 impl Item {
+    /// The marks of collectives are no operations of the stream.
+    pub fn is_numbered(&self) -> bool {
+        !matches!(self, Self::Collectives(..))
+    }
+
     /// Whether its end proves all that the end of an earlier one does.
     fn covers(&self, earlier: &Self) -> bool {
         match (self, earlier) {
@@ -75,66 +47,172 @@ impl Item {
     }
 }
 
+pub struct Entry {
+    pub time_ns: u64,
+    pub sequence: u64,
+    pub item: Item,
+}
+
 #[derive(Default)]
-struct Queue {
-    context: u64,
-    items: VecDeque<(u64, Item)>,
-    /// Of the items that fell off the front, those whose end also ends a collective or another stream's work.
-    links: VecDeque<(u64, Item)>,
+pub struct Queue {
+    pub id: u32,
+    pub context: Context,
+    /// The last sequence number that was given out.
+    pub enqueued: u64,
+    pub entries: VecDeque<Entry>,
+    /// Of the entries that fell off the front, those whose end also ends a collective or another stream's work.
+    links: VecDeque<Entry>,
+    /// When it last waited for its turn with the legacy stream.
+    turn_ns: u64,
 }
 
 impl Queue {
+    fn push(&mut self, time_ns: u64, item: Item) {
+        if self.entries.len() == DEPTH {
+            self.drop_oldest();
+        }
+        self.enqueued += u64::from(item.is_numbered());
+        self.entries.push_back(Entry { time_ns, sequence: self.enqueued, item });
+    }
+
     fn drop_oldest(&mut self) {
-        if let Some((time, link @ (Item::After(_) | Item::Collectives(..)))) = self.items.pop_front() {
-            self.links.retain(|(_, earlier)| !link.covers(earlier));
+        if let Some(link @ Entry { item: Item::After(_) | Item::Collectives(..), .. }) =
+            self.entries.pop_front()
+        {
+            self.links.retain(|earlier| !link.item.covers(&earlier.item));
             if self.links.len() == LINKS {
                 self.links.pop_front();
             }
-            self.links.push_back((time, link));
+            self.links.push_back(link);
         }
     }
 
     /// Takes the oldest, if it was enqueued by then.
     fn pop(&mut self, time_ns: u64) -> Option<Item> {
-        let is_due = |(time, _): &mut (u64, Item)| *time <= time_ns;
-        self.links.pop_front_if(is_due).or_else(|| self.items.pop_front_if(is_due)).map(|(_, item)| item)
+        let is_due = |entry: &mut Entry| entry.time_ns <= time_ns;
+        self.links.pop_front_if(is_due).or_else(|| self.entries.pop_front_if(is_due)).map(|entry| entry.item)
+    }
+
+    fn last_ns(&self) -> Option<u64> {
+        self.entries.back().map(|entry| entry.time_ns)
     }
 }
 
 #[derive(Default)]
-pub struct Queues(HashMap<Stream, Queue>);
+pub struct Queues {
+    queues: HashMap<Stream, Queue>,
+    last_id: u32,
+    /// When a legacy stream last got work, and when another blocking stream did.
+    legacy_ns: u64,
+    blocking_ns: u64,
+    /// What whole contexts have been made to wait for, which holds for their streams that are still to come.
+    barriers: VecDeque<(Context, Point)>,
+}
 
 impl Queues {
-    pub fn push(&mut self, at: Point, context: u64, item: Item) {
-        if self.0.len() >= STREAMS && !self.0.contains_key(&at.stream) {
-            let last_used = |queue: &Queue| queue.items.back().map(|(time, _)| *time);
-            let stalest = self.0.iter().min_by_key(|(_, queue)| last_used(queue)).map(|(stream, _)| *stream);
-            self.0.retain(|stream, _| Some(*stream) != stalest);
+    pub fn all(&self) -> impl Iterator<Item = (&Stream, &Queue)> {
+        self.queues.iter()
+    }
+
+    /// There can be several for a legacy stream whose context is not known.
+    pub fn of(&self, stream: Stream) -> impl Iterator<Item = (&Stream, &Queue)> {
+        self.all().filter(move |(other, _)| other.may_be(stream))
+    }
+
+    pub fn push(&mut self, at: Point, context: Context, item: Item) {
+        if at.stream.is_blocking == Some(true) {
+            *(if at.stream.is_legacy { &mut self.legacy_ns } else { &mut self.blocking_ns }) = at.time_ns;
         }
-        let queue = self.0.entry(at.stream).or_default();
-        if queue.items.len() == DEPTH {
-            queue.drop_oldest();
+        self.queue(at, context).push(at.time_ns, item);
+    }
+
+    fn queue(&mut self, at: Point, context: Context) -> &mut Queue {
+        if self.queues.len() >= STREAMS && !self.queues.contains_key(&at.stream) {
+            let stalest = self.all().min_by_key(|(_, queue)| queue.last_ns()).map(|(stream, _)| *stream);
+            self.queues.retain(|stream, _| Some(*stream) != stalest);
         }
+        let queue = self.queues.entry(at.stream).or_insert_with(|| {
+            self.last_id = self.last_id.wrapping_add(1);
+            let mut queue = Queue { id: self.last_id, ..Queue::default() };
+            for (_, point) in self.barriers.iter().filter(|(waiter, _)| waiter.may_contain(context)) {
+                queue.push(at.time_ns, Item::After(*point));
+            }
+            queue
+        });
         queue.context = context;
-        queue.items.push_back((at.time_ns, item));
+        queue
+    }
+
+    /// Makes all later work of a context wait.
+    pub fn hold(&mut self, context: Context, time_ns: u64, awaited: Point) {
+        for (stream, queue) in &mut self.queues {
+            if context.may_contain(queue.context) && *stream != awaited.stream {
+                queue.push(time_ns, Item::After(awaited));
+            }
+        }
+        self.barriers.retain(|(waiter, point)| {
+            !(waiter.may_be(context) && point.stream == awaited.stream && point.time_ns <= awaited.time_ns)
+        });
+        if self.barriers.len() == LINKS {
+            self.barriers.pop_front();
+        }
+        self.barriers.push_back((context, awaited));
+    }
+
+    /// What new work at this point has to wait for unasked: the legacy stream waits for the blocking streams of its
+    /// context, and they for it.
+    pub fn turns(&self, at: Point, context: Context) -> Vec<Point> {
+        let others_ns = if at.stream.is_legacy { self.blocking_ns } else { self.legacy_ns };
+        if at.stream.is_blocking != Some(true) || others_ns == 0 {
+            return Vec::new();
+        }
+        let turn_ns = self.queues.get(&at.stream).map_or(0, |queue| queue.turn_ns);
+        if others_ns <= turn_ns {
+            return Vec::new();
+        }
+        let is_before = |(stream, queue): &(&Stream, &Queue)| {
+            stream.is_blocking == Some(true)
+                && stream.is_legacy != at.stream.is_legacy
+                && queue.context.may_be(context)
+                && queue.last_ns().is_some_and(|last_ns| last_ns > turn_ns)
+        };
+        self.all().filter(is_before).map(|(stream, _)| Point { stream: *stream, ..at }).collect()
+    }
+
+    /// Enqueues the waits of [`Self::turns`].
+    pub fn take_turn(&mut self, at: Point, context: Context) {
+        // Most jobs have no blocking stream but the legacy one.
+        if at.stream.is_blocking == Some(true) && (!at.stream.is_legacy || self.blocking_ns != 0) {
+            for point in self.turns(at, context) {
+                self.push(at, context, Item::After(point));
+            }
+            self.queue(at, context).turn_ns = at.time_ns;
+        }
+    }
+
+    /// A stream that is destroyed still finishes its work.
+    pub fn forget_if_empty(&mut self, stream: Stream) {
+        if self.queues.get(&stream).is_some_and(|queue| queue.entries.is_empty()) {
+            self.queues.remove(&stream);
+        }
     }
 
     /// Whether the stream has anything unfinished up to that point.
     pub fn is_pending(&self, point: Point) -> bool {
-        let oldest = self.0.get(&point.stream).and_then(|queue| queue.items.front());
-        oldest.is_some_and(|(time, _)| *time <= point.time_ns)
+        let oldest = self.queues.get(&point.stream).and_then(|queue| queue.entries.front());
+        oldest.is_some_and(|entry| entry.time_ns <= point.time_ns)
     }
 
     /// Every stream of a context, up to some time.
-    pub fn whole_context(&self, context: u64, time_ns: u64) -> Vec<Point> {
-        let queues = self.0.iter().filter(|(_, queue)| may_be_equal(queue.context, context));
+    pub fn whole_context(&self, context: Context, time_ns: u64) -> Vec<Point> {
+        let queues = self.all().filter(|(_, queue)| context.may_contain(queue.context));
         queues.map(|(stream, _)| Point { stream: *stream, time_ns }).collect()
     }
 
     /// These points have been reached, and so has all that they waited for in other streams.
     pub fn finish(&mut self, mut points: Vec<Point>, mut collectives: impl FnMut(u32, u64)) {
         while let Some(point) = points.pop() {
-            for (_, queue) in self.0.iter_mut().filter(|(stream, _)| stream.may_be(point.stream)) {
+            for (_, queue) in self.queues.iter_mut().filter(|(stream, _)| stream.may_be(point.stream)) {
                 while let Some(item) = queue.pop(point.time_ns) {
                     match item {
                         Item::After(earlier) => points.push(earlier),
@@ -145,52 +223,4 @@ impl Queues {
             }
         }
     }
-
-    /// All that must finish before these points are reached, and the last serial of each communicator in it.
-    pub fn backlog(&self, mut points: Vec<Point>) -> (Backlog, HashMap<u32, u64>) {
-        let mut serials: HashMap<u32, u64> = HashMap::default();
-        let mut taken: HashMap<Stream, usize> = HashMap::default();
-        let mut work = Vec::new();
-        let mut length = 0;
-        while let Some(point) = points.pop() {
-            for (stream, queue) in self.0.iter().filter(|(stream, _)| stream.may_be(point.stream)) {
-                let taken = taken.entry(*stream).or_default();
-                for (time, item) in queue.items.range(*taken..).take_while(|(time, _)| *time <= point.time_ns)
-                {
-                    *taken += 1;
-                    length += u64::from(!matches!(item, Item::After(_) | Item::Collectives(..)));
-                    let node = |kernel, site: &Option<Site>| {
-                        (
-                            *time,
-                            Work {
-                                site: site.clone(),
-                                ..unsized_work(WorkKind::Graph, kernel, stream.handle)
-                            },
-                        )
-                    };
-                    match item {
-                        Item::After(earlier) => points.push(*earlier),
-                        Item::Work(one) => work.push((*time, one.clone())),
-                        Item::Graph(graph, site) if graph.kernels.is_empty() => work.push(node(None, site)),
-                        Item::Graph(graph, _) => work.extend(
-                            graph.kernels.iter().map(|(kernel, site)| node(Some(kernel.clone()), site)),
-                        ),
-                        Item::Collectives(communicator, serial) => {
-                            let last = serials.entry(*communicator).or_default();
-                            *last = (*last).max(*serial);
-                        }
-                    }
-                }
-            }
-        }
-        work.sort_by_key(|(time, work)| (*time, work.stream));
-        let distinct =
-            coalesce(work, |(_, work)| (work.kind, work.kernel.clone())).into_iter().take(DISTINCT_WORK);
-        let work = distinct.map(|(_, same)| Work { count: same.len() as u64, ..same[0].1.clone() }).collect();
-        (Backlog { work, length, collectives: Vec::new() }, serials)
-    }
-}
-
-pub fn unsized_work(kind: WorkKind, kernel: Option<Name>, stream: u64) -> Work {
-    Work { kind, kernel, grid: None, block: None, stream, count: 1, site: None }
 }

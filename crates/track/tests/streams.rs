@@ -1,10 +1,10 @@
 //! What a wait is behind, given the calls before it.
 
-use gpuwhy_recording::Call;
 use gpuwhy_recording::snapshot::{Backlog, Wait, WaitKind};
-use gpuwhy_ring::{LEGACY_STREAM, Op};
+use gpuwhy_recording::{Call, Op};
 use gpuwhy_track::Tracker;
 
+const LEGACY_STREAM: u64 = 1;
 const A: u64 = 0xa0;
 const B: u64 = 0xb0;
 const EVENT: u64 = 0xe0;
@@ -38,6 +38,20 @@ impl Job {
         let call = self.call(op, stream, a, None);
         self.tracker.record(&call);
         self
+    }
+
+    fn does_with(&mut self, op: Op, stream: u64, a: u64, b: u64) -> &mut Self {
+        let call = Call { b, ..self.call(op, stream, a, None) };
+        self.tracker.record(&call);
+        self
+    }
+
+    fn creates(&mut self, stream: u64, is_blocking: bool) -> &mut Self {
+        self.does_with(Op::CreateStream, 0, u64::from(!is_blocking), stream)
+    }
+
+    fn callbacks(&self) -> Vec<(u64, Option<u64>)> {
+        self.tracker.streams().iter().map(|stream| (stream.handle, stream.callback)).collect()
     }
 
     fn launches(&mut self, kernel: &str, stream: u64) -> &mut Self {
@@ -128,4 +142,108 @@ fn only_a_lazy_first_launch_in_an_independent_stream_is_a_deferred_load() {
         deferred(|job| lazily(job.does(Op::EventRecord, A, EVENT).does(Op::StreamWaitEvent, B, EVENT)), B),
         None
     );
+}
+
+#[test]
+fn a_handle_that_is_used_again_is_another_stream() {
+    let mut job = Job::default();
+    job.creates(A, false)
+        .launches("old", A)
+        .does(Op::DestroyStream, A, 0)
+        .creates(A, false)
+        .launches("new", A);
+    let [old, new] = &job.tracker.streams()[..] else { panic!("there are two") };
+    assert!(old.id != new.id && old.handle == new.handle);
+    assert_eq!(names(&job.waits(Op::WaitStream, A, 0).behind), ["new"]);
+    assert_eq!(names(&job.does(Op::WaitStream, A, 0).waits(Op::WaitContext, 0, 0).behind), ["old"]);
+}
+
+#[test]
+fn only_blocking_streams_take_turns_with_the_legacy_stream() {
+    let mut job = Job::default();
+    job.creates(A, true)
+        .creates(B, false)
+        .launches("legacy1", LEGACY_STREAM)
+        .launches("a1", A)
+        .launches("b", B);
+    assert_eq!(names(&job.waits(Op::WaitStream, A, 0).behind), ["legacy1", "a1"]);
+    assert_eq!(names(&job.waits(Op::WaitStream, B, 0).behind), ["b"]);
+    assert_eq!(names(&job.waits(Op::CopyToHost, LEGACY_STREAM, 0).behind), ["legacy1", "a1"]);
+    job.launches("legacy2", LEGACY_STREAM).launches("a2", A).does(Op::WaitStream, LEGACY_STREAM, 0);
+    assert_eq!(names(&job.waits(Op::WaitContext, 0, 0).behind), ["b", "a2"]);
+}
+
+#[test]
+fn a_stream_stays_on_its_device_whatever_its_thread_goes_on_to() {
+    let mut job = Job::default();
+    for (device, context, stream) in [(0, 0xc0, A), (1, 0xc1, B)] {
+        job.does_with(Op::RetainContext, 0, device, context)
+            .does(Op::SetContext, 0, context)
+            .creates(stream, false);
+    }
+    job.launches("a", A).launches("b", B);
+    assert_eq!(Vec::from_iter(job.tracker.streams().iter().map(|stream| stream.device)), [Some(0), Some(1)]);
+    assert_eq!(names(&job.waits(Op::WaitContext, 0, 0).behind), ["b"]);
+}
+
+#[test]
+fn a_green_context_is_part_of_the_primary_one_under_both_its_handles() {
+    let mut job = Job::default();
+    job.does_with(Op::RetainContext, 0, 0, 0xc0).does(Op::SetContext, 0, 0xc0).creates(A, false);
+    job.does_with(Op::CreateSubcontext, 0, 0, 0x90).does_with(Op::AliasContext, 0, 0x90, 0xc9);
+    job.does_with(Op::CreateStreamIn, 0, 0x90, B).launches("a", A).launches("green", B);
+    assert_eq!(names(&job.waits(Op::WaitContext, 0, 0xc0).behind), ["a", "green"]);
+    assert_eq!(names(&job.waits(Op::WaitContext, 0, 0xc9).behind), ["green"]);
+}
+
+#[test]
+fn a_long_stream_is_cut_but_keeps_its_numbers_and_its_furthest_wait() {
+    let mut job = Job::default();
+    for step in 0..1000 {
+        job.launches("a", A).does(Op::EventRecord, A, EVENT).does(Op::StreamWaitEvent, B, EVENT);
+        job.launches(["even", "odd"][step % 2], B);
+    }
+    let [a, b] = &job.tracker.streams()[..] else { panic!("there are two") };
+    assert_eq!((a.work.len(), a.work[0].work.count, b.enqueued), (1, 1000, 2000));
+    assert!(b.work.len() < 100 && b.waits.len() < 100);
+    assert_eq!(b.waits.last().map(|wait| (wait.sequence, wait.awaits.sequence)), Some((1999, 1000)));
+}
+
+#[test]
+fn a_callbacks_return_shows_how_far_its_stream_is() {
+    let mut job = Job::default();
+    job.launches("before", A).does(Op::EnqueueCallback, A, 5).launches("after", A).does(
+        Op::EnqueueCallback,
+        A,
+        5,
+    );
+    assert_eq!(job.callbacks(), [(A, Some(2))]);
+    assert_eq!(names(&job.does(Op::Callback, 0, 5).waits(Op::WaitStream, A, 0).behind), ["after"]);
+    assert_eq!(job.callbacks(), [(A, Some(4))]);
+}
+
+#[test]
+fn like_callbacks_in_two_streams_are_over_only_when_both_have_returned() {
+    let mut job = Job::default();
+    job.does(Op::EnqueueCallback, A, 5).does(Op::EnqueueCallback, B, 5).does(Op::Callback, 0, 5);
+    assert_eq!(job.callbacks(), [(A, Some(1)), (B, Some(1))]);
+    assert_eq!(job.does(Op::Callback, 0, 5).callbacks(), []);
+}
+
+#[test]
+fn a_callback_may_return_before_the_call_that_enqueues_it() {
+    let mut job = Job::default();
+    let enqueue = Call { duration_ns: 15, ..job.call(Op::EnqueueCallback, A, 5, None) };
+    job.does(Op::Callback, 0, 5).tracker.record(&enqueue);
+    assert_eq!(job.callbacks(), []);
+    assert_eq!(job.does(Op::Callback, 0, 5).does(Op::EnqueueCallback, A, 5).callbacks(), [(A, Some(2))]);
+}
+
+#[test]
+fn a_graphs_callback_is_queued_at_each_launch_and_does_not_finish_the_graph() {
+    let mut job = Job::default();
+    job.does(Op::BeginCapture, A, 0).does(Op::EnqueueCallback, A, 5).launches("last", A);
+    job.does(Op::EndCapture, A, 7).does(Op::Instantiate, 0, 7);
+    assert_eq!(job.does(Op::GraphLaunch, A, 7).callbacks(), [(A, Some(1))]);
+    assert_eq!(job.does(Op::Callback, 0, 5).callbacks(), [(A, None)]);
 }

@@ -29,6 +29,7 @@ mod ranks;
 mod recorded;
 mod sites;
 mod stalls;
+mod streams;
 mod stress;
 mod testkit;
 mod tracer;

@@ -7,7 +7,7 @@ use super::{culprits, deadlock};
 use crate::blocker::unrecorded_call;
 use crate::coalesce::distinct;
 use crate::diagnosis::{Cause, Confidence, DriverWait, Finding, Kind, Role};
-use crate::graph::threads::running_callback;
+use crate::graph::streams::running_callback;
 use crate::graph::{Graph, Node};
 use crate::job::{Job, ThreadRef, thread_of, threads_of, waits_of};
 use crate::ranks::Rank;
@@ -36,7 +36,7 @@ fn call<'a>(graph: &Graph<'_, 'a>, process: &'a Process, wait: &'a Wait) -> Find
     let is_full = wait.behind.length >= if wait.kind == FirstLaunch { FULL_QUEUE } else { FULL_OF_LARGE };
     let compiles = thread_of(process, wait.tid).is_some_and(|one| one.thread.cpu > COMPILING_CPU);
     let (kind, why) = match (wait.kind, suspects.work.is_empty()) {
-        (Collective | Creating, _) | (Destroying, true) => (Kind::HostWait, DriverWait::Peers),
+        (Collective | Creating | Binding, _) | (Destroying, true) => (Kind::HostWait, DriverWait::Peers),
         (Gpu, true) => (Kind::GpuWait, DriverWait::Unexplained),
         (Module, true) if compiles => (Kind::Unknown, DriverWait::Compiling),
         (_, true) => (Kind::Unknown, DriverWait::Unexplained),

@@ -1,9 +1,10 @@
-//! Who waits for whom: one graph of threads, processes, GPUs, collectives and ranks.
+//! Who waits for whom: one graph of threads, processes, streams, GPUs, collectives and ranks.
 
 mod node;
 pub(crate) mod ranks;
 pub(crate) mod resources;
 pub mod solver;
+pub(crate) mod streams;
 pub(crate) mod threads;
 
 use std::collections::VecDeque;
@@ -76,6 +77,8 @@ impl<'j, 'a> Graph<'j, 'a> {
                 Some((thread, resource)) => holders.edges(job, thread, resource),
                 None => Edges::Root(Outlook::Polling),
             },
+            Node::Stream(process, point) => streams::of_point(job, &processes[process], point),
+            Node::Callback(process) => streams::of_callback(job, &processes[process]),
             Node::Rank(rank) => self.ranks.of_rank(job, rank),
             Node::Gpu(rank) => self.ranks.of_gpu(rank),
             Node::Collective(instance) => self.ranks.of_collective(instance),
@@ -107,10 +110,16 @@ impl<'j, 'a> Graph<'j, 'a> {
         numbers.map(|number| self.nodes[number])
     }
 
-    /// What it waits for directly.
+    /// What it waits for next. Streams only pass a wait on, so what they wait for stands in their place.
     pub fn awaited(&self, node: Node) -> impl Iterator<Item = Node> {
-        let needs = self.numbers.get(&node).into_iter().flat_map(|number| self.needs[*number].nodes());
-        self.named(needs.copied())
+        let needs = |number: usize| self.needs[number].nodes().iter().copied();
+        let is_stream = |number: &usize| matches!(self.nodes[*number], Node::Stream(..));
+        let mut awaited: Vec<usize> = self.numbers.get(&node).into_iter().flat_map(|it| needs(*it)).collect();
+        let mut seen = HashSet::default();
+        while let Some(stream) = awaited.iter().rposition(is_stream).map(|at| awaited.remove(at)) {
+            awaited.extend(needs(stream).filter(|number| seen.insert(*number)));
+        }
+        self.named(awaited.into_iter())
     }
 
     /// Those of [`Self::awaited`] without which its outlook could be another.

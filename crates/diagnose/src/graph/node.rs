@@ -1,5 +1,7 @@
 //! The nodes of the wait-for graph, and what a builder says of one.
 
+use gpuwhy_recording::snapshot::StreamPoint;
+
 use super::solver::Outlook;
 use crate::job::{ProcessId, ThreadId};
 
@@ -14,6 +16,10 @@ pub enum Node {
     Python(ProcessId),
     /// One of the things that a thread sleeps on becomes ready.
     Resource(ThreadId, usize),
+    /// A stream gets to a point, as far as that depends on the host.
+    Stream(ProcessId, StreamPoint),
+    /// A host callback that is queued gets to run.
+    Callback(ProcessId),
     /// A rank's host gets to its next collective.
     Rank(usize),
     /// A rank's GPU gets past the collectives at which it stands.

@@ -1,10 +1,11 @@
 //! The edges from threads and processes.
 
-use gpuwhy_recording::snapshot::{Blocked, Gil, LockKind, LockWait, Process, Resource, Wait, WaitKind};
+use gpuwhy_recording::snapshot::{Blocked, Gil, LockKind, LockWait, Process, Resource, Wait};
 
 use super::node::{Edges, Node};
 use super::ranks::Ranks;
 use super::solver::Outlook;
+use super::streams;
 use crate::blocker::{Blocker, blocker_of, unrecorded_call};
 use crate::coalesce::distinct;
 use crate::hints::{Hint, HintRole};
@@ -50,17 +51,9 @@ pub fn of_thread<'a>(job: &Job<'a>, ranks: &Ranks<'a>, (id, tid): ThreadId) -> E
 
 fn in_driver(job: &Job, ranks: &Ranks, process: &Process, wait: &Wait) -> Edges {
     let id = job.id(process);
-    let callback = running_callback(job, process).filter(|callback| callback.tid != wait.tid);
-    let awaited = ranks.awaited_by(id).into_iter().chain(callback.map(|it| Node::Thread((id, it.tid))));
+    let awaited = ranks.awaited_by(id).into_iter().chain(streams::awaited_by(job, process, wait));
     let otherwise = if wait.lasted_ms < job.waiting_ms() { Outlook::Working } else { Outlook::Overdue };
     Edges::all_or(awaited.collect(), otherwise)
-}
-
-/// The thread that waits for its stream can reach `--stall` a moment before the callback does.
-pub fn running_callback<'a>(job: &Job, process: &'a Process) -> Option<&'a Wait> {
-    waits_of(process)
-        .iter()
-        .find(|wait| wait.kind == WaitKind::Callback && wait.lasted_ms >= job.staying_ms())
 }
 
 fn at_lock(job: &Job, one: ThreadRef, lock: &LockWait) -> Edges {
@@ -150,5 +143,5 @@ pub fn of_process<'a>(job: &Job<'a>, process: &'a Process, is_python: bool) -> E
             || may_act && !job.marks(*one).is_background
     };
     let threads = threads_of(process).filter(acts).map(|one| Node::Thread(job.thread_id(one)));
-    Edges::any_or(threads.collect(), Outlook::Polling)
+    Edges::any_or(threads.chain(streams::queued_callback(job, process)).collect(), Outlook::Polling)
 }

@@ -25,12 +25,13 @@ pub fn fault<'a>(
 ) -> Text {
     let name = names::process(job, process);
     let Some((fault, suspects)) = failure else { return Text::new(format!("a kernel faulted in {name}")) };
-    let mut text = Text::new(format!("{} {} in {name}", subject(suspects), errors::deed(fault.result)));
+    let class = fault.status().fault();
+    let mut text = Text::new(errors::summary(class, &subject(suspects), &name));
     text.say(format!(
         "The first call to report it was {}, with {}. Faults are reported late, so that call may be \
          innocent.",
         fault.call,
-        errors::name(fault.result)
+        fault.error_name()
     ));
     if fault.after.length > 0 {
         text.say(format!("Launched since the GPU was last seen to be well: {}.", list(suspects)));
@@ -38,7 +39,7 @@ pub fn fault<'a>(
     if later > 0 {
         text.say(format!("{} faulted later.", words::count(later as u64, "other process")));
     }
-    text.advising(errors::advice(fault.result))
+    text.advising(errors::advice(class))
 }
 
 pub fn call<'a>(
@@ -139,6 +140,12 @@ fn behind_nothing<'a>(job: &Job<'a>, process: &'a Process, wait: &Wait, why: Dri
         words::duration(wait.lasted_ms)
     ));
     match why {
+        DriverWait::Peers if wait.kind == WaitKind::Binding => text
+            .saying("Binding memory to a multicast object waits until every GPU has been added to that object.")
+            .advising(
+                "Check that every rank gets this far, and that NVIDIA's Fabric Manager runs. NCCL does without \
+                 multicast under NCCL_NVLS_ENABLE=0.",
+            ),
         DriverWait::Peers => text
             .saying(match wait.kind {
                 WaitKind::Creating => "Creating a communicator takes all of its ranks.",

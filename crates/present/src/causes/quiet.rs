@@ -7,7 +7,7 @@ use gpuwhy_recording::snapshot::{Process, RunState};
 use crate::launches::describe_launch;
 use crate::names::{self, whereabouts};
 use crate::text::Text;
-use crate::{errors, words};
+use crate::words;
 
 pub fn paused<'a>(job: &Job<'a>, process: &'a Process, thread: Option<ThreadRef<'a>>) -> Text {
     let (how, advice) = match process.host.state {
@@ -79,11 +79,7 @@ pub fn text<'a>(job: &Job<'a>, quiet: &Quiet<'a>) -> Text {
         text.say(format!("It had been in {} for {}.", wait.call, words::duration(wait.lasted_ms)));
     }
     if let Some(error) = &activity.first_error {
-        text.say(format!(
-            "Its first driver call to fail was {}, with {}.",
-            error.call,
-            errors::name(error.result)
-        ));
+        text.say(format!("Its first driver call to fail was {}, with {}.", error.call, error.error_name()));
     }
     text
 }

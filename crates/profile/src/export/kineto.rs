@@ -5,8 +5,7 @@ use std::io::{self, Write};
 use std::rc::Rc;
 
 use foldhash::{HashMap, HashSet};
-use gpuwhy_recording::{Call, Origin, Span, SpanKind};
-use gpuwhy_ring::{Op, unpack_dimensions};
+use gpuwhy_recording::{Call, Op, Origin, Span, SpanKind, Status, unpack_dimensions};
 
 use super::Format;
 use crate::names::{NameId, Names, unnamed};
@@ -67,7 +66,7 @@ fn quote(text: &str) -> String {
 
 /// Tools that read this format know launches, copies and waits by their names in the runtime API.
 fn runtime_name(call: &Call) -> Option<&'static str> {
-    let is_async = call.function.ends_with("Async");
+    let is_async = call.is_async();
     Some(match call.op {
         Op::Launch | Op::CooperativeLaunch => "cudaLaunchKernel",
         Op::GraphLaunch => "cudaGraphLaunch",
@@ -169,7 +168,7 @@ impl<W: Write> Kineto<W> {
         let arguments = format_args!(
             r#""function":{function}{}{}{}{}"#,
             Optional("correlation", correlation),
-            Optional("result", (call.result != 0).then_some(call.result.into())),
+            Optional("result", (call.status() != Status::Ok).then_some(call.result.into())),
             Optional("failed polls", is_poll.then_some(call.b)),
             Optional("polled for (ns)", is_poll.then_some(call.duration_ns)),
         );

@@ -4,14 +4,12 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use gpuwhy_recording::snapshot::Site;
-use gpuwhy_recording::{Call, Name, Span, SpanKind};
-use gpuwhy_ring::Op;
+use gpuwhy_recording::{Call, CopyDirection, Name, Op, Span, Status};
 
 use super::events::{Class, Event, Events, Shape, SiteId};
 use super::order::Order;
 use crate::sites::Sites;
 use crate::survey::Row;
-use crate::symbols::is_collective;
 
 /// Beyond this many entries, a cache begins again.
 const MOST_CACHED: usize = 1 << 16;
@@ -52,11 +50,10 @@ pub struct Collector {
 
 fn class_of(call: &Call) -> Option<Class> {
     Some(match call.op {
-        _ if call.result != 0 => return None,
+        _ if call.status() != Status::Ok => return None,
         Op::Launch | Op::CooperativeLaunch => Class::Kernel,
         Op::GraphLaunch => Class::Graph,
-        Op::CopyToHost => Class::Download,
-        Op::Copy => direction(&call.function),
+        Op::Copy | Op::CopyToHost => class_of_copy(call.direction()),
         Op::Set => Class::Move,
         Op::WaitContext | Op::WaitStream | Op::WaitEvent => Class::Wait,
         Op::PollStream | Op::PollEvent if call.b >= SPINS => Class::Wait,
@@ -68,12 +65,11 @@ fn class_of(call: &Call) -> Option<Class> {
     })
 }
 
-/// From the name of a function or of a copy.
-fn direction(name: &str) -> Class {
-    match () {
-        _ if name.contains("HtoD") => Class::Upload,
-        _ if name.contains("DtoH") => Class::Download,
-        _ => Class::Move,
+fn class_of_copy(direction: Option<CopyDirection>) -> Class {
+    match direction {
+        Some(CopyDirection::ToDevice) => Class::Upload,
+        Some(CopyDirection::ToHost) => Class::Download,
+        None => Class::Move,
     }
 }
 
@@ -124,7 +120,6 @@ impl Collector {
         if let Some((shape, _)) = self.known.get(&likeness) {
             return *shape;
         }
-        let is_async = call.function.contains("Async");
         let shape = Shape {
             class,
             function: call.function.clone(),
@@ -134,13 +129,14 @@ impl Collector {
             bytes,
             blocks: match class {
                 Class::Wait => true,
-                Class::Upload | Class::Download => !is_async,
-                Class::Free => !is_async && call.function.contains("Free"),
+                Class::Upload | Class::Download => !call.is_async(),
+                Class::Free => call.is_blocking_free(),
                 _ => false,
             },
             is_behind_all,
             is_pageable: false,
-            is_collective: call.kernel.as_deref().is_some_and(is_collective),
+            is_pinning: call.is_pinning(),
+            is_collective: call.launches_collective(),
         };
         let shape = self.intern(shape);
         if self.known.len() >= MOST_CACHED {
@@ -168,10 +164,10 @@ impl Collector {
             return self.strays.push((launch_ns, span.start_ns, span.end_ns()));
         };
         cover(&mut self.list[at], span.start_ns, span.end_ns());
-        // Only CUPTI knows the kind of memory, and for `cuMemcpyAsync` the direction.
-        let name = span.name.as_deref().filter(|_| span.kind == SpanKind::Copy && !span.in_graph);
-        if let Some(name) = name.filter(|name| direction(name).crosses_the_bus()) {
-            let (class, is_pageable) = (direction(name), name.contains("Pageable"));
+        // Only the tracer knows the kind of memory, and for some copies the direction.
+        let class = class_of_copy(span.direction());
+        if class.crosses_the_bus() && !span.in_graph {
+            let is_pageable = span.is_pageable();
             let shape = &self.shapes[self.list[at].shape as usize];
             if (shape.class, shape.is_pageable) != (class, is_pageable) {
                 let blocks =
@@ -239,6 +235,7 @@ impl Collector {
             blocks: false,
             is_behind_all: false,
             is_pageable: false,
+            is_pinning: false,
             is_collective: false,
         });
         for (launch_ns, start_ns, end_ns) in std::mem::take(&mut self.strays) {

@@ -74,6 +74,7 @@ pub struct Shape {
     /// Its stream holds, or waits for, the latest kernel of the process.
     pub is_behind_all: bool,
     pub is_pageable: bool,
+    pub is_pinning: bool,
     pub is_collective: bool,
 }
 

@@ -1,8 +1,7 @@
 //! Numbers the kernel launches, and knows the latest that each stream and event is behind.
 
 use foldhash::HashMap;
-use gpuwhy_recording::Call;
-use gpuwhy_ring::Op;
+use gpuwhy_recording::{Call, Op};
 
 /// Beyond this many streams or events, all are forgotten.
 const MOST_HANDLES: usize = 1 << 16;
@@ -11,13 +10,15 @@ const MOST_HANDLES: usize = 1 << 16;
 pub struct Order {
     latest: u64,
     stream_of_latest: u64,
+    /// What every stream is behind, since its context has waited for an event.
+    of_context: u64,
     streams: HashMap<u64, u64>,
     events: HashMap<u64, u64>,
 }
 
 impl Order {
     fn of_stream(&self, stream: u64) -> u64 {
-        let earlier = || self.streams.get(&stream).copied().unwrap_or(0);
+        let earlier = || self.streams.get(&stream).copied().unwrap_or(0).max(self.of_context);
         if stream == self.stream_of_latest { self.latest } else { earlier() }
     }
 
@@ -47,6 +48,8 @@ impl Order {
                 let behind = self.of_stream(call.stream).max(self.of_event(call.a));
                 note(&mut self.streams, call.stream, behind);
             }
+            Op::ContextEventRecord => note(&mut self.events, call.a, self.latest),
+            Op::ContextWaitEvent => self.of_context = self.of_context.max(self.of_event(call.a)),
             _ => {}
         }
     }

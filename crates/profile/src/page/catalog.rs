@@ -6,7 +6,7 @@ use std::borrow::Cow;
 
 use foldhash::HashMap;
 use gpuwhy_recording::snapshot::Tie;
-use gpuwhy_ring::unpack_dimensions;
+use gpuwhy_recording::unpack_dimensions;
 use serde::Serialize;
 
 use crate::Report;

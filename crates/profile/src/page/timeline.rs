@@ -16,7 +16,6 @@ use crate::names::NameId;
 use crate::sites::{NO_SITE, SiteId};
 use crate::stacks::{Stacks, Tip};
 use crate::survey::{Row, Survey};
-use crate::symbols::is_collective;
 use crate::totals::{add, is_wait};
 
 /// A process's later threads and streams share the tracks of `OTHERS`.
@@ -122,6 +121,7 @@ impl<'a> Timeline<'a> {
         }
 
         let mut kernels = HashMap::<NameId, u64>::default();
+        let mut collective_ns = 0;
         self.stacks.count(surveyed, track, |row, site, tip, stacks| match row {
             Row::Call(call) => {
                 let place = if call.op.is_poll() {
@@ -135,6 +135,7 @@ impl<'a> Timeline<'a> {
             Row::Span(work) => {
                 if let Tip::Kernel(name) = tip {
                     add(kernels.entry(name).or_default(), work.duration_ns);
+                    add(&mut collective_ns, if work.is_collective() { work.duration_ns } else { 0 });
                 }
                 let lead =
                     work.origin.and_then(|origin| work.start_ns.checked_sub(origin.ns)?.checked_add(1));
@@ -149,10 +150,9 @@ impl<'a> Timeline<'a> {
             }
         });
 
-        let (tracks, mut collective_ns) = (cutter.finish(), 0);
+        let tracks = cutter.finish();
         for (name, ns) in kernels {
             let symbol = self.stacks.names.get(name);
-            add(&mut collective_ns, if is_collective(symbol) { ns } else { 0 });
             let spread = self.spreads.entry(symbol.clone()).or_default();
             spread.processes += 1;
             if ns > spread.most_ns {

@@ -11,8 +11,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use foldhash::HashMap;
-use gpuwhy_recording::{Origin, SpanKind};
-use gpuwhy_ring::Op;
+use gpuwhy_recording::{Op, Origin, SpanKind};
 
 use super::timeline::Timeline;
 use super::{Tally, Tree};

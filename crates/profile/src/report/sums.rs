@@ -3,8 +3,7 @@
 use std::cmp::Reverse;
 
 use foldhash::HashMap;
-use gpuwhy_recording::SpanKind;
-use gpuwhy_ring::Op;
+use gpuwhy_recording::{Op, SpanKind};
 
 use super::{Calls, Copies, Kernel, Times};
 use crate::names::{NameId, Names, unnamed};

@@ -1,11 +1,10 @@
 //! Packs calls and spans. A job repeats a few shapes of them, and only their times differ.
 
 use foldhash::HashMap;
-use gpuwhy_ring::Op;
 use serde::{Deserialize, Serialize};
 
 use super::{Item, sites};
-use crate::{Call, Message, Name, Origin, Span, SpanKind};
+use crate::{Call, Message, Name, Op, Origin, Span, SpanKind};
 
 type Shape = [u64; 8];
 

@@ -56,6 +56,17 @@ impl Tracker {
             _ => self.context_backlog(call, now_ns),
         };
         let (tid, site, call) = (call.tid, call.site.clone(), call.function.clone());
-        Wait { tid, call, kind, lasted_ms, kernel: None, polls: 0, behind, deferred_load: None, site }
+        Wait {
+            tid,
+            call,
+            kind,
+            lasted_ms,
+            kernel: None,
+            polls: 0,
+            awaits: None,
+            behind,
+            deferred_load: None,
+            site,
+        }
     }
 }

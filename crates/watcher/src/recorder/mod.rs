@@ -335,7 +335,7 @@ impl Recorder {
         let is_stale = longest.is_some_and(|longest| process.saved.0.elapsed() > longest / 4);
         let mut untraced = None;
         if has_ended || is_stale || process.tap.unsaved() > 0 || process.saved.1 != process.tap.waits.len() {
-            let mut state = process.describe(&self.clock, self.floor, self.has_nccl_ranks);
+            let mut state = process.describe(&self.clock, self.floor, self.has_nccl_ranks, has_ended);
             process.saved = (Instant::now(), process.tap.waits.len());
             if has_ended {
                 state.host.state = RunState::Ended;
@@ -391,7 +391,7 @@ impl Recorder {
     pub fn describe(&mut self) -> Vec<Process> {
         self.processes
             .iter_mut()
-            .map(|process| process.describe(&self.clock, self.floor, self.has_nccl_ranks))
+            .map(|process| process.describe(&self.clock, self.floor, self.has_nccl_ranks, true))
             .collect()
     }
 
@@ -436,7 +436,13 @@ impl GpuProcess {
         })
     }
 
-    fn describe(&mut self, clock: &Clock, floor: Instant, has_nccl_ranks: bool) -> Process {
+    fn describe(
+        &mut self,
+        clock: &Clock,
+        floor: Instant,
+        has_nccl_ranks: bool,
+        with_streams: bool,
+    ) -> Process {
         if let Some((_, last)) = &self.ended {
             return last.clone();
         }
@@ -444,7 +450,7 @@ impl GpuProcess {
             rank: self.launched.map(|launched| launched.rank).or((!has_nccl_ranks).then_some(0)),
             silent_ms: millis(self.tap.active_at.max(floor).elapsed()),
             host: HostProcess { pid: self.pid, program: self.program.clone(), ..HostProcess::default() },
-            activity: Some(self.tap.activity(clock, floor)),
+            activity: Some(self.tap.activity(clock, floor, with_streams)),
             joining: nccl::joining(&self.tap.memory),
             ..Process::default()
         }

@@ -150,11 +150,15 @@ impl Tap {
             self.tracker.collective(told.communicator, told.sequence, told.told, &mut call);
             self.calls.push(call);
             self.active_at = now;
-        } else if let Some(call) = self.records.call(&self.memory, record, clock) {
+        } else if let Some(mut call) = self.records.call(&self.memory, record, clock) {
             if let (Some(place), Some(trace)) = (self.tracker.record(&call), &mut self.trace) {
                 trace.ties.launched(&call, place);
             }
             let op = call.op;
+            if matches!(op, Op::EnqueueCallback | Op::Callback) {
+                // The tag is made of the job's argument.
+                call.a = 0;
+            }
             self.unnamed += u64::from(op.is_kernel_launch() && call.kernel.is_none());
             self.calls.push(call);
             if op.is_progress() {
@@ -166,8 +170,8 @@ impl Tap {
         }
     }
 
-    /// No wait is counted from before `floor`.
-    pub fn activity(&mut self, clock: &Clock, floor: Instant) -> Activity {
+    /// No wait is counted from before `floor`. The streams are too much for a state that is saved twice a second.
+    pub fn activity(&mut self, clock: &Clock, floor: Instant, with_streams: bool) -> Activity {
         let header = self.memory.header();
         let errors = [header.first_error.get(), header.first_fault.get()];
         let [first_error, fault] = errors.map(|record| {
@@ -176,6 +180,7 @@ impl Tap {
         let now_ns = clock.now_ns();
         let mut activity = Activity {
             waits: waits::describe(&self.waits, &self.tracker, now_ns, floor),
+            streams: if with_streams { self.tracker.streams() } else { Vec::new() },
             last_launch: self.tracker.last_launch().cloned(),
             unfinished: if self.has_ended { self.tracker.unfinished() } else { Vec::new() },
             first_error,
@@ -190,6 +195,9 @@ impl Tap {
             communicators: self.tracker.communicators(now_ns),
             builds: self.builds.get(self.memory.header().nccl_version.load(Relaxed)),
         };
+        if !with_streams {
+            activity.reduce_streams();
+        }
         activity.each_site(|site| {
             self.records.sites.name(site);
             *site = site.brief();

@@ -11,8 +11,7 @@ use std::hash::BuildHasher;
 use std::io::{self, Write};
 
 use foldhash::{HashMap, HashSet};
-use gpuwhy_recording::{Call, Origin, Span, SpanKind};
-use gpuwhy_ring::Op;
+use gpuwhy_recording::{Call, Op, Origin, Span, SpanKind, Status};
 
 use super::Format;
 use super::lanes::Lanes;
@@ -123,7 +122,7 @@ impl<W: Write> Perfetto<W> {
             Op::PollStream | Op::PollEvent => Some(("failed_polls", Value::Number(call.b))),
             _ => call.bytes().map(|bytes| ("bytes", Value::Number(bytes))),
         };
-        let result = (call.result != 0).then_some(("result", Value::Number(call.result.into())));
+        let result = (call.status() != Status::Ok).then_some(("result", Value::Number(call.result.into())));
         let has_work = enqueues(call.op) && survey.totals.work() > 0;
         let slice = Slice {
             category: "call",

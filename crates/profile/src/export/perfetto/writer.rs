@@ -3,8 +3,7 @@
 use std::io::{self, Write};
 
 use foldhash::HashMap;
-use gpuwhy_recording::Name;
-use gpuwhy_ring::unpack_dimensions;
+use gpuwhy_recording::{Name, unpack_dimensions};
 
 use super::messages::*;
 use crate::names::{NameId, Names};

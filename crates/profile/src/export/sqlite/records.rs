@@ -2,8 +2,7 @@
 
 use foldhash::HashMap;
 use gpuwhy_recording::snapshot::{Collective, Frame};
-use gpuwhy_recording::{Call, Origin, Span, SpanKind, Track};
-use gpuwhy_ring::Op;
+use gpuwhy_recording::{Call, Op, Origin, Span, SpanKind, Track};
 use rusqlite::{Connection, Result, Statement, params};
 
 use super::{Written, integer, word};

@@ -52,7 +52,7 @@ pub fn find(Subject { events, steady, .. }: &Subject, causes: &mut Causes) -> Ve
         shape.blocks.then(|| "A free also waits for the GPU to finish all its work.".into()),
     ];
     let advice = match () {
-        _ if shape.function.contains("Host") => "Pin a buffer once, and use it again.",
+        _ if shape.is_pinning => "Pin a buffer once, and use it again.",
         _ if frees.is_empty() => {
             "Memory keeps growing: look for tensors that are kept from step to step, and for sizes that keep rising."
         }

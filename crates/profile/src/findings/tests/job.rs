@@ -1,6 +1,6 @@
 //! A simulated training loop, with every problem that can be planted in it and the fix for each.
 
-use gpuwhy_ring::Op;
+use gpuwhy_recording::Op;
 
 use super::machine::{MAIN, Machine, Rank, SIDE};
 use crate::findings::Finding;

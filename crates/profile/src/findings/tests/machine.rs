@@ -7,8 +7,7 @@ use std::collections::VecDeque;
 
 use foldhash::HashMap;
 use gpuwhy_recording::snapshot::{Frame, Site};
-use gpuwhy_recording::{Call, Name, Origin, Span, SpanKind};
-use gpuwhy_ring::Op;
+use gpuwhy_recording::{Call, Name, Op, Origin, Span, SpanKind};
 
 use crate::findings::{Collector, Finding, Setting, Steps, examine, of_job};
 use crate::names::Names;

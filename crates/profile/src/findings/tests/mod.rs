@@ -4,7 +4,7 @@ mod job;
 mod machine;
 mod random;
 
-use gpuwhy_ring::Op;
+use gpuwhy_recording::Op;
 
 use super::Finding;
 use job::*;

@@ -2,9 +2,11 @@
 
 mod nccl;
 mod site;
+mod stream;
 
 pub use nccl::*;
 pub use site::*;
+pub use stream::*;
 
 use serde::{Deserialize, Serialize};
 
@@ -16,6 +18,9 @@ use crate::Name;
 pub struct Activity {
     /// The longest first.
     pub waits: Vec<Wait>,
+    /// Those with unfinished work, the oldest first. Of the states in segments, only the last has them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub streams: Vec<Stream>,
     pub last_launch: Option<Work>,
     /// In a process that has ended, the work that no call had shown to be finished.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -62,6 +67,10 @@ pub struct Wait {
     pub kernel: Option<Name>,
     /// How many polls have failed.
     pub polls: u64,
+    /// The points in [`Activity::streams`] that it needs. `None` if they are not known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub awaits: Option<Vec<StreamPoint>>,
+    /// All that lies before those points, in one list.
     pub behind: Backlog,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub deferred_load: Option<DeferredLoad>,
@@ -96,13 +105,15 @@ pub enum WaitKind {
     Creating,
     /// NCCL finalizes, destroys or aborts a communicator.
     Destroying,
+    /// Memory is bound to a multicast object, which takes all the devices of that.
+    Binding,
     Other,
 }
 
 impl WaitKind {
     /// Whether other ranks are to end it.
     pub fn is_for_peers(self) -> bool {
-        matches!(self, Self::Collective | Self::Creating | Self::Destroying)
+        matches!(self, Self::Collective | Self::Creating | Self::Destroying | Self::Binding)
     }
 }
 
@@ -142,7 +153,7 @@ pub enum WorkKind {
     /// A copy or a set.
     Copy,
     Callback,
-    /// `cuStreamWaitValue`.
+    /// The stream waits for a value in memory.
     ValueWait,
 }
 
@@ -150,7 +161,7 @@ pub enum WorkKind {
 pub struct Failure {
     pub tid: u32,
     pub call: Name,
-    /// The `CUresult`.
+    /// The vendor's code. [`Self::status`] says what it means.
     pub result: u16,
     pub unix_ms: u64,
     /// For a fault, the work that could have caused it.
@@ -205,6 +216,9 @@ impl Activity {
             sites.extend(collectives.iter_mut().map(|awaited| &mut awaited.collective.site));
         }
         sites.extend(self.last_launch.iter_mut().chain(&mut self.unfinished).map(|work| &mut work.site));
+        sites.extend(
+            self.streams.iter_mut().flat_map(|stream| &mut stream.work).map(|run| &mut run.work.site),
+        );
         let recent = self.communicators.iter_mut().flat_map(|communicator| &mut communicator.recent);
         sites.into_iter().chain(recent.map(|collective| &mut collective.site)).flatten().for_each(&mut visit);
     }
