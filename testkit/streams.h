@@ -17,7 +17,11 @@ int cuEventCreate(Handle *event, unsigned flags) { return *event = calloc(1, siz
 int cuEventRecord(Handle event, Handle stream) { return *(int *)event = holds_up(stream), 0; }
 int cuEventSynchronize(Handle event) { return *(int *)event ? finish() : 0; }
 int cuCtxRecordEvent(Handle context, Handle event) { return *(int *)event = hanging, 0; }
-int cuCtxWaitEvent(Handle context, Handle event) { return holds_up_all |= *(int *)event, 0; }
+
+int cuCtxWaitEvent(Handle context, Handle event) {
+    if (*(int *)event) holds_up_all = 1;
+    return 0;
+}
 
 int cuGreenCtxCreate(Handle *context, Handle resources, int device, unsigned flags) { return *context = streams, 0; }
 int cuGreenCtxStreamCreate(Handle *stream, Handle context, unsigned flags, int priority) { return cuStreamCreate(stream, flags); }

@@ -30,7 +30,7 @@ tracing = []
 
 [dependencies]
 gpuwhy-ring = { path = "../ring" }
-libc = { version = "0.2", features = ["std"] }
+libc = { version = "=LIBC_VERSION", features = ["std"] }
 
 [workspace]
 
@@ -43,17 +43,27 @@ strip = "debuginfo"
 fn main() {
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("Cargo sets OUT_DIR"));
     package(&out, "ring", "[lib]\npath = \"source/lib.rs\"\n[workspace]\n");
-    let black_box = package(&out, "blackbox", &format!("{MANIFEST}panic = \"abort\"\n"));
+    let manifest = MANIFEST.replace("LIBC_VERSION", &locked_libc());
+    let black_box = package(&out, "blackbox", &format!("{manifest}panic = \"abort\"\n"));
     build(&out, "blackbox", &black_box, "", BARE);
     build(&out, "tracing", &black_box, "tracing", BARE);
-    build(&out, "tracer", &package(&out, "tracer", MANIFEST), "", KEPT);
+    build(&out, "tracer", &package(&out, "tracer", &manifest), "", KEPT);
+}
+
+/// The workspace pins it too, so the outer build has downloaded this version even without `--locked`.
+fn locked_libc() -> String {
+    // The pin changes with it, and much more rarely than the lock file does.
+    println!("cargo::rerun-if-changed=../../Cargo.toml");
+    let lock = fs::read_to_string("../../Cargo.lock").expect("the workspace has a lock file");
+    let mut entry = lock.lines().skip_while(|line| *line != r#"name = "libc""#);
+    entry.nth(1).and_then(|line| line.split('"').nth(1)).expect("it has a version of libc").into()
 }
 
 /// Gives the manifest of a package that has the source of one of our crates.
 fn package(out: &Path, name: &str, rest: &str) -> PathBuf {
     let (folder, source) = (out.join("packages").join(name), format!("../{name}/src"));
     println!("cargo::rerun-if-changed={source}");
-    // Its lock file goes too, since that may name a version of `libc` that is no longer at hand.
+    // Its lock file goes too, since that may name another version of `libc`.
     let _ = fs::remove_dir_all(&folder);
     fs::create_dir_all(&folder).expect("OUT_DIR can be written");
     let source = fs::canonicalize(source).expect("the crate is there");

@@ -3,19 +3,25 @@
 use gpuwhy_diagnose::coalesce::coalesce;
 use gpuwhy_present::render::not_seen;
 use gpuwhy_present::words::{count, number};
-use gpuwhy_recording::snapshot::{self, Gap, RunState};
+use gpuwhy_recording::snapshot::{Gap, Process, RunState};
 use gpuwhy_recording::{Manifest, Recording};
 
-use crate::survey::Survey;
+use crate::totals::Totals;
 
 const KEEP: &str = "the oldest records were deleted to stay within --keep";
 const MORE_KEEP: &str = "run with a larger --keep";
 /// A call is counted as it begins and recorded as it returns, so each thread may owe one. A segment has far more.
 const UNRETURNED: u64 = 64;
 
-pub fn of_process(survey: &Survey, manifest: &Manifest, is_damaged: bool) -> Vec<Gap> {
-    let (kept, who, trace) = (&survey.kept, survey.who(), survey.trace());
-    let counted = counted(survey);
+pub fn of_process(
+    process: &Process,
+    who: &str,
+    kept: &Totals,
+    manifest: &Manifest,
+    is_damaged: bool,
+) -> Vec<Gap> {
+    let trace = process.activity.as_ref().and_then(|activity| activity.trace.as_ref());
+    let counted = process.activity.as_ref().map(|activity| activity.totals).unwrap_or_default();
     let records = |kind: &str| {
         trace.and_then(|trace| trace.kinds.iter().find(|row| row.kind == kind)).map_or(0, |row| row.records)
     };
@@ -23,7 +29,7 @@ pub fn of_process(survey: &Survey, manifest: &Manifest, is_damaged: bool) -> Vec
     let counter = |name: &str| trace.and_then(|trace| trace.counters.get(name)).copied().unwrap_or(0);
     let lost = counter("untimed").saturating_add(counter("dropped"));
     // The counters of a running process are a little ahead of its records.
-    let has_ended = survey.process.host.state == RunState::Ended;
+    let has_ended = process.host.state == RunState::Ended;
     let lacks = |kept: u64, all: u64, excused: u64| {
         all.saturating_sub(kept).saturating_sub(excused) > if has_ended { 0 } else { all / 100 }
     };
@@ -58,10 +64,6 @@ pub fn of_process(survey: &Survey, manifest: &Manifest, is_damaged: bool) -> Vec
         )
     }));
     gaps
-}
-
-pub fn counted(survey: &Survey) -> snapshot::Totals {
-    survey.process.activity.as_ref().map(|activity| activity.totals).unwrap_or_default()
 }
 
 /// Adds the gaps of the whole job to those of its processes, which made `calls` in all. Each is given once.

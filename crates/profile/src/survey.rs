@@ -5,11 +5,12 @@
 use std::cmp::Reverse;
 
 use gpuwhy_recording::segment::Item;
-use gpuwhy_recording::snapshot::{Gap, OpenPhase, Process, Trace};
+use gpuwhy_recording::snapshot::{self, Gap, OpenPhase, Process, Trace};
 use gpuwhy_recording::{Call, Origin, Span, SpanKind, Track};
 
+use crate::gaps;
 use crate::names::{NameId, Names};
-use crate::{Totals, gaps};
+use crate::totals::Totals;
 
 #[derive(Clone, Copy)]
 pub enum Row<'a> {
@@ -108,7 +109,13 @@ impl Survey {
                 let cut = survey.phases.partition_point(|phase| phase.start_ns == from_ns);
                 survey.phases[..cut].sort_by_key(|phase| Reverse(phase.end_ns));
             }
-            gaps.extend(gaps::of_process(&survey, track.manifest, is_damaged));
+            gaps.extend(gaps::of_process(
+                &survey.process,
+                &survey.who(),
+                &survey.kept,
+                track.manifest,
+                is_damaged,
+            ));
             survey
         })
     }
@@ -153,6 +160,11 @@ impl Survey {
 
     pub fn open_phases(&self) -> &[OpenPhase] {
         self.process.activity.as_ref().map_or(&[], |activity| &activity.phases)
+    }
+
+    /// As the job itself counted.
+    pub fn counted(&self) -> snapshot::Totals {
+        self.process.activity.as_ref().map(|activity| activity.totals).unwrap_or_default()
     }
 
     pub fn trace(&self) -> Option<&Trace> {

@@ -44,7 +44,7 @@ fn a_snapshot_has_each_stream_with_its_device_work_and_waits() {
     );
     let [run] = &held.work[..] else { panic!("{held:?}") };
     assert_eq!((run.first, run.work.count, run.work.kernel.as_deref()), (2, 3, Some("later")));
-    assert!(run.work.site.as_ref().unwrap().place().unwrap().starts_with("streams.c:"));
+    assert!(run.work.site.as_ref().unwrap().place().unwrap().starts_with("job.h:"));
     assert_eq!(activity.waits[0].awaits, Some(vec![StreamPoint { stream: held.id, sequence: 4 }]));
     let creations = job.calls().iter().filter(|call| call["function"] == "cuStreamCreate").count();
     assert_eq!(creations, 2);

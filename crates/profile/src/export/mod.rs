@@ -104,7 +104,7 @@ impl<'a> Export<'a> {
             result?;
             self.written.totals.add(&survey.totals);
             self.written.phases += survey.phases.len() as u64;
-            self.counted_calls = self.counted_calls.saturating_add(gaps::counted(&survey).calls);
+            self.counted_calls = self.counted_calls.saturating_add(survey.counted().calls);
         }
         Ok(())
     }

@@ -2,7 +2,7 @@
 //! before it were fixed, so the costs add up to what fixing all of them gains.
 
 use super::causes::{Explanation, Fixes, Part, Suspect};
-use super::kinds::Kind;
+use super::kind::Kind;
 use super::replay::Gain;
 
 /// Of two fixes that gain nearly the same, the one that comes first in the table is the smaller change.

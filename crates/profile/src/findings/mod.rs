@@ -7,13 +7,18 @@ mod causes;
 mod choose;
 mod collect;
 mod events;
+mod finding;
+mod gpus;
 mod guess;
+mod kind;
 mod kinds;
 mod order;
+mod outcome;
 mod periodicity;
 mod process;
 mod replay;
 mod steps;
+mod subject;
 #[cfg(test)]
 mod tests;
 mod timings;
@@ -21,80 +26,16 @@ mod timings;
 use std::cmp::Reverse;
 
 use gpuwhy_diagnose::coalesce::coalesce;
-use gpuwhy_recording::snapshot::Site;
-use serde::Serialize;
 
-use crate::units::time;
 pub(crate) use collect::Collector;
-pub(crate) use kinds::throttled::Gpus;
-use kinds::{Finds, KINDS};
-pub(crate) use process::{Outcome, Setting, examine};
+pub use finding::{Finding, Stretch};
+pub(crate) use gpus::Gpus;
+use kind::Finds;
+use kinds::KINDS;
+pub(crate) use outcome::Outcome;
+pub(crate) use process::examine;
 pub use steps::Steps;
-
-/// A smaller loss is no finding: as a share of the steady state, and in nanoseconds.
-const LEAST_SHARE: f64 = 0.05;
-const LEAST_NS: f64 = 20e6;
-
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Finding {
-    /// Such as "hidden-wait".
-    pub kind: &'static str,
-    pub title: String,
-    /// What its fix would gain, once the findings before it are fixed.
-    pub cost_ns: u64,
-    /// They differ from the cost where the recording leaves it open.
-    pub least_ns: u64,
-    pub most_ns: u64,
-    /// Of the steady state.
-    pub share: f64,
-    pub per_step_ns: Option<u64>,
-    /// "train.py:52"
-    pub at: Option<String>,
-    pub site: Option<Site>,
-    /// Lines that must be fixed with it.
-    pub also_at: Vec<String>,
-    pub ranks: Vec<u32>,
-    pub evidence: Vec<String>,
-    pub advice: String,
-    /// What `--trace` or `--pc` would add.
-    pub more: Option<String>,
-    pub example: Option<Stretch>,
-}
-
-/// Where on a timeline a finding shows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub struct Stretch {
-    pub pid: u32,
-    pub rank: Option<u32>,
-    pub start_ns: u64,
-    pub end_ns: u64,
-}
-
-impl Finding {
-    /// "about 2.31 s (37%), 11.5 ms a step"
-    pub fn cost_in_words(&self) -> String {
-        let is_near = |ns: u64| ns.abs_diff(self.cost_ns) <= self.cost_ns / 5;
-        let word = match (is_near(self.least_ns), is_near(self.most_ns)) {
-            (true, true) => "about",
-            (true, false) => "at least",
-            (false, true) => "up to",
-            (false, false) => "perhaps",
-        };
-        let each = self.per_step_ns.map(|ns| format!(", {} a step", time(ns))).unwrap_or_default();
-        format!("{word} {} ({:.0}%){each}", time(self.cost_ns), 100.0 * self.share)
-    }
-
-    fn scale(&mut self, factor: f64) {
-        let factor = factor.max(0.0);
-        let costs = [&mut self.cost_ns, &mut self.least_ns, &mut self.most_ns];
-        costs.into_iter().chain(&mut self.per_step_ns).for_each(|ns| *ns = (*ns as f64 * factor) as u64);
-        self.share *= factor;
-    }
-
-    fn is_like(&self, other: &Self) -> bool {
-        (self.kind, &self.at) == (other.kind, &other.at)
-    }
-}
+pub(crate) use subject::Setting;
 
 /// The job's findings, the costliest first, and the steps of the longest process that the first concerns.
 pub(crate) fn of_job(outcomes: &[Outcome]) -> (Vec<Finding>, Option<Steps>) {

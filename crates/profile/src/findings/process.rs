@@ -5,42 +5,14 @@ use gpuwhy_recording::snapshot::Site;
 use super::causes::{Causes, Explanation, Fixes};
 use super::choose::{Chosen, choose};
 use super::events::Events;
+use super::finding::{Finding, LEAST_NS, LEAST_SHARE, Stretch, lowered};
 use super::guess::{self, Guess};
-use super::kinds::straggler::Pace;
-use super::kinds::throttled::Gpu;
-use super::kinds::{Finds, KINDS, Kind};
+use super::kind::{Finds, Kind};
+use super::kinds::KINDS;
+use super::outcome::{Outcome, Pace};
 use super::replay::{Gain, gains};
-use super::steps::{Steady, Steps};
-use super::{Finding, LEAST_NS, LEAST_SHARE, Stretch};
-use crate::names::Names;
-use crate::survey::Phase;
-
-/// What is known of a process besides its calls.
-pub struct Setting<'a> {
-    pub pid: u32,
-    pub rank: Option<u32>,
-    pub phases: &'a [Phase],
-    pub names: &'a Names,
-    /// Those that it may have used.
-    pub gpus: Vec<&'a Gpu>,
-}
-
-/// What a kind of finding looks at.
-pub struct Subject<'a> {
-    pub events: &'a Events,
-    pub steady: &'a Steady,
-    pub setting: &'a Setting<'a>,
-}
-
-/// What is kept of a process.
-pub struct Outcome {
-    pub rank: Option<u32>,
-    pub steps: Option<Steps>,
-    pub steady_ns: f64,
-    pub findings: Vec<Finding>,
-    /// For a process that takes part in collectives.
-    pub pace: Option<Pace>,
-}
+use super::steps::Steady;
+use super::subject::{Setting, Subject};
 
 /// `None` if the process has no steady state.
 pub fn examine(mut events: Events, setting: &Setting) -> Option<Outcome> {
@@ -146,15 +118,5 @@ impl Subject<'_> {
                 end_ns: event.end_ns().saturating_add(margin),
             }),
         }
-    }
-}
-
-/// For a sentence that goes on after a colon. "GPU" keeps its capitals.
-pub fn lowered(sentence: &str) -> String {
-    match sentence.as_bytes() {
-        [first @ b'A'..=b'Z', b'a'..=b'z' | b' ', ..] => {
-            format!("{}{}", first.to_ascii_lowercase() as char, &sentence[1..])
-        }
-        _ => sentence.into(),
     }
 }

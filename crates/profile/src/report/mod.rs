@@ -227,7 +227,7 @@ impl Process {
             devices: Vec::new(),
             steps: None,
             totals: survey.totals,
-            counted: gaps::counted(survey),
+            counted: survey.counted(),
             open_phases: survey.open_phases().to_vec(),
             trace: survey.trace().map(|trace| Tracer {
                 trace: trace.clone(),

@@ -5,10 +5,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::{Mutex, OnceLock};
 
-use super::{Collector, Counts, KindRow, View, output, say};
+use super::output;
+use super::session::{Collector, say};
+use super::view::{KindRow, View};
 use crate::contain::{contained, lock};
 use crate::cupti::Thread;
 use crate::sys::{self, Library};
+use crate::tally::Counts;
 use crate::tracer;
 
 const PHASES: usize = 16;

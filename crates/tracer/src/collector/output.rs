@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use gpuwhy_ring::trace::{KINDS, KindStatus};
 
-use super::{PhaseRow, View};
+use super::view::{PhaseRow, View};
 
 /// Escapes what could end a JSON string or steer a terminal.
 fn escaped(name: &std::ffi::CStr, also: &str) -> String {

@@ -1,9 +1,10 @@
 //! CUPTI's callbacks, as far as PC sampling needs them. They run on the job's threads.
 
-use std::ffi::{CStr, c_char};
+use std::ffi::CStr;
 
+use super::guard::{Error, Guard, check};
+pub use super::raw::ApiCall;
 use super::raw::SamplingFunctions;
-use super::{Error, Guard, check};
 use crate::contain::contained;
 use crate::sys;
 
@@ -32,20 +33,6 @@ pub const GRAPHS: Ids = &[
     (539, "cuStreamBeginCapture_v2"),
     (540, "cuStreamBeginCapture_v2_ptsz"),
 ];
-
-/// The start of `CUpti_CallbackData`.
-#[repr(C)]
-pub struct ApiCall {
-    pub site: u32,
-    pub function_name: *const c_char,
-    pub parameters: usize,
-    pub result: *const u32,
-    pub symbol: *const c_char,
-    pub context: usize,
-    pub context_id: u32,
-    pub correlation_data: usize,
-    pub correlation: u32,
-}
 
 /// `CUpti_ResourceData`.
 #[repr(C)]

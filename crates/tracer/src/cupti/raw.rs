@@ -1,14 +1,35 @@
-//! CUPTI's functions. All are in every release from 11.8 on, and only the parent module can reach them.
+//! CUPTI's functions. All are in every release from 11.8 on, and only the modules beside this one can reach them.
 
 use std::ffi::{CStr, c_char};
 
-use super::callbacks::ApiCall;
-use super::sampling::Parameters;
 use crate::sys::Library;
 
 pub type Requested = extern "C" fn(buffer: &mut *mut u8, size: &mut usize, most_records: &mut usize);
 pub type Completed =
     unsafe extern "C" fn(context: usize, stream: u32, buffer: *mut u8, size: usize, valid: usize);
+
+/// The start of `CUpti_CallbackData`.
+#[repr(C)]
+pub struct ApiCall {
+    pub site: u32,
+    pub function_name: *const c_char,
+    pub parameters: usize,
+    pub result: *const u32,
+    pub symbol: *const c_char,
+    pub context: usize,
+    pub context_id: u32,
+    pub correlation_data: usize,
+    pub correlation: u32,
+}
+
+/// The parameters of every call of PC sampling. `size` says how many of `rest` it has.
+#[repr(C)]
+pub struct Parameters {
+    pub size: usize,
+    pub private: usize,
+    pub context: usize,
+    pub rest: [usize; 3],
+}
 
 macro_rules! functions {
     ($name:ident: $($field:ident = $symbol:literal($($parameter:ty),*),)*) => {

@@ -5,8 +5,8 @@ use std::ptr;
 
 use gpuwhy_ring::trace::Tier;
 
-use super::raw::SamplingFunctions;
-use super::{Cupti, Error, Guard, Thread, check};
+use super::guard::{Cupti, Error, Guard, Thread, check};
+use super::raw::{Parameters, SamplingFunctions};
 use crate::sys;
 
 /// CUPTI's default is 512 MiB. This holds seconds of a full chip.
@@ -18,15 +18,6 @@ const CONFIGURED_PCS: usize = 8192;
 const DRAINED_PCS: usize = 2048;
 /// Releases from 12.0 on have `hardwareBufferFull` and the workers' sleep; from 12.4 on, `correlationId`.
 const FIRST_WITH_CORRELATION: u32 = 22;
-
-/// The parameters of every call. `size` says how many of `rest` it has.
-#[repr(C)]
-pub struct Parameters {
-    size: usize,
-    private: usize,
-    context: usize,
-    rest: [usize; 3],
-}
 
 /// `CUpti_PCSamplingData`.
 #[repr(C)]

@@ -4,18 +4,16 @@
 
 use std::collections::HashSet;
 use std::ffi::CStr;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use gpuwhy_ring::trace::{Counter, Pc, Trouble};
+use gpuwhy_ring::trace::{Counter, Trouble};
 
 use super::bursts::{Bursts, Choice, Run, is_collective};
-use super::{Sampler, hash};
+use super::contexts::{Contexts, hash};
 use crate::contain::lock;
 use crate::cupti::Thread;
 use crate::cupti::records::Activity;
-use crate::cupti::sampling::Counts;
 use crate::sys;
 
 /// The samples of a longer kernel could overflow the GPU's buffer, which is not read while it runs.
@@ -67,7 +65,7 @@ impl Serialized {
         state.has_stood_down && state.open.is_none()
     }
 
-    pub fn launching(&self, sampler: &Sampler, context: usize, correlation: u32, symbol: &CStr) {
+    pub fn launching(&self, contexts: &Contexts, context: usize, correlation: u32, symbol: &CStr) {
         let (name, kernel) = (symbol.to_bytes(), hash(symbol.to_bytes()));
         let mut state = self.between_launches();
         if state.has_stood_down {
@@ -76,20 +74,20 @@ impl Serialized {
         let now = self.began.0.elapsed();
         if state.bursts.is_new(kernel) && is_collective(name) {
             state.has_stood_down = true;
-            return sampler.note(Trouble::Collectives, &String::from_utf8_lossy(name));
+            return contexts.note(Trouble::Collectives, &String::from_utf8_lossy(name));
         }
         match state.bursts.launching(kernel, correlation, now) {
             Choice::Pass => {}
-            Choice::HoldBack => sampler.count(Counter::LaunchesHeldBack),
+            Choice::HoldBack => contexts.count(Counter::LaunchesHeldBack),
             Choice::GiveUp => {
                 state.has_stood_down = true;
-                sampler.note(Trouble::SideBySide, "");
+                contexts.note(Trouble::SideBySide, "");
             }
             Choice::Sample { begins_burst } => {
                 state.open = Some((correlation, now));
                 drop(state);
-                match sampler.start(&Thread::at_entry(), context) {
-                    Some(true) if begins_burst => sampler.count(Counter::Bursts),
+                match contexts.start(&Thread::at_entry(), context) {
+                    Some(true) if begins_burst => contexts.count(Counter::Bursts),
                     Some(true) => {}
                     started => self.close(started.is_none()),
                 }
@@ -97,7 +95,7 @@ impl Serialized {
         }
     }
 
-    pub fn launched(&self, sampler: &Sampler, context: usize, correlation: u32, has_failed: bool) {
+    pub fn launched(&self, contexts: &Contexts, context: usize, correlation: u32, has_failed: bool) {
         let mut state = lock(&self.state);
         if has_failed {
             state.bursts.failed(correlation);
@@ -105,7 +103,7 @@ impl Serialized {
         let Some((_, since)) = state.open.filter(|(open, _)| *open == correlation) else { return };
         drop(state);
         let worked =
-            sampler.stop(&Thread::at_entry(), context, correlation, |cubin| self.may_be_stale(cubin));
+            contexts.stop(&Thread::at_entry(), context, correlation, |cubin| self.may_be_stale(cubin));
         let now = self.began.0.elapsed();
         lock(&self.state).bursts.sampled(now - since, now);
         self.close(worked);
@@ -145,57 +143,5 @@ impl Serialized {
             end: kernel.end,
         };
         lock(&self.state).bursts.finished(run, is_brief);
-    }
-}
-
-impl Sampler {
-    /// Whether it worked; `None` if the context is not sampled.
-    fn start(&self, thread: &Thread, context: usize) -> Option<bool> {
-        let guard = self.cupti.guard(thread);
-        let contexts = lock(&self.contexts);
-        let started = guard.start(&contexts.iter().find(|known| known.session.context == context)?.session);
-        match started {
-            Ok(()) => self.report().is_serializing.store(1, Relaxed),
-            Err(error) => self.fail(&guard, Counter::StartFailed, error),
-        }
-        Some(started.is_ok())
-    }
-
-    /// Stops and drains. Gives whether both worked.
-    fn stop(
-        &self,
-        thread: &Thread,
-        context: usize,
-        correlation: u32,
-        may_be_stale: impl Fn(u64) -> bool,
-    ) -> bool {
-        let guard = self.cupti.guard(thread);
-        let mut contexts = lock(&self.contexts);
-        self.report().is_serializing.store(0, Relaxed);
-        self.count(Counter::LaunchesSampled);
-        let Some(context) = contexts.iter_mut().find(|known| known.session.context == context) else {
-            return true;
-        };
-        let stopped =
-            guard.stop(&context.session).inspect_err(|error| self.fail(&guard, Counter::StopFailed, *error));
-        let (mut counts, mut pcs) = (Counts::default(), Vec::new());
-        let drained = guard.drain(&mut context.session, &mut counts, |pc| {
-            pcs.extend(lock(&self.outlet).parts(&pc, &context.rows))
-        });
-        let mut outlet = lock(&self.outlet);
-        if pcs.iter().any(|pc| may_be_stale(pc.cubin)) {
-            counts.unattributed +=
-                pcs.drain(..).flat_map(|pc| pc.stalls).map(|(_, count)| u64::from(count)).sum::<u64>();
-            self.note(Trouble::Reloaded, "");
-        }
-        for pc in pcs {
-            // Before CUPTI 12.4, samples have no correlation id.
-            outlet.send(Pc {
-                correlation: if pc.correlation == 0 { correlation } else { pc.correlation },
-                ..pc
-            });
-        }
-        outlet.counts(counts);
-        drained.inspect_err(|error| self.fail(&guard, Counter::GetdataFailed, *error)).and(stopped).is_ok()
     }
 }

@@ -3,7 +3,7 @@
 use gpuwhy_present::render::not_seen;
 use gpuwhy_recording::snapshot::{Gap, Process, RunState};
 
-use super::trace::losses;
+use super::trace::{losses, no_burst};
 use crate::voice::Voice;
 
 /// A thousand ranks lose the same things for the same reasons.
@@ -34,7 +34,7 @@ impl Notices {
                        ncu do, or `ulimit -f` is under 21 MiB";
             return has_launched.then(|| untraced(why)).inspect(|gap| self.tell(gap));
         };
-        let counted = if is_last { Vec::new() } else { losses(trace) };
+        let counted = if is_last { Vec::new() } else { [losses(trace), vec![no_burst()]].concat() };
         trace.gaps.iter().filter(|gap| !counted.contains(gap)).for_each(|gap| self.tell(gap));
         if is_last && self.verbose {
             self.voice.line(&format!(

@@ -22,6 +22,7 @@ use super::namespace::ThreadIds;
 use super::ties::Ties;
 use crate::archive::Archive;
 use samples::SampleTap;
+pub use troubles::no_burst;
 
 /// A copy can be over, and its record delivered, before its call has returned.
 const SETTLE: Duration = Duration::from_millis(10);
@@ -199,12 +200,10 @@ impl TraceTap {
                 .filter_map(|kind| Some(Gap::new(format!("{} records", kind.kind), kind.reason.as_ref()?))),
         );
         trace.gaps.extend(has_bad_event_timing(report).then(|| Gap::new("reliable times", BAD_EVENT_TIMING)));
-        let troubles = report.sampling.troubles.iter().zip(0..);
-        let trouble = |(name, code): (&AtomicU32, u8)| {
-            Some(troubles::gap(Trouble::from_code(code)?, &text(name.load(Acquire))?))
-        };
-        trace.gaps.extend(troubles.filter_map(trouble));
-
+        let trouble =
+            |(name, code): (&AtomicU32, u8)| Some((Trouble::from_code(code)?, text(name.load(Acquire))?));
+        let troubles: Vec<_> = report.sampling.troubles.iter().zip(0..).filter_map(trouble).collect();
+        trace.gaps.extend(troubles.iter().map(|(trouble, text)| troubles::gap(*trouble, text)));
         trace.gaps.extend(
             (is_flushed && report.sampling.is_serializing.load(Relaxed) != 0).then(troubles::serializing),
         );
@@ -213,6 +212,9 @@ impl TraceTap {
         // At a hang, the records that have just lost their times are the evidence.
         if !trace.is_exact {
             trace.gaps.extend(losses(&trace));
+            let is_explained = troubles.iter().any(|(trouble, _)| troubles::prevents_bursts(*trouble));
+            let has_no_burst = counter(Counter::Bursts) == 0 && counter(Counter::LaunchesHeldBack) > 0;
+            trace.gaps.extend((has_no_burst && !is_explained).then(no_burst));
         }
         Some(trace)
     }
@@ -253,11 +255,5 @@ pub fn losses(trace: &Trace) -> Vec<Gap> {
             .filter(|n| **n > 0)
             .map(|n| Gap::new(format!("{part}{}", count(*n, noun)), why))
     };
-    let counter = |key: &str| trace.counters.get(key).copied().unwrap_or(0);
-    let has_stood_down = trace
-        .gaps
-        .iter()
-        .any(|gap| gap.what.contains("PC samples") && gap.fix.is_some() && *gap != troubles::no_burst());
-    let never = counter("bursts") == 0 && counter("launches_held_back") > 0 && !has_stood_down;
-    all.into_iter().filter_map(gap).chain(never.then(troubles::no_burst)).collect()
+    all.into_iter().filter_map(gap).collect()
 }

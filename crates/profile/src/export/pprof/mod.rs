@@ -57,7 +57,7 @@ impl Pprof {
         for track in recording.tracks() {
             let Some(process) = stacks.survey(&track, &mut gaps) else { continue };
             totals.add(&process.survey.totals);
-            calls = calls.saturating_add(gaps::counted(&process.survey).calls);
+            calls = calls.saturating_add(process.survey.counted().calls);
             stacks.count(process, &track, |_, _, _, _| {});
         }
         let mut spots = Spots::of(recording).unwrap_or_default();

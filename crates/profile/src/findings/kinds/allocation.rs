@@ -5,7 +5,7 @@ use gpuwhy_present::words::count;
 
 use crate::findings::causes::{Causes, Explanation, Part, Remedy, Suspect, Tally, claim, ranked};
 use crate::findings::events::{Class, Shape, SiteId};
-use crate::findings::process::Subject;
+use crate::findings::subject::Subject;
 use crate::units::{bytes, time};
 
 pub fn find(Subject { events, steady, .. }: &Subject, causes: &mut Causes) -> Vec<Suspect> {

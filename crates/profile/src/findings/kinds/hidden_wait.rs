@@ -7,7 +7,7 @@ use gpuwhy_present::words::{bytes, count};
 use crate::findings::causes::{Causes, Explanation, Part, Remedy, Suspect, Tally, WorkRemedy, claim, ranked};
 use crate::findings::events::{Class, Events, SiteId};
 use crate::findings::guess::seems_to_block;
-use crate::findings::process::Subject;
+use crate::findings::subject::Subject;
 use crate::units::time;
 
 const MOST_LINES: usize = 16;

@@ -6,7 +6,7 @@ use gpuwhy_recording::snapshot::Site;
 
 use crate::findings::causes::{Causes, Explanation, Part, Remedy, Suspect, Tally, claim, ranked};
 use crate::findings::events::{Class, Events, SiteId};
-use crate::findings::process::Subject;
+use crate::findings::subject::Subject;
 use crate::units::time;
 
 /// A graph of fewer launches saves little.

@@ -6,34 +6,10 @@ mod hidden_wait;
 mod launch_bound;
 mod slowdown;
 mod starved;
-pub mod straggler;
-pub mod throttled;
+mod straggler;
+mod throttled;
 
-use super::Finding;
-use super::causes::{Causes, Explanation, Suspect};
-use super::process::{Outcome, Subject};
-use super::replay::Gain;
-
-pub struct Kind {
-    /// As JSON has it.
-    pub name: &'static str,
-    pub finds: Finds,
-    /// Where steps grow with it, it is the reason and not only the place.
-    pub explains_growth: bool,
-    /// Its fix may gain much less than the replay says.
-    pub is_ceiling: bool,
-    trace_adds: &'static str,
-    pc_adds: Option<&'static str>,
-}
-
-#[derive(Clone, Copy)]
-pub enum Finds {
-    /// It claims pieces of a process's time, and a replay without them gives the cost.
-    ByReplay(fn(&Subject, &mut Causes) -> Vec<Suspect>),
-    /// It gives the time lost in each part of the steady state.
-    InSteps(fn(&Subject) -> Option<(Explanation, Gain)>),
-    AcrossRanks(fn(&Kind, &[Outcome]) -> Option<Finding>),
-}
+use super::kind::{Finds, Kind};
 
 const PLAIN: Kind = Kind {
     name: "",
@@ -78,15 +54,3 @@ pub static KINDS: &[Kind] = &[
         ..PLAIN
     },
 ];
-
-impl Kind {
-    pub fn more(&self, is_traced: bool, has_trace: bool) -> Option<String> {
-        match is_traced {
-            false if has_trace => {
-                Some("The trace lacks times that this needs, so it is from the host's calls.".into())
-            }
-            false => Some(format!("`gpuwhy run --trace` {}.", self.trace_adds)),
-            true => self.pc_adds.map(|adds| format!("`gpuwhy run --pc continuous` {adds}.")),
-        }
-    }
-}

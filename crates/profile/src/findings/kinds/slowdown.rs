@@ -6,8 +6,8 @@ use foldhash::HashMap;
 
 use crate::findings::causes::{Explanation, Tally, ranked};
 use crate::findings::events::{Class, SiteId};
-use crate::findings::process::Subject;
 use crate::findings::replay::Gain;
+use crate::findings::subject::Subject;
 use crate::findings::timings::{QUEUE, Timings};
 use crate::symbols::label;
 use crate::units::time;

@@ -7,7 +7,7 @@ use gpuwhy_present::words::count;
 use super::launch_bound::is_short;
 use crate::findings::causes::{Causes, Explanation, Part, Remedy, Suspect, Tally, claim, ranked};
 use crate::findings::events::{Class, Events, SiteId};
-use crate::findings::process::Subject;
+use crate::findings::subject::Subject;
 use crate::units::time;
 
 /// A framework takes less between two launches.

@@ -4,43 +4,14 @@
 use gpuwhy_present::words::{capitalised, ranks};
 use gpuwhy_recording::snapshot::Site;
 
-use super::Kind;
-use crate::findings::causes::{ALONE, Fixes};
-use crate::findings::process::{Outcome, Subject, lowered};
+use crate::findings::finding::{Finding, LEAST_NS, LEAST_SHARE, lowered};
+use crate::findings::kind::Kind;
+use crate::findings::outcome::{Outcome, Pace};
 use crate::findings::steps::median;
-use crate::findings::{Finding, LEAST_NS, LEAST_SHARE};
 use crate::units::time;
 
 /// A host that waits for a smaller share of its time is what holds its rank back.
 const HOST_BOUND: f64 = 0.1;
-
-/// Shares of the steady state.
-pub struct Pace {
-    /// What it would need if collectives took no time. `None` without a trace.
-    alone: Option<f64>,
-    /// In which the host did not wait for the GPU.
-    host: f64,
-    /// In which the GPU had nothing to do.
-    idle: f64,
-    collective: Option<Site>,
-    has_trace: bool,
-}
-
-impl Pace {
-    pub fn of(Subject { events, steady, .. }: &Subject, gain: impl Fn(Fixes) -> f64) -> Option<Self> {
-        let collective = events.site(events.collective?).cloned();
-        let sees_kernels = events.is_traced && events.has(|shape| shape.is_collective);
-        let rest = |ns: f64| (1.0 - ns / steady.ns).clamp(0.0, 1.0);
-        let alone = sees_kernels.then(|| rest(gain(ALONE)));
-        Some(Self {
-            alone,
-            host: rest(steady.blocked_ns),
-            idle: rest(steady.gpu_ns),
-            collective,
-            has_trace: events.has_trace,
-        })
-    }
-}
 
 pub fn find(kind: &Kind, outcomes: &[Outcome]) -> Option<Finding> {
     let paced = outcomes.iter().filter_map(|outcome| Some((outcome, outcome.pace.as_ref()?)));

@@ -55,6 +55,11 @@ pub fn gap(trouble: Trouble, text: &str) -> Gap {
     }
 }
 
+/// Whether its own gap says why there was no burst, and what to do.
+pub fn prevents_bursts(trouble: Trouble) -> bool {
+    !matches!(trouble, Trouble::NoSibling | Trouble::Reloaded | Trouble::Failed | Trouble::Overflow)
+}
+
 /// For a process that has ended without a burst.
 pub fn no_burst() -> Gap {
     let why = "a launch is serialised only once its kernel, and all that are unfinished, have been seen to end \
