@@ -3,8 +3,8 @@
 use std::collections::{BTreeSet, HashMap};
 
 use gpuwhy_recording::segment::Item;
-use gpuwhy_recording::snapshot::{Site, Tie};
-use gpuwhy_recording::{Recording, SpanKind};
+use gpuwhy_recording::snapshot::{Site, Snapshot, Tie};
+use gpuwhy_recording::{Op, Recording, SpanKind};
 
 use crate::job::{GPUWHY, assert_has, command, text};
 use crate::testkit::fixture;
@@ -97,4 +97,22 @@ fn format_2_gives_its_incidents() {
         let options = ["explain", &fixture("format-2"), "--incident", &format!("{number}")];
         assert_has(text(&command(GPUWHY).args(options).output().unwrap().stdout), parts);
     }
+}
+
+#[test]
+fn format_3_gives_every_call_and_its_streams() {
+    let recording = Recording::open(fixture("format-3").as_ref()).unwrap();
+    let (mut ops, mut gaps) = (Vec::new(), recording.gaps.clone());
+    recording.each_call(&mut gaps, |_, call| ops.push(call.op));
+    assert_eq!((gaps, ops.len() as u64), (vec![], recording.watchers[0].manifest.totals.calls));
+    assert!([Op::CreateStreamIn, Op::DestroyStream, Op::ContextWaitEvent].iter().all(|op| ops.contains(op)));
+
+    let explain =
+        |option| command(GPUWHY).args(["explain", &fixture("format-3"), option]).output().unwrap().stdout;
+    assert_has(text(&explain("--json")), &["gpu-wait", "await_reply", "streams.c:43"]);
+    let snapshot: Snapshot = serde_json::from_slice(&explain("--snapshot")).unwrap();
+    let activity = snapshot.processes.into_iter().find_map(|process| process.activity).unwrap();
+    let awaited = activity.stream(activity.waits[0].awaits.as_ref().unwrap()[0].stream).unwrap();
+    let stuck = activity.stream(awaited.waits[0].awaits.stream).unwrap();
+    assert_eq!((stuck.device, stuck.work[0].work.kernel.as_deref()), (Some(1), Some("await_reply")));
 }
