@@ -64,7 +64,7 @@ impl Graphs {
             graph.callbacks.push(call.a);
         }
         let Some(kernel) = &call.kernel else { return };
-        graph.nccl_kernels += u64::from(super::is_nccl(call));
+        graph.nccl_kernels += u64::from(call.launches_collective());
         if graph.kernels.len() < KERNELS_PER_GRAPH && graph.kernels.iter().all(|(other, _)| other != kernel) {
             graph.kernels.push((kernel.clone(), captured(&call.site)));
         }

@@ -121,7 +121,8 @@ impl Queues {
 
     pub fn push(&mut self, at: Point, context: Context, item: Item) {
         if at.stream.is_blocking == Some(true) {
-            *(if at.stream.is_legacy { &mut self.legacy_ns } else { &mut self.blocking_ns }) = at.time_ns;
+            let latest_ns = if at.stream.is_legacy { &mut self.legacy_ns } else { &mut self.blocking_ns };
+            *latest_ns = at.time_ns.max(*latest_ns);
         }
         self.queue(at, context).push(at.time_ns, item);
     }

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use foldhash::{HashMap, HashSet};
 use gpuwhy_recording::{Call, Op, Origin, Span, SpanKind, Status, unpack_dimensions};
 
-use super::Format;
+use super::format::{Format, category_of_cupti};
 use crate::names::{NameId, Names, unnamed};
 use crate::survey::{Row, Survey};
 use crate::symbols;
@@ -111,7 +111,7 @@ impl<W: Write> Format for Kineto<W> {
             Row::Span(span) => {
                 let name = self.names.of_span(span);
                 let event = Event {
-                    category: super::category_of_cupti(span.kind),
+                    category: category_of_cupti(span.kind),
                     name: &self.quoted(name, false),
                     pid: self.pid,
                     tid: span.origin.map_or(0, |origin| origin.tid),

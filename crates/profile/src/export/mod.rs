@@ -1,5 +1,6 @@
 //! Writes a recording's timeline in the formats of other tools, as a stream.
 
+mod format;
 mod kineto;
 mod lanes;
 mod perfetto;
@@ -9,22 +10,16 @@ mod sqlite;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-use gpuwhy_recording::snapshot::Gap;
 use gpuwhy_recording::telemetry::Telemetry;
-use gpuwhy_recording::{Recording, SpanKind, Track};
+use gpuwhy_recording::{Recording, Track};
 
+use crate::gaps;
 use crate::names::Names;
-use crate::survey::{Row, Survey};
-use crate::{Totals, gaps};
+use crate::survey::Survey;
+use format::Format;
+pub use format::Written;
 pub use pprof::Pprof;
 pub use sqlite::sqlite;
-
-/// A format takes one process after another.
-trait Format {
-    /// Begins a process, and writes its phases.
-    fn process(&mut self, survey: &Survey, host: &str, names: &Names) -> io::Result<()>;
-    fn row(&mut self, survey: &Survey, row: Row) -> io::Result<()>;
-}
 
 /// One export, which may fill several files.
 pub struct Export<'a> {
@@ -33,16 +28,6 @@ pub struct Export<'a> {
     telemetry: Telemetry,
     written: Written,
     counted_calls: u64,
-}
-
-#[derive(Debug, Default)]
-pub struct Written {
-    pub totals: Totals,
-    pub phases: u64,
-    pub pc_samples: u64,
-    /// Of telemetry.
-    pub samples: u64,
-    pub gaps: Vec<Gap>,
 }
 
 impl<'a> Export<'a> {
@@ -111,16 +96,5 @@ impl<'a> Export<'a> {
 
     pub fn finish(self) -> Written {
         Written { gaps: gaps::of_job(self.recording, self.counted_calls, self.written.gaps), ..self.written }
-    }
-}
-
-/// The category of a span that is neither work nor a phase.
-fn category_of_cupti(kind: SpanKind) -> &'static str {
-    match kind {
-        SpanKind::Runtime => "cupti_runtime",
-        SpanKind::Driver => "cupti_driver",
-        SpanKind::Synchronization => "cupti_synchronization",
-        SpanKind::Memory => "cupti_memory",
-        _ => "cupti_overhead",
     }
 }

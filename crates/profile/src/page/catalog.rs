@@ -9,8 +9,8 @@ use gpuwhy_recording::snapshot::Tie;
 use gpuwhy_recording::unpack_dimensions;
 use serde::Serialize;
 
-use crate::Report;
 use crate::names::{NameId, Names, without_numbers};
+use crate::report::Report;
 use crate::shorten::cut;
 use crate::sites::{NO_SITE, SiteId};
 use crate::stacks::{Cost, Stacks, Tip};

@@ -6,6 +6,7 @@
 
 mod catalog;
 mod html;
+mod plan;
 mod tables;
 mod telemetry;
 mod tile;
@@ -18,8 +19,10 @@ use gpuwhy_present::words::number;
 use gpuwhy_recording::Recording;
 use serde::Serialize;
 
-use crate::{DatedVerdict, Report};
+use crate::report::Report;
+use crate::verdicts::DatedVerdict;
 use catalog::Catalog;
+use plan::Plan;
 use tile_budget::TileBudget;
 use timeline::Timeline;
 
@@ -31,54 +34,6 @@ pub struct Setting {
     /// A sentence on what `--from`, `--to` and `--rank` have chosen.
     pub selection: Option<String>,
     pub most_bytes: u64,
-}
-
-/// How the room is spent. It is settled before the records are read, from their number.
-#[derive(Clone, Copy, Serialize)]
-struct Plan {
-    /// Unix time. The page's times count from here, as those of `--from` do.
-    #[serde(skip)]
-    origin_ns: u64,
-    /// The unit of the timeline's times.
-    tick_ns: u64,
-    /// Whether work carries the time of its launch.
-    has_launches: bool,
-    #[serde(skip)]
-    tile_rows: usize,
-    #[serde(skip)]
-    tile_groups: u64,
-}
-
-impl Plan {
-    fn new(recording: &Recording, report: &Report, most_bytes: u64) -> Self {
-        let phases: u64 = report.phases.0.iter().map(|phase| phase.count).sum();
-        let rows = report.totals.work() + report.totals.calls + phases;
-        // A row takes about five bytes to the nanosecond, three at 32 ns, and a little over one at 256 ns.
-        let tick_ns = match most_bytes / rows.max(1) {
-            8.. => 1,
-            4.. => 32,
-            _ => 256,
-        };
-        let tile_rows = (rows / (most_bytes / 1000).max(1)).clamp(8192, 1 << 18);
-        let tiles = rows / tile_rows + 8 * report.processes.len() as u64;
-        Self {
-            origin_ns: *recording.lifetime_ns().start(),
-            tick_ns,
-            has_launches: tick_ns == 1,
-            tile_rows: tile_rows as usize,
-            tile_groups: (most_bytes / 300 / tiles.max(1)).clamp(1, 48),
-        }
-    }
-
-    fn since_origin(&self, unix_ns: u64) -> i64 {
-        // A double holds every whole number up to here.
-        const MOST: i128 = 1 << 52;
-        (i128::from(unix_ns) - i128::from(self.origin_ns)).clamp(-MOST, MOST) as i64
-    }
-
-    fn ticks(&self, unix_ns: u64) -> i64 {
-        (self.since_origin(unix_ns) + self.tick_ns as i64 / 2) >> self.tick_ns.ilog2()
-    }
 }
 
 #[derive(Serialize)]

@@ -6,14 +6,16 @@ use gpuwhy_present::words::{self, number};
 use gpuwhy_recording::Name;
 use serde_json::{Value, json};
 
-use super::Plan;
 use super::catalog::label;
+use super::plan::Plan;
 use super::timeline::Spread;
 use crate::findings::Finding;
+use crate::gaps::gap_sentences;
+use crate::report::Report;
 use crate::report::hot::{Hot, HotKernel, Line, Stall};
 use crate::report::{Kernel, Process, outline, overview};
 use crate::shorten::cut;
-use crate::{DatedVerdict, Report, gap_sentences};
+use crate::verdicts::DatedVerdict;
 
 const LONGEST_SIGNATURE: usize = 1500;
 const MOST_PHASES: usize = 200;

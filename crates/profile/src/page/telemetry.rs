@@ -7,9 +7,9 @@ use gpuwhy_recording::snapshot::Usage;
 use gpuwhy_recording::telemetry::{Kind, Point, Series, Telemetry};
 use serde::Serialize;
 
-use super::Plan;
 use super::catalog::label;
-use crate::Report;
+use super::plan::Plan;
+use crate::report::Report;
 use crate::report::node::{self, Summary};
 
 /// In the order in which they are shown. Plugins' metrics follow.

@@ -7,8 +7,8 @@ use gpuwhy_present::words::count;
 use gpuwhy_recording::{Call, Name, Span, SpanKind};
 use serde::Serialize;
 
-use super::Plan;
 use super::catalog::{Catalog, Detail, Kind, Shape};
+use super::plan::Plan;
 use super::tile::{self, Slice};
 use super::tile_budget::{Rating, TileBudget};
 use crate::findings::Stretch;

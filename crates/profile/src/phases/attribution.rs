@@ -14,7 +14,7 @@ use foldhash::HashMap;
 use gpuwhy_recording::{Op, Origin, SpanKind};
 
 use super::timeline::Timeline;
-use super::{Tally, Tree};
+use super::tree::{Tally, Tree};
 use crate::names::Names;
 use crate::survey::{Phase, Row};
 use crate::totals::{add, is_wait};

@@ -3,8 +3,9 @@
 use gpuwhy_present::render::Detail;
 use gpuwhy_present::words::{count, few_ranks};
 
+use super::model::Report;
 use super::table::wrap;
-use super::{Finding, Report, Steps};
+use crate::findings::{Finding, Steps};
 use crate::units::time;
 
 const ON_ONE_SCREEN: usize = 3;

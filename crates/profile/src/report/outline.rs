@@ -5,8 +5,8 @@ use std::collections::BinaryHeap;
 
 use foldhash::HashMap;
 
-use super::Phase;
 use crate::names::without_numbers;
+use crate::phases::Phase;
 
 /// At most `most` phases, each after its parent, and how many are left out. Where not all fit, siblings
 /// whose names differ only in numbers become one, and the longest are taken.

@@ -5,12 +5,13 @@ use std::cmp::Reverse;
 use foldhash::HashMap;
 use gpuwhy_recording::{Op, SpanKind};
 
-use super::{Calls, Copies, Kernel, Times};
+use super::model::{Calls, Copies, Kernel, Times};
 use crate::names::{NameId, Names, unnamed};
 use crate::survey::Row;
+use crate::symbols;
+use crate::totals::Totals;
 use crate::totals::{add, kind_of};
 use crate::units::ratio;
-use crate::{Totals, symbols};
 
 #[derive(Default)]
 pub struct Sums {

@@ -5,11 +5,13 @@ use gpuwhy_present::render::{Detail, as_text, not_seen};
 use gpuwhy_present::words::{self, count, number};
 use gpuwhy_recording::snapshot::TraceKind;
 
+use super::findings;
+use super::model::{Process, Report, Times, Tracer};
 use super::node::Nodes;
 use super::outline::outline;
 use super::table::{Table, WIDTH, wrap};
-use super::{Process, Report, Times, Tracer, findings};
-use crate::gap_sentences;
+use crate::busy::Device;
+use crate::gaps::gap_sentences;
 use crate::units::{bar, bytes, energy, percent, rate, ratio, time};
 
 /// The lines before the pointer to more.
@@ -129,7 +131,7 @@ impl Page<'_> {
         let mut rows: Vec<_> = processes
             .flat_map(|process| process.devices.iter().map(move |device| (process, device)))
             .collect();
-        let share = |device: &super::Device| ratio(device.busy_ns, device.span_ns);
+        let share = |device: &Device| ratio(device.busy_ns, device.span_ns);
         if !self.split(&rows, 8).1.is_empty() {
             rows.sort_by(|a, b| share(a.1).total_cmp(&share(b.1)));
         }

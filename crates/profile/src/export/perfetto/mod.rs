@@ -13,7 +13,7 @@ use std::io::{self, Write};
 use foldhash::{HashMap, HashSet};
 use gpuwhy_recording::{Call, Op, Origin, Span, SpanKind, Status};
 
-use super::Format;
+use super::format::{Format, category_of_cupti};
 use super::lanes::Lanes;
 use crate::names::{Names, unnamed};
 use crate::survey::{Phase, Row, Survey};
@@ -170,7 +170,7 @@ impl<W: Write> Perfetto<W> {
 
     /// What the kinds beyond the default record.
     fn of_cupti(&mut self, span: &Span) -> io::Result<()> {
-        let category = super::category_of_cupti(span.kind);
+        let category = category_of_cupti(span.kind);
         let bytes = [("bytes", Value::Number(span.a))];
         let slice = Slice {
             category,

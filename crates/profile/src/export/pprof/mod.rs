@@ -13,11 +13,12 @@ use foldhash::HashMap;
 use gpuwhy_recording::Recording;
 use gpuwhy_recording::snapshot::Frame;
 
-use super::Written;
+use super::format::Written;
 use crate::report::hot::spots::{Spot, Spots, sum};
 use crate::sites::{NO_SITE, SiteId};
 use crate::stacks::{Cost, Stacks, Tip};
-use crate::{Totals, gaps, symbols};
+use crate::totals::Totals;
+use crate::{gaps, symbols};
 use messages::Builder;
 
 /// A kernel's sites times its sampled instructions and reasons. The cheapest sites beyond this get no samples.

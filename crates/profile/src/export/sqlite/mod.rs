@@ -4,6 +4,7 @@ mod records;
 mod samples;
 mod summaries;
 mod telemetry;
+mod values;
 
 use std::io;
 use std::path::Path;
@@ -11,10 +12,10 @@ use std::path::Path;
 use gpuwhy_recording::Recording;
 use gpuwhy_recording::telemetry::Telemetry;
 use rusqlite::{Connection, Result};
-use serde::Serialize;
 
-use super::Written;
-use crate::{DatedVerdict, Report};
+use super::format::Written;
+use crate::report::Report;
+use crate::verdicts::DatedVerdict;
 use records::Records;
 
 /// The file gets its name only when it is whole, so it needs no journal.
@@ -48,13 +49,4 @@ pub fn sqlite(
         Ok(written)
     };
     write().map_err(io::Error::other)
-}
-
-fn integer(value: u64) -> i64 {
-    value.try_into().unwrap_or(i64::MAX)
-}
-
-/// A kind as JSON spells it.
-fn word(kind: impl Serialize) -> Option<String> {
-    serde_json::to_value(kind).ok()?.as_str().map(Into::into)
 }

@@ -5,14 +5,16 @@ use gpuwhy_recording::snapshot::{Collective, Frame};
 use gpuwhy_recording::{Call, Op, Origin, Span, SpanKind, Track};
 use rusqlite::{Connection, Result, Statement, params};
 
-use super::{Written, integer, word};
+use super::values::{integer, word};
+use crate::export::format::{Written, category_of_cupti};
 use crate::launches::Launches;
 use crate::names::{NameId, Names, unnamed};
 use crate::phases::{Innermost, Phases, Tree};
+use crate::report::Report;
 use crate::sites::{NO_SITE, Sites};
 use crate::survey::{Row, Survey};
+use crate::symbols;
 use crate::totals::kind_of;
-use crate::{Report, symbols};
 
 /// Gives each name a row as it is first used.
 pub struct NameRows<'a> {
@@ -212,7 +214,7 @@ impl<'a> Records<'a> {
             .execute(params![
                 process,
                 span.origin.map(|origin| origin.tid),
-                crate::export::category_of_cupti(span.kind).trim_start_matches("cupti_"),
+                category_of_cupti(span.kind).trim_start_matches("cupti_"),
                 self.names.row(name, false)?,
                 integer(span.start_ns),
                 integer(span.duration_ns),

@@ -6,7 +6,8 @@ use gpuwhy_recording::snapshot::Frame;
 use rusqlite::{Connection, Result};
 
 use super::records::NameRows;
-use super::{Written, integer};
+use super::values::integer;
+use crate::export::format::Written;
 use crate::report::hot::own;
 use crate::report::hot::spots::Spots;
 

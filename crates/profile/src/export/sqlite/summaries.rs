@@ -5,8 +5,9 @@ use gpuwhy_present::words;
 use gpuwhy_recording::snapshot::Gap;
 use rusqlite::{Connection, Result, params};
 
-use super::{integer, word};
-use crate::{DatedVerdict, Report};
+use super::values::{integer, word};
+use crate::report::Report;
+use crate::verdicts::DatedVerdict;
 
 fn ns(ms: u64) -> i64 {
     integer(ms.saturating_mul(1_000_000))

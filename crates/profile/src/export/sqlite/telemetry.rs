@@ -6,7 +6,7 @@ use gpuwhy_recording::snapshot::Gap;
 use gpuwhy_recording::telemetry::{Point, Series, Telemetry};
 use rusqlite::{Connection, Result, params};
 
-use super::{integer, word};
+use super::values::{integer, word};
 
 /// Gives their number.
 pub fn samples(database: &Connection, telemetry: &Telemetry, gaps: &mut Vec<Gap>) -> Result<u64> {

@@ -6,7 +6,7 @@ use gpuwhy_recording::snapshot::Gap;
 
 use super::reasons::explain;
 use super::{Hot, HotKernel, Line, Stall};
-use crate::gap_sentences;
+use crate::gaps::gap_sentences;
 use crate::report::table::{WIDTH, wrap};
 use crate::units::{percent, ratio};
 
