@@ -72,7 +72,7 @@ fn lines_that_an_older_recording_holds_unmasked_are_masked_when_shown() {
     let snapshot = Snapshot { processes: vec![process], ..Snapshot::default() };
     let mut store = Store::create(&folder.path().join("out"), "watcher", 1 << 20).unwrap();
     store.save_manifest(&Manifest::default()).unwrap();
-    store.save_incident(1, &Incident { snapshot, ..Incident::default() }).unwrap();
+    store.save_incident(1, &Incident { snapshot: snapshot.into(), ..Incident::default() }).unwrap();
     let shown = everything_shown(folder.path());
     assert!(shown.contains("login('…')") && !shown.contains("SECRET"), "{shown}");
 }
