@@ -5,6 +5,10 @@
  * STANDIN_NCCL_PLUGIN_VERSION, by default 5, is the newest profiler plugin that it knows.
  * With STANDIN_NCCL_CONNECTS, a communicator's first collective blocks in the call until all have called, as in NCCL.
  * With STANDIN_NCCL_TIMED, the stand-in CUPTI sees each kernel run until its collective has finished.
+ * With STANDIN_NCCL_LENIENT, a mismatch finishes.
+ * With STANDIN_NCCL_ONE_ID, all communicators have one id, as splits of one colour do in NCCL 2.23 to 2.25.
+ * With STANDIN_NCCL_SYMMETRIC, a first collective is a symmetric kernel, of which NCCL 2.27 does not tell.
+ * With CUDA_LAUNCH_BLOCKING and a plugin before version 4, rank 1 is not told of its first: it has no proxy's work.
  * With STANDIN_NCCL_INSTANT, nothing is launched or awaited. */
 #define _GNU_SOURCE
 #include "inside.h"
@@ -17,10 +21,10 @@
 
 enum { SLOTS = 16, RANKS = 64, WINDOW = 16, GROUPED = 2 * RANKS };
 
-enum Stage { CREATED, CONNECTED };
+enum Stage { CREATED, CONNECTED, REGISTERED };
 
 struct Seat {
-    atomic_ulong stages[2], reached, signatures[WINDOW], posted[2][RANKS];
+    atomic_ulong stages[3], reached, signatures[WINDOW], posted[2][RANKS];
 };
 
 struct Communicator {
@@ -66,7 +70,7 @@ static int create(const char *function, Comm *out, int size, int slot, int rank)
         is_instant = getenv("STANDIN_NCCL_INSTANT") != NULL;
     }
     Comm comm = *out = calloc(1, sizeof *comm);
-    *comm = (struct Communicator){{0xc0ffee0000000000 + slot, size, rank}, seats[slot]};
+    *comm = (struct Communicator){{0xc0ffee0000000000 + (getenv("STANDIN_NCCL_ONE_ID") ? 0 : slot), size, rank}, seats[slot]};
     if (!is_instant) meet(comm, CREATED);
     start_plugin(&comm->subject);
     return pop_range(newest_version() >= 3);
@@ -75,6 +79,9 @@ static int create(const char *function, Comm *out, int size, int slot, int rank)
 int ncclCommInitRank(Comm *out, int size, UniqueId id, int rank) { return create(__func__, out, size, id.slot, rank); }
 int ncclCommInitRankConfig(Comm *out, int size, UniqueId id, int rank, void *config) { return create(__func__, out, size, id.slot, rank); }
 int ncclCommInitRankScalable(Comm *out, int size, int rank, int id_count, UniqueId *ids, void *config) { return create(__func__, out, size, ids->slot, rank); }
+
+/* NCCL has no NVTX range around it. */
+int ncclCommWindowRegister(Comm comm) { return meet(comm, REGISTERED), 0; }
 
 int ncclCommDestroy(Comm comm) {
     static void *name;
@@ -91,6 +98,7 @@ static int step(void *data, int is_new) {
     for (int i = 0; i < plan->count; i++) {
         struct Operands op = plan->operands[i];
         unsigned long signature = op.count << 24 | op.peer << 8 | op.datatype << 4 | op.operation;
+        if (getenv("STANDIN_NCCL_LENIENT")) signature = 0;
         if (op.operation >= SEND) {
             if (is_new) plan->orders[i] = ++own->posted[op.operation == SEND][op.peer];
             is_done &= seats[op.peer].posted[op.operation != SEND][own - seats] >= plan->orders[i];
@@ -108,13 +116,16 @@ static int step(void *data, int is_new) {
 }
 
 static void launch(struct Plan *plan) {
-    static Handle kernel;
+    static Handle kernel, symmetric;
+    int is_first = !plan->comm->stream, is_symmetric = is_first && getenv("STANDIN_NCCL_SYMMETRIC");
+    int is_untold = is_symmetric || (is_first && getenv("CUDA_LAUNCH_BLOCKING") && newest_version() < 4 && plan->comm->subject.rank == 1);
+    if (is_symmetric) cuModuleGetFunction(&symmetric, NULL, "_Z41ncclSymDevKernel_AllReduce_AGxLL_R_sum_f3214ncclSymDevArgs");
     if (!kernel) cuModuleGetFunction(&kernel, NULL, "_Z21ncclDevKernel_Generic24ncclDevKernelArgsStorageILm4096EE");
     if (getenv("STANDIN_NCCL_CONNECTS") && plan->operands[0].operation < SEND) meet(plan->comm, CONNECTED);
     standin_open_end = getenv("STANDIN_NCCL_TIMED") ? &plan->end_ns : NULL;
-    cuLaunchKernel(kernel, 2, 1, 1, 640, 1, 1, standin_open_end ? LASTS + 1 : FINISHES, plan->comm->stream = plan->stream, NULL, NULL);
+    cuLaunchKernel(is_symmetric ? symmetric : kernel, 2, 1, 1, 640, 1, 1, standin_open_end ? LASTS + 1 : FINISHES, plan->comm->stream = plan->stream, NULL, NULL);
     standin_open_end = NULL;
-    for (int i = 0; i < plan->count; i++) tell_of_task(&plan->comm->subject, plan->operands[i]);
+    for (int i = 0; i < plan->count && !is_untold; i++) tell_of_task(&plan->comm->subject, plan->operands[i]);
     standin_run(plan->stream, step, plan);
 }
 

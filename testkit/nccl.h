@@ -13,6 +13,7 @@ typedef struct { int slot, unused[31]; } UniqueId;
 int ncclCommInitRank(Comm *comm, int size, UniqueId id, int rank);
 int ncclCommInitRankConfig(Comm *comm, int size, UniqueId id, int rank, void *config);
 int ncclCommInitRankScalable(Comm *comm, int size, int rank, int id_count, UniqueId *ids, void *config);
+int ncclCommWindowRegister(Comm comm);
 int ncclCommDestroy(Comm comm);
 int ncclGroupStart(void);
 int ncclGroupEnd(void);

@@ -10,11 +10,13 @@ import shlex
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 from harness import HERE, Bench
 
 JOB = HERE / "nccl_job.py"
+CASES = HERE / "nccl_cases.py"
 TESTKIT = HERE.parent.parent / "testkit"
 # Rank 0's, as operation, order, count, type, and root or peer.
 COLLECTIVES = [
@@ -36,9 +38,9 @@ EXCHANGES = [
 ]
 
 
-def place(mark: str) -> str:
-    lines = JOB.read_text().splitlines()
-    return next(f"{JOB.name}:{n}" for n, line in enumerate(lines, 1) if line.endswith(mark))
+def place(mark: str, job: Path = JOB) -> str:
+    lines = job.read_text().splitlines()
+    return next(f"{job.name}:{n}" for n, line in enumerate(lines, 1) if line.endswith(mark))
 
 
 def record(bench: Bench, name: str, variables: dict[str, str]) -> str:
@@ -92,16 +94,59 @@ def check(bench: Bench, name: str, variables: dict[str, str]) -> dict[str, bool]
     return results
 
 
+def check_case(bench: Bench, name: str) -> dict[str, bool]:
+    """Run one of nccl_cases.py under torchrun, and judge what gpuwhy says."""
+    case, size = name.split("-")[0], 3 if name == "mismatch" else 2
+    variables = {"NCCL_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": "1", **os.environ}
+    if case == "healthy":
+        variables["CUDA_LAUNCH_BLOCKING"] = "1"
+    if name == "healthy-plugin-4":
+        variables["NCCL_PROFILER_PLUGIN"] = str(bench.folder / "plugin-4.so")
+    options = ["--stall", "4s", "--kill-after", "6s"] if case == "lacking" else []
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone"]
+    job = ["timeout", "-k", "3", "52", *torchrun, f"--nproc-per-node={size}", str(CASES), case]
+    log = bench.folder / f"{name}.log"
+    with log.open("w") as file:
+        command = [*bench.under_gpuwhy(name, *options), *job]
+        status = subprocess.run(command, env=variables, stdout=file, stderr=file).returncode
+    printed = " ".join(log.read_text().split())
+    command = [bench.gpuwhy, "explain", str(bench.folder / name), "--json"]
+    verdict = json.loads(subprocess.run(command, capture_output=True, text=True).stdout or "{}")
+    found = (verdict.get("kind"), verdict.get("culprits"))
+    if case == "lacking":
+        return {
+            "the missing ranks": found == ("rank-absent", [2, 3]),
+            "the words": "Ranks 2-3 have not joined a group of 4 ranks" in printed,
+            "no false comfort": "every rank has come" not in printed,
+        }
+    if case == "mismatch":
+        return {
+            "the job ends well": status == 0,
+            "the odd rank": found == ("collective-mismatch", [1]),
+            "once": printed.count("on the type of all_reduce #21") == 1,
+            "as it runs": "wrong data from a collective" in printed,
+            "the line": verdict.get("at") == place("mark: odd", CASES),
+        }
+    return {"the job ends well": status == 0, "no mismatch": "disagree" not in printed}
+
+
 def main() -> None:
-    bench = Bench("nccl-checks", argparse.ArgumentParser(description=__doc__))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help="the cases to run; by default all")
+    bench = Bench("nccl-checks", parser)
     cases = {"default": {}, "no-nvtx": {"NCCL_NVTX_DISABLE": "1"}}
     for version in range(1, 6):
         plugin = str(bench.folder / f"plugin-{version}.so")
         flags = ["-shared", "-fPIC", f"-I{TESTKIT}", f"-DVERSION={version}", "-o", plugin]
         subprocess.run(["cc", *flags, TESTKIT / "programs/nccl_plugin.c"], check=True)
         cases[f"plugin-{version}"] = {"NCCL_PROFILER_PLUGIN": plugin}
-    with ThreadPoolExecutor(len(cases)) as pool:
-        results = dict(zip(cases, pool.map(lambda c: check(bench, *c), cases.items()), strict=True))
+    names = bench.options.names or [*cases, "lacking", "mismatch", "healthy", "healthy-plugin-4"]
+
+    def run(name: str) -> dict[str, bool]:
+        return check(bench, name, cases[name]) if name in cases else check_case(bench, name)
+
+    with ThreadPoolExecutor(len(names)) as pool:
+        results = dict(zip(names, pool.map(run, names), strict=True))
     for name, checks in results.items():
         failed = [check for check, passed in checks.items() if not passed]
         print(f"{name}: {len(checks) - len(failed)} of {len(checks)}", *failed, sep="; ")

@@ -11,9 +11,10 @@
  *   group  end       ncclGroupStart and ncclGroupEnd
  *   capture  graph  replay   begins a capture, ends it, and launches the graph
  *   sync  poll       waits for the stream
- *   kernel  destroy  say=TEXT  sleep=MS  system=COMMAND  exit=STATUS  kill
+ *   kernel  window  destroy  say=TEXT  sleep=MS  system=COMMAND  exit=STATUS  kill
  *   burn, block [=FILE]   works, or sleeps, until FILE or ./release exists
- *   repeat=N[,STEPS] takes the next STEPS steps, by default one, N times */
+ *   repeat=N[,STEPS] takes the next STEPS steps, by default one, N times
+ *   loop=STEPS       takes the next STEPS steps until ./release exists */
 #include "job.h"
 #include "nccl.h"
 
@@ -87,6 +88,7 @@ static void take(char **steps, int count) {
         else if (IS("sync")) cuStreamSynchronize(stream);
         else if (IS("poll")) while (cuStreamQuery(stream)) usleep(10000);
         else if (IS("kernel")) launch(kernel("compute"), FINISHES, stream);
+        else if (IS("window")) ncclCommWindowRegister(comm);
         else if (IS("destroy")) ncclCommDestroy(comm);
         else if (IS("say")) say(value);
         else if (IS("sleep")) usleep(1000 * v[0]);
@@ -95,7 +97,10 @@ static void take(char **steps, int count) {
         else if (IS("kill")) raise(SIGKILL);
         else if (IS("burn")) burn(value);
         else if (IS("block")) block(value);
-        else {
+        else if (IS("loop")) {
+            while (!exists("release")) take(steps + at + 1, v[0]);
+            at += v[0];
+        } else {
             CHECK(IS("repeat"));
             for (long times = v[0]; times--;) take(steps + at + 1, OR(1, 1));
             at += OR(1, 1);

@@ -9,6 +9,7 @@ use foldhash::HashMap;
 use gpuwhy_recording::snapshot::{Collective, Communicator};
 
 use crate::coalesce::{coalesce, distinct};
+use crate::digests::{Divergence, divergence, is_ambiguous};
 use crate::ranks::Rank;
 
 /// A rank, by its place among the job's, in one communicator.
@@ -59,17 +60,6 @@ pub struct Collectives<'a> {
     heads: Vec<usize>,
 }
 
-/// What must be equal in all ranks.
-pub fn shape(collective: &Collective) -> (&str, u64, &str, Option<u32>) {
-    match (&*collective.operation, collective.bytes()) {
-        ("send" | "recv", Some(bytes)) => ("", bytes, "", None),
-        ("send" | "recv", None) => ("", collective.count, "", None),
-        // These only move bytes, and NCCL reports them so at times.
-        (operation @ ("broadcast" | "all_gather"), Some(bytes)) => (operation, bytes, "", collective.peer),
-        (operation, _) => (operation, collective.count, &collective.datatype, collective.peer),
-    }
-}
-
 /// The sender and the receiver.
 fn ends(entry: Entry) -> Option<(u32, u32)> {
     let (own, peer) = (entry.member.communicator.rank, entry.collective.peer?);
@@ -94,7 +84,7 @@ impl<'a> Instance<'a> {
 }
 
 fn disagree(entries: &[Entry]) -> bool {
-    entries.iter().any(|entry| shape(entry.collective) != shape(entries[0].collective))
+    entries.iter().any(|entry| entry.collective.shape() != entries[0].collective.shape())
 }
 
 impl<'a> Collectives<'a> {
@@ -204,13 +194,26 @@ fn groups<'a>(ranks: &[Rank<'a>]) -> HashMap<u64, Group<'a>> {
             group.miscounted |= communicator.miscounted;
         }
     }
-    groups.values_mut().for_each(|group| group.members.sort_by_key(|member| member.communicator.collectives));
+    for group in groups.values_mut() {
+        group.members.sort_by_key(|member| member.communicator.collectives);
+        group.miscounted |=
+            group.size.is_none() && is_ambiguous(group.members.iter().map(|it| it.communicator));
+    }
     groups
 }
 
 impl<'a> Group<'a> {
     pub fn rank_of(&self, rank_in_it: u32) -> Option<usize> {
         Some(self.by_rank.get(&rank_in_it)?.rank)
+    }
+
+    pub fn has_diverged(&self) -> bool {
+        self.members.iter().any(|member| member.communicator.has_diverged)
+    }
+
+    /// Its parties are places in `members`.
+    pub fn divergence(&self) -> Option<Divergence> {
+        divergence(&self.members.iter().map(|member| member.communicator).collect::<Vec<_>>())
     }
 
     /// Every rank's record of the earliest collective on which they disagree, whether it has finished or not.

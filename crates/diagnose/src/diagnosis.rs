@@ -199,6 +199,12 @@ pub enum Cause<'a> {
         has_majority: bool,
         has_finished: bool,
     },
+    /// Ranks have disagreed on one of these collectives, and NCCL has finished it.
+    Diverged {
+        odd: Vec<Rank<'a>>,
+        orders: std::ops::RangeInclusive<u64>,
+        has_majority: bool,
+    },
     /// Collectives wait for one another in a cycle.
     Order {
         odd: Vec<Rank<'a>>,

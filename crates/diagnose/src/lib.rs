@@ -9,6 +9,7 @@ pub mod causes;
 pub mod coalesce;
 mod collectives;
 pub mod diagnosis;
+pub mod digests;
 pub mod graph;
 pub mod hints;
 pub mod job;

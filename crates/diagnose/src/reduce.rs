@@ -106,6 +106,7 @@ fn cut_handles(handles: &mut Handles, awaited: &HashSet<u64>) {
 fn cut_activity(activity: &mut Activity, hints: &Hints) {
     let one_frame = |site: &Site| Site { tie: site.tie, ..Site::new(site.frame().cloned()) };
     for communicator in &mut activity.communicators {
+        communicator.digest.iter_mut().for_each(|digest| digest.history = None);
         let all = std::mem::take(&mut communicator.recent);
         let (mut finished, mut queued): (Vec<_>, Vec<_>) = all.into_iter().partition(|one| one.finished);
         // The last stays too: if a rank is absent, that one is sure to lack it.

@@ -29,7 +29,7 @@ pub use folder::Folder;
 pub use reader::{Recording, Saved, Selection, Track, WatcherFolder, Window};
 pub use source::SourceFile;
 pub use span::{Origin, Span, SpanKind};
-pub use status::withdraw_status;
+pub use status::{Trouble, withdraw_status};
 pub use store::{MIN_KEEP, Store};
 
 /// The version of the format that is written. Every earlier one must keep opening.

@@ -86,6 +86,36 @@ impl StatusFile {
     }
 }
 
+/// A status that tells of a hang or a fault.
+pub struct Trouble {
+    pub job: Option<String>,
+    pub is_lasting: bool,
+    /// By the folder's clock.
+    pub written_ms: u64,
+    /// Some of that job's watchers have not left, or were killed.
+    pub has_watchers: bool,
+}
+
+fn read(file: &File) -> io::Result<Map<String, Value>> {
+    Ok(serde_json::from_reader(io::BufReader::new(file.take(MOST_BYTES)))?)
+}
+
+fn is_calm(status: &Map<String, Value>) -> bool {
+    matches!(status.get("kind").and_then(Value::as_str), Some("healthy" | "idle" | "paused"))
+}
+
+pub(crate) fn trouble(folder: &Folder) -> Option<Trouble> {
+    let file = open(folder).ok()?;
+    let status = read(&file).ok().filter(|status| !is_calm(status))?;
+    let job = status.get("job").and_then(Value::as_str);
+    Some(Trouble {
+        job: job.map(Into::into),
+        is_lasting: status.get("lasting") == Some(&Value::Bool(true)),
+        written_ms: modified_ms(&file.metadata().ok()?).ok()?,
+        has_watchers: job.is_some_and(|job| crate::meeting::has_members(folder, job)),
+    })
+}
+
 /// For a process that outlives the job or its watcher: a status that tells of no trouble becomes `unknown`, with
 /// this summary.
 pub fn withdraw_status(job: &Path, summary: &str, now_ms: u64) -> io::Result<()> {
@@ -93,9 +123,8 @@ pub fn withdraw_status(job: &Path, summary: &str, now_ms: u64) -> io::Result<()>
 }
 
 pub(crate) fn withdraw(job: &Folder, summary: &str, now_ms: u64) -> io::Result<()> {
-    let mut status: Map<String, Value> =
-        serde_json::from_reader(io::BufReader::new(open(job)?.take(MOST_BYTES)))?;
-    if !matches!(status.get("kind").and_then(Value::as_str), Some("healthy" | "idle" | "paused")) {
+    let mut status = read(&open(job)?)?;
+    if !is_calm(&status) {
         return Ok(());
     }
     status.remove("updated_unix_ms");

@@ -223,6 +223,10 @@ impl Store {
         self.status.save([&self.job, &self.folder], verdict, now_ms, Some(joined_ms))
     }
 
+    pub fn standing_trouble(&self) -> Option<crate::Trouble> {
+        crate::status::trouble(&self.job)
+    }
+
     /// Shows that the status still holds. Every watcher calls it regularly, and one of them writes.
     pub fn refresh_status(&mut self, now_ms: u64) {
         // A file that cannot be refreshed goes stale, which is the truth.

@@ -198,6 +198,10 @@ pub struct Facts {
     pub name: u32,
     pub created_ticks: u64,
     pub is_destroyed: bool,
+    /// NCCL may leave out some of its collectives, or tell of some that never run.
+    pub is_miscounted: bool,
+    /// One of its collectives was captured into a graph. Unlike the record of that, this cannot be dropped.
+    pub is_captured: bool,
 }
 
 #[derive(Default)]
@@ -212,7 +216,12 @@ impl Entry {
     pub fn set(&self, facts: &Facts) {
         let pair = |low: u32, high: u32| u64::from(low) | u64::from(high) << 32;
         let words = [
-            pair(facts.name, facts.is_destroyed.into()),
+            pair(
+                facts.name,
+                u32::from(facts.is_destroyed)
+                    | u32::from(facts.is_miscounted) << 1
+                    | u32::from(facts.is_captured) << 2,
+            ),
             pair(facts.size, facts.rank),
             facts.created_ticks,
             facts.id,
@@ -229,9 +238,10 @@ impl Entry {
     pub fn get(&self) -> Option<Facts> {
         let number = self.number.load(Acquire);
         let [id, created_ticks, place, more] = self.words.each_ref().map(|word| word.load(Acquire));
-        let (size, rank, name, is_destroyed) =
-            (place as u32, (place >> 32) as u32, more as u32, more >> 32 != 0);
-        let facts = Facts { number, id, size, rank, name, created_ticks, is_destroyed };
+        let (size, rank, name) = (place as u32, (place >> 32) as u32, more as u32);
+        let [is_destroyed, is_miscounted, is_captured] = [32, 33, 34].map(|bit| more >> bit & 1 != 0);
+        let facts =
+            Facts { number, id, size, rank, name, created_ticks, is_destroyed, is_miscounted, is_captured };
         (number != 0 && self.number.load(Relaxed) == number).then_some(facts)
     }
 }

@@ -2,6 +2,7 @@
 
 mod documents;
 pub mod samples;
+pub mod status;
 
 use std::io;
 use std::path::{Path, PathBuf};

@@ -8,6 +8,7 @@ use gpuwhy_recording::meeting::Membership;
 use gpuwhy_recording::snapshot::{Ending, Snapshot};
 use gpuwhy_recording::{Incident, Manifest};
 
+use crate::archive::status::{Author, Occasion, Status};
 use crate::archive::{Archive, Document, Entry};
 use crate::episode::Episode;
 use crate::faults::AFTERMATH;
@@ -25,6 +26,7 @@ pub struct Reporter {
     hook: Hook,
     manifest: Manifest,
     manifest_saved_at: Instant,
+    author: Author,
     fault_claim: FaultClaim,
     told_fault_at: Option<Instant>,
 }
@@ -53,6 +55,7 @@ impl Reporter {
             hook,
             manifest,
             manifest_saved_at: Instant::now(),
+            author: Author { jobs: Vec::new(), joined_ms: None, started_at: Instant::now() },
             fault_claim,
             told_fault_at: None,
         }
@@ -64,12 +67,28 @@ impl Reporter {
         }
     }
 
-    pub fn status(&self, verdict: &Verdict) {
-        self.archive.save_document(Document::Status(verdict.clone(), None));
+    /// The name by which this watcher's job is told from others in the folder, and when it joined that.
+    pub fn set_job(&mut self, name: &str, joined_ms: Option<u64>) {
+        self.author.joined_ms = joined_ms;
+        if self.author.jobs.last().is_none_or(|last| last != name) {
+            self.author.jobs.retain(|earlier| earlier != name);
+            self.author.jobs.push(name.into());
+            self.manifest.member.launch = Some(name.into());
+            self.archive.save_document(Document::Manifest(self.manifest.clone()));
+        }
     }
 
-    pub fn first_status(&self, verdict: &Verdict, joined_ms: u64) {
-        self.archive.save_document(Document::Status(verdict.clone(), Some(joined_ms)));
+    fn save_status(&self, verdict: &Verdict, occasion: Occasion) {
+        let status = Status { verdict: verdict.clone(), author: self.author.clone(), occasion };
+        self.archive.save_document(Document::Status(status));
+    }
+
+    pub fn status(&self, verdict: &Verdict) {
+        self.save_status(verdict, Occasion::Change);
+    }
+
+    pub fn first_status(&self, verdict: &Verdict) {
+        self.save_status(verdict, Occasion::Start);
     }
 
     pub fn save_look(&self, snapshot: &Snapshot) {
@@ -125,6 +144,14 @@ impl Reporter {
         self.store_incident(number, Incident { snapshot: snapshot.into(), resumed_after_ms: None });
         self.status(verdict);
         self.announce(event, heading, verdict);
+    }
+
+    /// The job runs on, but no longer counts as healthy.
+    pub fn wrong_data(&mut self, snapshot: Snapshot, verdict: &Verdict) {
+        let number = self.next_incident();
+        self.store_incident(number, Incident { snapshot: snapshot.into(), resumed_after_ms: None });
+        self.save_status(verdict, Occasion::Lasting);
+        self.announce(Event::Stall, "wrong data from a collective", verdict);
     }
 
     pub fn ended_during(&mut self, mut stall: Episode, ending: Ending) {

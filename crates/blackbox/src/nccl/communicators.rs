@@ -18,6 +18,7 @@ pub struct Context {
     /// 0 in a free one.
     number: AtomicU32,
     is_named: AtomicBool,
+    is_captured: AtomicBool,
     has_theirs: AtomicBool,
     theirs: AtomicUsize,
     /// A mapping of counters, and how many: the collectives', and then each peer's sends and receives.
@@ -30,6 +31,7 @@ static CONTEXTS: [Context; MAX_COMMUNICATORS + 1] = [const {
     Context {
         number: AtomicU32::new(0),
         is_named: AtomicBool::new(false),
+        is_captured: AtomicBool::new(false),
         has_theirs: AtomicBool::new(false),
         theirs: AtomicUsize::new(0),
         counters: AtomicUsize::new(0),
@@ -55,6 +57,7 @@ impl Context {
         told: Option<(u64, usize, u32, u32)>,
         theirs: Option<usize>,
         get_version: usize,
+        is_miscounted: bool,
     ) -> Option<usize> {
         static NEXT: AtomicU32 = AtomicU32::new(1);
         let region = process::region()?;
@@ -86,9 +89,22 @@ impl Context {
         context.counter_count.store(if counters.is_ok() { count } else { 0 }, Relaxed);
         context.theirs.store(theirs.unwrap_or(0), Relaxed);
         context.has_theirs.store(theirs.is_some(), Relaxed);
+        context.is_captured.store(false, Relaxed);
         context.is_named.store(told.is_some(), Relaxed);
         let name = name.map_or(0, |name| names::intern(region, name.get(..256).unwrap_or(name)));
-        publish(region, &Facts { number, id, size, rank, name, created_ticks: ticks(), is_destroyed: false });
+        publish(
+            region,
+            &Facts {
+                number,
+                id,
+                size,
+                rank,
+                name,
+                created_ticks: ticks(),
+                is_miscounted,
+                ..Facts::default()
+            },
+        );
         Some(context as *const Self as usize)
     }
 
@@ -109,6 +125,19 @@ impl Context {
             self.is_named.store(true, Relaxed);
             self.change(|facts| Facts { id, rank, ..facts });
         }
+    }
+
+    #[inline(always)]
+    pub fn note_capture(&self) {
+        if !self.is_captured.swap(true, Relaxed) {
+            self.change(|facts| Facts { is_captured: true, ..facts });
+        }
+    }
+
+    #[cold]
+    pub fn miscount_all() {
+        let used = CONTEXTS.iter().filter(|context| context.number() != 0);
+        used.for_each(|context| context.change(|facts| Facts { is_miscounted: true, ..facts }));
     }
 
     /// Counts one more, and gives the sum; or 0 without such a counter. One thread at a time uses a communicator.

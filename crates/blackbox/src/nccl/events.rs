@@ -53,6 +53,13 @@ pub fn wanted(version: u8) -> u64 {
     }
 }
 
+/// Under `CUDA_LAUNCH_BLOCKING`, the events that follow a launch come from a callback, which NCCL adds only where its
+/// proxy has work. Up to 2.26 the others are left out. From 2.27 they come late, and never while the kernel hangs.
+pub fn may_be_left_out(version: u8) -> bool {
+    wanted(version) & P2P != 0
+        && sys::with_variable(c"CUDA_LAUNCH_BLOCKING", |value| !matches!(value, None | Some(b"" | b"0")))
+}
+
 /// # Safety
 /// `event` is a descriptor of this version and kind.
 #[inline(always)]
@@ -88,6 +95,9 @@ pub unsafe fn record(version: u8, kind: u64, context: &Context, event: usize) {
             stream: if stream == 0 { 0 } else { load::<u64>(at(stream)).max(LEGACY_STREAM) },
         }
     };
+    if message.told == Told::AtCapture {
+        context.note_capture();
+    }
     let is_receive = message.operation == RECEIVE;
     if peer == 0 {
         message.peer = ring.next_peer(is_receive);

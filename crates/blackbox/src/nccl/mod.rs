@@ -34,6 +34,8 @@ pub fn enter(call: usize, communicator: u64, peer: u32) {
         "ncclAlltoAll" => ring.set_peers([0, 0]),
         "ncclGather" => ring.set_peers([peer, 0]),
         "ncclScatter" => ring.set_peers([0, peer]),
+        // The group's collectives have been told of, and will not run.
+        "ncclGroupSimulateEnd" => communicators::Context::miscount_all(),
         _ => {}
     }
     ring.set_called_communicator(match deed {

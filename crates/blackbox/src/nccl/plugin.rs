@@ -157,7 +157,12 @@ unsafe fn init(version: u8, mut arguments: crate::arch::Args) -> i32 {
             MASK.store(mask, Relaxed);
         }
         AtomicI32::from_ptr(mask as *mut i32).store(their_mask | wanted, Relaxed);
-        let context = Context::create(told, their_context, NCCL_VERSION.load(Relaxed));
+        let context = Context::create(
+            told,
+            their_context,
+            NCCL_VERSION.load(Relaxed),
+            events::may_be_left_out(version),
+        );
         *place = context.or(their_context).unwrap_or(Context::nobodys());
     }
     0

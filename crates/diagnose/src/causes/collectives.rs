@@ -21,10 +21,25 @@ pub fn find<'a>(graph: &Graph<'_, 'a>) -> Option<Finding<'a>> {
     let queued = stalled.iter().flat_map(|rank| matched.queues[*rank].iter().flatten().copied());
     let involved =
         instances(reached.iter().copied()).chain(queued).map(|instance| matched.all[instance].communicator);
-    let ended = matched.groups.keys().copied().filter(|_| graph.job.snapshot.ending.is_some());
-    let mismatches =
-        distinct(involved.chain(ended)).into_iter().filter_map(|id| matched.groups[&id].first_mismatch());
-    if let Some(entries) = mismatches.max_by_key(|entries| entries[0].collective.age_ms) {
+    // An old mismatch does not explain a stall, so digests count only at the end, or where a watcher has asked.
+    let is_reviewed = |id: &u64| graph.job.snapshot.ending.is_some() || matched.groups[id].has_diverged();
+    let reviewed = distinct(matched.groups.keys().copied().filter(is_reviewed));
+    let mismatches = distinct(involved.chain(reviewed.iter().copied()));
+    let mismatches = mismatches.into_iter().filter_map(|id| matched.groups[&id].first_mismatch());
+    let entries = mismatches.max_by_key(|entries| entries[0].collective.age_ms);
+    let first_odd =
+        entries.as_ref().map(|entries| (entries[0].member.communicator.id, entries[0].collective.order));
+    let older = reviewed.iter().filter(|id| first_odd.is_none_or(|(its, _)| its == **id)).find_map(|id| {
+        let divergence = matched.groups[id].divergence();
+        Some((
+            &matched.groups[id],
+            divergence.filter(|it| first_odd.is_none_or(|(_, order)| it.up_to < order))?,
+        ))
+    });
+    if let Some((group, divergence)) = older {
+        return Some(mismatch::of_digests(graph, group, &divergence));
+    }
+    if let Some(entries) = entries {
         return Some(mismatch::of_calls(graph, &entries));
     }
     let Some(first) = reached.first() else { return inside(graph, &stalled) };

@@ -6,8 +6,9 @@ use foldhash::HashSet;
 
 use super::victims::{self, instances};
 use crate::coalesce::{coalesce, distinct};
-use crate::collectives::{Entry, shape};
+use crate::collectives::{Entry, Group};
 use crate::diagnosis::{Cause, Confidence, Finding, Kind, Role};
+use crate::digests::Divergence;
 use crate::graph::{Graph, Node};
 
 fn places(entries: &[Entry]) -> Vec<usize> {
@@ -15,7 +16,7 @@ fn places(entries: &[Entry]) -> Vec<usize> {
 }
 
 pub fn of_calls<'a>(graph: &Graph<'_, 'a>, entries: &[Entry<'a>]) -> Finding<'a> {
-    let parties = coalesce(entries.iter().copied(), |entry| shape(entry.collective));
+    let parties = coalesce(entries.iter().copied(), |entry| entry.collective.shape());
     let mut parties: Vec<Vec<Entry>> = parties.into_iter().map(|(_, entries)| entries).collect();
     parties.sort_by_key(|party| Reverse(party.len()));
     // Where two parties are largest, nothing says which is right.
@@ -33,13 +34,25 @@ pub fn of_calls<'a>(graph: &Graph<'_, 'a>, entries: &[Entry<'a>]) -> Finding<'a>
     finding.compared.push((Role::Culprit, graph.calls(odd)));
     finding.compared.extend(has_majority.then(|| (Role::Victim, graph.calls(parties[0].iter().copied()))));
     finding.blame(&culprits);
-    if graph.job.snapshot.ending.is_none() {
+    if graph.job.snapshot.ending.is_none() && !entries[0].member.communicator.has_diverged {
         let all = graph.ranks.collectives.all.iter().enumerate();
         let own = all.filter(|(_, instance)| instance.communicator == entries[0].member.communicator.id);
         let ends: Vec<Node> = own.map(|(instance, _)| Node::Collective(instance)).collect();
         victims::add(graph, &ends, &places(entries), &mut finding);
     }
     finding.give_ranks(&graph.ranks_at(places(entries)), Role::Victim);
+    finding
+}
+
+/// The call itself is no longer known.
+pub fn of_digests<'a>(graph: &Graph<'_, 'a>, group: &Group<'a>, divergence: &Divergence) -> Finding<'a> {
+    let Divergence { after, up_to, ref parties } = *divergence;
+    let has_majority = parties[0].len() > parties[1].len();
+    let odd = graph
+        .ranks_at(parties[usize::from(has_majority)..].iter().flatten().map(|at| group.members[*at].rank));
+    let cause = Cause::Diverged { odd: odd.clone(), orders: after + 1..=up_to, has_majority };
+    let mut finding = Finding::new(Kind::CollectiveMismatch, Confidence::Certain, cause);
+    finding.blame(&odd);
     finding
 }
 

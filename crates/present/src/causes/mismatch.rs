@@ -1,5 +1,7 @@
 //! Ranks, or the waves of one, that do not make the same calls.
 
+use std::ops::RangeInclusive;
+
 use gpuwhy_diagnose::coalesce::coalesce;
 use gpuwhy_diagnose::job::Job;
 use gpuwhy_diagnose::ranks::{PeerWait, Rank, numbers};
@@ -14,6 +16,8 @@ use crate::warps::{GpuGroup, location, unit_word};
 use crate::words::{self, count};
 
 const MOST_DETAILS: usize = 4;
+const FINISHED: &str = "NCCL finished it all the same, so its result and later ones are probably wrong.";
+const NO_MAJORITY: &str = "There is no majority, so either side may be the wrong one.";
 
 pub fn calls<'a>(
     job: &Job<'a>,
@@ -48,12 +52,32 @@ pub fn calls<'a>(
             .push("Look for a `continue`, a caught exception or a shorter data set in that rank.".into());
     }
     if has_finished {
-        text.say("NCCL finished it all the same, so its result and later ones are probably wrong.");
+        text.say(FINISHED);
     }
     if !has_majority {
-        text.say("There is no majority, so either side may be the wrong one.");
+        text.say(NO_MAJORITY);
     }
     text.advising(advice)
+}
+
+pub fn diverged<'a>(
+    job: &Job<'a>,
+    odd: &[Rank<'a>],
+    orders: &RangeInclusive<u64>,
+    has_majority: bool,
+) -> Text {
+    let which = match (orders.start(), orders.end()) {
+        (first, last) if first == last => format!("collective #{first}"),
+        (first, last) => format!("a collective between #{first} and #{last}"),
+    };
+    let with = if has_majority { " with the others" } else { "" };
+    let mut text = Text::new(format!("{}{with} on {which}", ranks_do(job, odd, "disagreed", "disagreed")))
+        .saying(FINISHED)
+        .saying("Its operation, size, type or root differed. The call itself is no longer known.");
+    text.evidence.extend((!has_majority).then(|| NO_MAJORITY.into()));
+    text.advising(
+        "Compare the ranks' collectives in `gpuwhy explain --calls`, which has their orders and lines.",
+    )
 }
 
 pub fn order<'a>(

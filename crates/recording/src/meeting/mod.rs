@@ -5,6 +5,7 @@
 mod room;
 mod series;
 
+pub(crate) use room::has_members;
 pub use room::{Member, ROOT, Room};
 
 use serde::{Deserialize, Serialize};
@@ -15,7 +16,8 @@ use serde::{Deserialize, Serialize};
 pub struct Membership {
     /// No other watcher has it. Empty in the recordings of gpuwhy 0.1.
     pub id: String,
-    /// What one launcher told all the watchers that it started, such as a Slurm step's number.
+    /// What one launcher told all the watchers that it started, such as a Slurm step's number. A manifest has the
+    /// name of the watcher's group, or its id if it has none: only watchers with the same are one job.
     pub launch: Option<String>,
     /// The rank that the launcher gave the watcher itself.
     pub rank: Option<u32>,
@@ -46,6 +48,19 @@ pub struct Notice {
     /// Why `--kill-after` ends the job, for every watcher to say.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub reason: String,
+    /// The id of a communicator whose digests differ. Answers are to have its history.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub disputed: Option<u64>,
+}
+
+/// What has come of the rounds about digests that differ.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Disputes {
+    /// The user has been told of a mismatch.
+    pub is_told: bool,
+    /// The ids of the communicators in which the whole job showed none.
+    pub dismissed: Vec<u64>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

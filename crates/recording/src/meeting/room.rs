@@ -5,11 +5,14 @@ use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::Notice;
-use super::series::{self, found, names};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::series::{self, found, names, revalidated, unless_stale};
+use super::{Disputes, Notice};
 use crate::folder::{Folder, modified_ms};
 use crate::reader::MAX_DOCUMENT_BYTES;
-use crate::snapshot::Snapshot;
+use crate::snapshot::{Communicator, Snapshot};
 
 const MAX_NOTICE_BYTES: u64 = 1 << 20;
 /// In the job's folder.
@@ -19,6 +22,8 @@ const SEATS: &str = "seats";
 const FLOOR: &str = "floor";
 const FAULTS: &str = "faults";
 const LEFT: &str = "left";
+const DIGESTS: &str = "digests";
+const DISPUTES: &str = "disputes";
 
 pub struct Room {
     job: PathBuf,
@@ -74,16 +79,24 @@ impl Room {
         Folder::open(&self.job, &self.path(None))
     }
 
-    /// NFS denies a name that it once missed until it checks the parent anew. Opening that for reading makes it
-    /// do so, and `O_PATH` does not.
+    /// A client may have cached the absence of any folder on the way, or one that has since been made anew.
     fn open(&self, part: &str) -> io::Result<Folder> {
-        let open = || Folder::open(&self.job, &self.path(Some(part)));
-        open().or_else(|_| fs::read_dir(self.whole()?.at("")).and_then(|_| open()))
+        let path = self.path(Some(part));
+        Folder::open(&self.job, &path).or_else(|_| {
+            (0..path.len())
+                .try_for_each(|depth| revalidated(Folder::open(&self.job, &path[..depth])?).map(drop))?;
+            Folder::open(&self.job, &path)
+        })
+    }
+
+    /// For looking up a name in it, or for writing there.
+    fn open_fresh(&self, part: &str) -> io::Result<Folder> {
+        unless_stale(|| revalidated(self.open(part)?))
     }
 
     /// The last watcher to leave takes the folders away.
     fn make(&self, part: &str) -> io::Result<Folder> {
-        self.open(part).or_else(|_| Folder::make(&self.job, &self.path(Some(part))))
+        self.open_fresh(part).or_else(|_| Folder::make(&self.job, &self.path(Some(part))))
     }
 
     fn draft(&self) -> String {
@@ -115,6 +128,10 @@ impl Room {
 
     /// The latest round and its notice. One that is still being written reads as a question.
     pub fn floor(&self) -> io::Result<Option<(u64, Notice)>> {
+        unless_stale(|| self.read_floor())
+    }
+
+    fn read_floor(&self) -> io::Result<Option<(u64, Notice)>> {
         let Some(floor) = found(self.open(FLOOR))? else { return Ok(None) };
         let Some(round) = series::latest(&floor)? else { return Ok(None) };
         let mut text = Vec::new();
@@ -157,11 +174,47 @@ impl Room {
 
     /// Whether another watcher has claimed the rank since this one did.
     pub fn is_contested(&self, rank: u32) -> io::Result<bool> {
-        let file = self.open(RANKS).and_then(|ranks| File::open(ranks.at(&rank.to_string())));
-        let Some(file) = found(file)? else { return Ok(false) };
-        let mut id = Vec::new();
-        file.take(MAX_NOTICE_BYTES).read_to_end(&mut id)?;
+        let read = || {
+            let (file, mut id) = (File::open(self.open_fresh(RANKS)?.at(&rank.to_string()))?, Vec::new());
+            file.take(MAX_NOTICE_BYTES).read_to_end(&mut id).map(|_| id)
+        };
+        let id = found(unless_stale(read))?.unwrap_or_default();
         Ok(!id.is_empty() && id != self.seat.id.as_bytes())
+    }
+
+    pub fn write_digest(&self, own: &Communicator) -> io::Result<()> {
+        self.put(&digest_name(own.id, own.rank), own)
+    }
+
+    pub fn read_digest(&self, id: u64, rank: u32) -> io::Result<Option<Communicator>> {
+        self.get(&digest_name(id, rank))
+    }
+
+    pub fn remove_digest(&self, id: u64, rank: u32) {
+        let _ = self.open(DIGESTS).map(|digests| digests.remove(&digest_name(id, rank)));
+    }
+
+    /// For the watcher that leads.
+    pub fn save_disputes(&self, disputes: &Disputes) -> io::Result<()> {
+        self.put(DISPUTES, disputes)
+    }
+
+    pub fn disputes(&self) -> io::Result<Disputes> {
+        Ok(self.get(DISPUTES)?.unwrap_or_default())
+    }
+
+    fn put(&self, name: &str, value: &impl Serialize) -> io::Result<()> {
+        let (seats, _) = self.write_draft(&pack(value)?)?;
+        fs::rename(seats.at(&self.draft()), self.make(DIGESTS)?.at(name))
+    }
+
+    /// What was written before this watcher joined is an earlier run's.
+    fn get<T: DeserializeOwned>(&self, name: &str) -> io::Result<Option<T>> {
+        let read = || {
+            let file = File::open(self.open_fresh(DIGESTS)?.at(name))?;
+            (modified_ms(&file.metadata()?)? >= self.joined_ms).then(|| unpack(file)).transpose()
+        };
+        Ok(found(unless_stale(read))?.flatten())
     }
 
     /// Says that an answer is on its way.
@@ -181,7 +234,8 @@ impl Room {
 
     /// The other watchers that have not left, those that were killed included. It reads as it is iterated.
     pub fn others(&self) -> io::Result<impl Iterator<Item = Member>> {
-        let seats = names(found(self.open(SEATS))?.as_ref())?.filter_map(|name| Member::parse(&name));
+        let seats = unless_stale(|| names(found(self.open(SEATS))?.as_ref()))?
+            .filter_map(|name| Member::parse(&name));
         Ok(seats.filter(|seat| seat.id != self.seat.id))
     }
 
@@ -195,7 +249,7 @@ impl Room {
     }
 
     pub fn read(&self, seat: &Member) -> io::Result<Snapshot> {
-        unpack(self.open(SEATS)?.at(&seat.name()).as_ref())
+        unpack(File::open(self.open(SEATS)?.at(&seat.name()))?)
     }
 
     /// The last snapshots of the watchers that have left since then, with their ranks' ends timed from now.
@@ -204,11 +258,11 @@ impl Room {
         since_ms: u64,
         now_ms: u64,
     ) -> io::Result<impl Iterator<Item = Snapshot> + use<>> {
-        let folder = found(self.open(LEFT))?;
+        let folder = found(self.open_fresh(LEFT))?;
         Ok(names(folder.as_ref())?.filter_map(move |name| {
             let path = folder.as_ref()?.at(&name);
             let left_ms = modified_ms(&fs::metadata(&path).ok()?).ok().filter(|left| *left >= since_ms)?;
-            let mut snapshot = unpack(path.as_ref()).ok()?;
+            let mut snapshot: Snapshot = File::open(&path).and_then(unpack).ok()?;
             for exit in snapshot.processes.iter_mut().filter_map(|process| process.exit.as_mut()) {
                 exit.ago_ms = exit.ago_ms.saturating_add(now_ms.saturating_sub(left_ms));
             }
@@ -235,7 +289,7 @@ impl Room {
     /// For the last to leave, once no rank is still to come.
     pub fn remove(self) {
         if let Ok(all) = self.whole() {
-            let _ = [LEFT, FLOOR, FAULTS, RANKS].map(|part| fs::remove_dir_all(all.at(part)));
+            let _ = [LEFT, FLOOR, FAULTS, RANKS, DIGESTS].map(|part| fs::remove_dir_all(all.at(part)));
         }
         if let (Some(group), Ok(root)) = (&self.group, Folder::open(&self.job, &[ROOT])) {
             let _ = fs::remove_dir(root.at(group));
@@ -244,12 +298,20 @@ impl Room {
     }
 }
 
-fn pack(snapshot: &Snapshot) -> io::Result<Vec<u8>> {
-    zstd::bulk::compress(&serde_json::to_vec(snapshot)?, 3)
+pub(crate) fn has_members(job: &Folder, group: &str) -> bool {
+    fs::symlink_metadata(job.at(&format!("{ROOT}/{group}/{SEATS}"))).is_ok()
 }
 
-fn unpack(path: &Path) -> io::Result<Snapshot> {
+fn digest_name(id: u64, rank: u32) -> String {
+    format!("{id:016x}.{rank}")
+}
+
+fn pack(value: &impl Serialize) -> io::Result<Vec<u8>> {
+    zstd::bulk::compress(&serde_json::to_vec(value)?, 3)
+}
+
+fn unpack<T: DeserializeOwned>(file: File) -> io::Result<T> {
     let mut json = Vec::new();
-    zstd::Decoder::new(File::open(path)?)?.take(MAX_DOCUMENT_BYTES).read_to_end(&mut json)?;
+    zstd::Decoder::new(file)?.take(MAX_DOCUMENT_BYTES).read_to_end(&mut json)?;
     Ok(serde_json::from_slice(&json)?)
 }

@@ -1,14 +1,36 @@
 //! What the tracker can say of NCCL.
 
 use gpuwhy_recording::Call;
-use gpuwhy_recording::snapshot::{Backlog, Communicator, Gap, Wait, WaitKind};
+use gpuwhy_recording::snapshot::{Backlog, Communicator, Digest, Gap, Wait, WaitKind};
 
+use super::book::Book;
 use crate::Tracker;
 
 impl Tracker {
     /// Those whose id has been told.
     pub fn communicators(&self, now_ns: u64) -> Vec<Communicator> {
-        self.nccl.books.values().filter(|book| book.facts.id != 0).map(|book| book.describe(now_ns)).collect()
+        let describe = |book: &Book| Communicator { digest: self.digest(book, 0), ..book.describe(now_ns) };
+        self.nccl.books.values().filter(|book| book.facts.id != 0).map(describe).collect()
+    }
+
+    /// The same with only their digests. `calls` gives the length of the history for an id and a rank.
+    pub fn digests(&self, calls: impl Fn(u64, u32) -> usize) -> Vec<Communicator> {
+        let describe = |book: &Book| Communicator {
+            digest: self.digest(book, calls(book.facts.id, book.facts.rank)),
+            ..book.facts.clone()
+        };
+        self.nccl.books.values().filter(|book| book.facts.id != 0).map(describe).collect()
+    }
+
+    /// A difference is reported although the job runs on, so there is none unless every order is beyond doubt.
+    fn digest(&self, book: &Book, calls: usize) -> Option<Digest> {
+        let at_call = self.nccl.tells_at_call;
+        // A dropped capture would count as a call. Before 2.28, only its own record shows that there was one.
+        let may_be_shifted = match at_call {
+            true => book.is_captured && self.nccl.has_missed_records,
+            false => book.is_captured || book.is_called_back || self.nccl.has_missed_records,
+        };
+        book.digest.describe(at_call, calls).filter(|_| !book.facts.miscounted && !may_be_shifted)
     }
 
     /// Its rank in its largest communicator, or in the first of several.
@@ -33,6 +55,10 @@ impl Tracker {
         if self.nccl.has_kernels && self.nccl.books.is_empty() {
             let fix = "use NCCL 2.23 or later, and unset NCCL_PROFILER_PLUGIN unless it names a library";
             return Some(Gap::new("NCCL's collectives", "NCCL has loaded no profiler plugin").fix(fix));
+        }
+        if !self.nccl.tells_at_call && self.nccl.books.values().any(|book| book.facts.miscounted) {
+            let why = "NCCL before 2.28 leaves some out under CUDA_LAUNCH_BLOCKING, in graphs and in symmetric memory";
+            return Some(Gap::new("the order of NCCL's collectives", why).fix("use NCCL 2.28 or later"));
         }
         let is_nameless = self.nccl.books.values().any(|book| book.facts.id == 0 && book.is_used());
         let why = "NCCL does not tell their ids to a profiler plugin as old as the job's";

@@ -6,6 +6,8 @@ use std::collections::{BTreeMap, VecDeque};
 
 use gpuwhy_recording::snapshot::{Awaited, Collective, Communicator, Peer};
 
+use super::digest::RunningDigest;
+
 const MOST_UNFINISHED: usize = 4096;
 /// How many a snapshot has of those that finished, of the oldest that did not, and of the newest.
 const SHOWN: [usize; 3] = [8, 128, 16];
@@ -39,6 +41,9 @@ pub struct Book {
     pub created_ns: u64,
     /// Some graph holds collectives of it.
     pub is_captured: bool,
+    /// NCCL has told of some from a callback, and so perhaps out of order.
+    pub is_called_back: bool,
+    pub digest: RunningDigest,
     counts: BTreeMap<Lane, Count>,
     serial: u64,
     finished_order: u64,
@@ -48,11 +53,15 @@ pub struct Book {
 
 impl Book {
     /// Catches up with the job's count before this one, which differs if records were dropped. 0 is no count.
-    pub fn told(&mut self, lane: Lane, sequence: u32) {
+    ///
+    /// Gives false for one that was taken for dropped, because another thread's later record was drained first.
+    pub fn told(&mut self, lane: Lane, sequence: u32) -> bool {
         let count = self.counts.entry(lane).or_default();
         let expected = count.told.wrapping_add(1);
-        count.told = if sequence == 0 { expected } else { sequence };
-        count.begun += u64::from(count.told.wrapping_sub(expected).cast_signed().max(0).cast_unsigned());
+        let told = if sequence == 0 { expected } else { sequence };
+        let Ok(dropped) = u64::try_from(told.wrapping_sub(expected).cast_signed()) else { return false };
+        (count.told, count.begun) = (told, count.begun + dropped);
+        true
     }
 
     /// Gives its serial and its order.
@@ -60,8 +69,12 @@ impl Book {
         let count = self.counts.entry(lane(&collective)).or_default();
         count.begun += 1;
         self.serial += 1;
-        if self.unfinished.len() == MOST_UNFINISHED {
-            self.unfinished.pop_front();
+        // The driver would not have queued so many behind it.
+        if self.unfinished.len() == MOST_UNFINISHED
+            && let Some(oldest) =
+                self.unfinished.pop_front().filter(|entry| lane(&entry.collective).is_none())
+        {
+            self.digest.add(&oldest.collective);
         }
         let (serial, order) = (self.serial, count.begun);
         self.unfinished.push_back(Entry { serial, begun_ns, collective: Collective { order, ..collective } });
@@ -72,6 +85,7 @@ impl Book {
         while let Some(mut entry) = self.unfinished.pop_front_if(|entry| entry.serial <= serial) {
             if lane(&entry.collective).is_none() {
                 self.finished_order = entry.collective.order;
+                self.digest.add(&entry.collective);
             }
             entry.collective.finished = true;
             if self.finished.len() == SHOWN[0] {

@@ -2,6 +2,7 @@
 
 mod answers;
 mod book;
+mod digest;
 
 use std::collections::BTreeMap;
 
@@ -34,6 +35,7 @@ pub struct Nccl {
     /// NCCL tells of collectives as they are called, so that none is untold.
     tells_at_call: bool,
     has_kernels: bool,
+    has_missed_records: bool,
     /// What graphs have replayed, for the recording.
     replayed: Vec<Call>,
 }
@@ -118,17 +120,29 @@ impl Tracker {
         let books = &mut self.nccl.books;
         let book = books.entry(number).or_default();
         (book.facts, book.created_ns) =
-            (Communicator { miscounted: book.facts.miscounted, ..facts }, created_ns);
+            (Communicator { miscounted: book.facts.miscounted || facts.miscounted, ..facts }, created_ns);
         let destroyed = books.iter().rev().filter(|(_, book)| book.facts.destroyed);
         if let Some(oldest) = destroyed.map(|(number, _)| *number).nth(MOST_DESTROYED) {
             books.remove(&oldest);
         }
     }
 
+    /// Some graph holds collectives of it, whether or not their records come.
+    pub fn captured(&mut self, number: u32) {
+        self.nccl.books.entry(number).and_modify(|book| book.is_captured = true);
+    }
+
     /// Takes a collective among the calls, with the job's count of it, and completes its message.
     pub fn collective(&mut self, number: u32, sequence: u32, told: Told, call: &mut Call) {
         let Some(book) = self.nccl.books.get_mut(&number) else { return };
-        book.told(collective(call, 0).and_then(|collective| lane(&collective)), sequence);
+        if !book.told(collective(call, 0).and_then(|collective| lane(&collective)), sequence) {
+            book.facts.miscounted |= told == Told::AtCapture;
+            call.message
+                .iter_mut()
+                .for_each(|it| (it.communicator, it.rank) = (book.facts.id, book.facts.rank));
+            return;
+        }
+        book.is_called_back |= told == Told::InCallback;
         self.nccl.tells_at_call |= matches!(told, Told::AtCall | Told::AtCapture);
         let launch = match told {
             Told::AtCall | Told::AtCapture => None,
@@ -179,6 +193,10 @@ impl Tracker {
             let launch = Launch { point, batch: nccl.next_batch() };
             nccl.launches.insert(call.tid, launch);
             nccl.has_kernels |= call.kernel.is_some();
+            // NCCL 2.27 tells of no collective that a symmetric kernel does, nor whose the kernel is.
+            if !nccl.tells_at_call && call.kernel.as_ref().is_some_and(|name| name.contains("ncclSym")) {
+                nccl.miscount(|_| true);
+            }
             if self.graphs.is_capturing(point.stream) {
                 nccl.is_untold = true;
                 return;
@@ -230,6 +248,7 @@ impl Tracker {
 
     /// Records were dropped, and launches of graphs may have been among them.
     pub fn missed_records(&mut self) {
+        self.nccl.has_missed_records = true;
         self.nccl.miscount(|book| book.is_captured);
     }
 }

@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use gpuwhy_present::verdict::Verdict;
 use gpuwhy_recording::snapshot::Snapshot;
 use gpuwhy_recording::{Incident, Manifest, Store};
 
-use crate::unix_ms;
+use super::status::Status;
 
 /// The first and the latest.
 const MOST_WAITING_INCIDENTS: usize = 4;
@@ -17,8 +16,7 @@ pub enum Document {
     Incident(u32, Incident),
     LastLook(Snapshot),
     Manifest(Manifest),
-    /// With a time, it gives way to what another watcher has written since.
-    Status(Verdict, Option<u64>),
+    Status(Status),
 }
 
 /// A later document replaces an earlier one with its key. They are written in this order.
@@ -62,18 +60,15 @@ impl Documents {
         let (waiting, mut outcome) = (std::mem::take(&mut *self.waiting()), Ok(()));
         for (key, document) in waiting {
             let written = match &document {
-                Document::Incident(number, incident) => store.save_incident(*number, incident),
-                Document::LastLook(snapshot) => store.save_last_look(snapshot),
-                Document::Manifest(manifest) => store.save_manifest(manifest),
-                Document::Status(verdict, None) => store.save_status(verdict, unix_ms()),
-                Document::Status(verdict, Some(joined_ms)) => {
-                    store.save_first_status(verdict, unix_ms(), *joined_ms)
-                }
+                Document::Incident(number, incident) => store.save_incident(*number, incident).map(|()| true),
+                Document::LastLook(snapshot) => store.save_last_look(snapshot).map(|()| true),
+                Document::Manifest(manifest) => store.save_manifest(manifest).map(|()| true),
+                Document::Status(status) => status.write(store),
             };
-            if written.is_err() {
+            if !matches!(written, Ok(true)) {
                 self.waiting().entry(key).or_insert(document);
             }
-            outcome = outcome.and(written);
+            outcome = outcome.and(written.map(drop));
         }
         outcome
     }

@@ -4,12 +4,13 @@ mod evidence;
 mod gather;
 mod poller;
 
+use std::io;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use gpuwhy_recording::meeting::{Membership, Notice, Stage};
+use gpuwhy_recording::meeting::{Membership, Notice, Room, Stage};
 use gpuwhy_recording::snapshot::Snapshot;
 
 use crate::Settings;
@@ -55,11 +56,14 @@ pub enum Progress {
     Gathered(Box<Snapshot>),
 }
 
+type Errand = Box<dyn FnOnce(&Room) + Send>;
+
 enum Order {
     Call { own: Box<Snapshot>, notice: Notice, hurry: Arc<AtomicBool>, progress: Sender<Progress> },
     Post(Notice),
     Answer(u64, Box<Snapshot>),
     ClaimFault(Sender<bool>),
+    Errand(Errand),
     Move(Option<Group>),
     Leave(Box<Snapshot>, Sender<Option<Snapshot>>),
 }
@@ -68,6 +72,7 @@ pub struct Meeting {
     orders: Sender<Order>,
     view: Arc<Mutex<View>>,
     started_at: Instant,
+    id: String,
     evidence: Evidence,
     group: Option<Group>,
 }
@@ -115,7 +120,7 @@ impl Meeting {
         let poller = poller::Poller::new(settings, member.clone(), group.clone(), view.clone());
         // Without the thread every order fails, and this watcher speaks for itself.
         let _ = std::thread::Builder::new().spawn(move || poller.run(&inbox));
-        Self { orders, view, started_at: Instant::now(), evidence, group }
+        Self { orders, view, started_at: Instant::now(), id: member.id.clone(), evidence, group }
     }
 
     /// Ranks and communicators show only as the job runs which watchers belong together.
@@ -127,6 +132,11 @@ impl Meeting {
             self.group.clone_from(&group);
             let _ = self.orders.send(Order::Move(group));
         }
+    }
+
+    /// The same in all the watchers of one job, and in no other that runs beside it.
+    pub fn job(&self) -> &str {
+        self.group.as_ref().map_or(&self.id, |group| &group.name)
     }
 
     pub fn view(&self) -> View {
@@ -164,6 +174,17 @@ impl Meeting {
 
     pub fn answer(&self, round: u64, snapshot: Snapshot) {
         let _ = self.orders.send(Order::Answer(round, Box::new(snapshot)));
+    }
+
+    /// Has the poller do this in the folder. If that fails, the channel closes.
+    pub fn errand<T: Send + 'static>(
+        &self,
+        errand: impl FnOnce(&Room) -> io::Result<T> + Send + 'static,
+    ) -> Receiver<T> {
+        let (sender, reply) = mpsc::channel();
+        let errand = move |room: &Room| drop(errand(room).map(|result| sender.send(result).is_ok()));
+        let _ = self.orders.send(Order::Errand(Box::new(errand)));
+        reply
     }
 
     pub fn fault_claim(&self) -> FaultClaim {

@@ -207,6 +207,7 @@ impl Poller {
                 self.check_rank(true)?;
                 let _ = reply.send(self.room()?.claim_fault(AFTERMATH)?);
             }
+            Order::Errand(errand) => errand(self.room()?),
             Order::Move(group) => self.move_to(group),
             Order::Answer(..) | Order::Leave(..) => {}
         }

@@ -49,16 +49,35 @@ impl Nccl {
             // Its entry was taken again before its end was seen.
             let replaced = (seen.number != 0 && seen.number != facts.number && !seen.is_destroyed)
                 .then_some(Facts { is_destroyed: true, ..*seen });
-            for Facts { number, id, size, rank, name, created_ticks, is_destroyed } in
-                replaced.into_iter().chain([facts])
+            for Facts {
+                number,
+                id,
+                size,
+                rank,
+                name,
+                created_ticks,
+                is_destroyed,
+                is_miscounted,
+                is_captured,
+            } in replaced.into_iter().chain([facts])
             {
                 let (size, name) = (
                     (size > 0).then_some(size),
                     names.get(memory.names(), name).map(|name| name.to_string()),
                 );
-                let facts =
-                    Communicator { id, size, rank, name, destroyed: is_destroyed, ..Communicator::default() };
+                let facts = Communicator {
+                    id,
+                    size,
+                    rank,
+                    name,
+                    destroyed: is_destroyed,
+                    miscounted: is_miscounted,
+                    ..Communicator::default()
+                };
                 tracker.communicator(number, facts, clock.unix_ns(created_ticks));
+                if is_captured {
+                    tracker.captured(number);
+                }
             }
             *seen = facts;
         }

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
-use gpuwhy_recording::snapshot::{Activity, Cupti, Gap, Totals};
+use gpuwhy_recording::snapshot::{Activity, Communicator, Cupti, Gap, Totals};
 use gpuwhy_recording::{Call, Span};
 use gpuwhy_ring::nccl::Message;
 use gpuwhy_ring::{Op, Record, phase};
@@ -84,6 +84,17 @@ impl Tap {
     /// Its rank in its largest communicator, and that one's size.
     pub fn nccl_rank(&self) -> Option<(u32, Option<u32>)> {
         self.tracker.nccl_rank()
+    }
+
+    /// See [`Tracker::digests`].
+    pub fn digests(&self, calls: impl Fn(u64, u32) -> usize) -> Vec<Communicator> {
+        let mut all = self.tracker.digests(calls);
+        let histories = all.iter_mut().filter_map(|member| member.digest.as_mut()?.history.as_mut());
+        for site in histories.flat_map(|history| &mut history.kinds).filter_map(|call| call.site.as_mut()) {
+            self.records.sites.name(site);
+            *site = site.brief();
+        }
+        all
     }
 
     /// The calls that are not yet saved, with what is known of their sites.

@@ -147,10 +147,7 @@ impl Watcher {
         });
         let is_told = stall.is_some() || self.faults.any() || self.together.is_stalled();
         stall.into_iter().for_each(|stall| self.reporter.ended_during(stall, ending));
-        let farewell = self.for_others(last);
-        if let Some(whole) =
-            self.together.meeting.leave(&farewell).filter(|_| !is_told && !self.together.is_stalled())
-        {
+        if let Some(whole) = self.leave(last).filter(|_| !is_told && !self.together.is_stalled()) {
             self.last_words(whole, ending);
         }
         self.reporter.finish(&self.observer.recorder, ending);

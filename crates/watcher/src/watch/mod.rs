@@ -2,6 +2,7 @@
 
 mod debugger;
 mod ending;
+mod mismatch;
 mod node;
 mod stalls;
 mod together;
@@ -27,6 +28,7 @@ use crate::schedule::{Schedule, Symptom};
 use crate::tree::Tree;
 use crate::warps::LiveLook;
 use crate::{Settings, exits, launch, voice};
+use mismatch::Comparison;
 use together::Together;
 
 const TICK: Duration = Duration::from_millis(100);
@@ -40,6 +42,7 @@ struct Watcher {
     /// What the launcher said while a round went on.
     unread: Option<Message>,
     together: Together,
+    comparison: Comparison,
     /// `status.json` has been written once, or left to the leading watcher.
     has_greeted: bool,
     callers: Callers,
@@ -64,7 +67,8 @@ pub fn watch(settings: Settings, hints: Hints, listener: Listener) {
     let callers = Callers::beside(&listener);
     let member = launch::membership();
     let meeting = Meeting::join(&settings, &member);
-    let reporter = Reporter::start(&settings, member.clone(), meeting.fault_claim());
+    let mut reporter = Reporter::start(&settings, member.clone(), meeting.fault_claim());
+    reporter.set_job(meeting.job(), None);
     let recorder = SharedRecorder::start(
         listener,
         launcher,
@@ -87,6 +91,7 @@ pub fn watch(settings: Settings, hints: Hints, listener: Listener) {
         control,
         unread: None,
         together: Together::new(meeting),
+        comparison: Comparison::default(),
         has_greeted: false,
         callers,
         reporter,
@@ -150,6 +155,7 @@ impl Watcher {
             self.examine(Pace::USUAL);
         }
         self.speak();
+        self.compare_digests();
         if let Some(warning) = self.observer.warning.take().filter(|_| !self.settings.has_warned) {
             self.settings.has_warned = true;
             self.reporter.voice.line(&warning);
@@ -162,10 +168,11 @@ impl Watcher {
     fn greet(&mut self) {
         if !self.has_greeted && self.together.meeting.has_begun() {
             let View { theirs, joined_ms, .. } = self.together.meeting.view();
+            self.reporter.set_job(self.together.meeting.job(), joined_ms);
             let theirs = theirs.filter(|round| round.notice.stage.is_held());
             self.has_greeted = theirs.as_ref().is_none_or(|round| round.is_ours);
             if theirs.is_none() && self.episode.is_none() && !self.faults.any() {
-                self.reporter.first_status(&healthy(), joined_ms.unwrap_or(u64::MAX));
+                self.reporter.first_status(&healthy());
             }
         }
     }

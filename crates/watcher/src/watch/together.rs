@@ -121,9 +121,11 @@ impl Watcher {
             let together = &mut self.together;
             (together.answered, together.followed) = (0, None);
             (together.covered, together.told) = (Vec::new(), Vec::new());
+            self.forget_exchanges();
             self.schedule.bring_forward(Instant::now());
         }
         self.reporter.set_clock_offset(view.clock_offset_ms);
+        self.reporter.set_job(self.together.meeting.job(), view.joined_ms);
         let is_told = |episode: &Episode| episode.is_stall() && !episode.told.is_empty();
         if self.episode.as_ref().is_some_and(is_told) || self.together.is_stalled() {
             self.together.stalled_at = Some(Instant::now());
@@ -132,7 +134,7 @@ impl Watcher {
         self.together.is_leader = false;
         self.episode.take_if(|_| notice.stage.is_held() && is_ours);
         if notice.stage == Stage::Asking && number != self.together.answered {
-            self.answer(number);
+            self.answer(number, notice.disputed);
         }
         // A verdict in which this watcher has had no part may be about another job.
         let has_part = is_ours && self.together.answered != 0;
@@ -156,12 +158,14 @@ impl Watcher {
         None
     }
 
-    fn answer(&mut self, round: u64) {
+    fn answer(&mut self, round: u64, disputed: Option<u64>) {
         if self.together.last_look.as_ref().is_none_or(|(at, ..)| at.elapsed() > FRESH) {
             self.look(Pace::USUAL);
         }
         let Some((_, snapshot, suspects)) = self.together.last_look.take() else { return };
-        self.together.meeting.answer(round, self.for_others(snapshot.clone()));
+        let mut answer = snapshot.clone();
+        disputed.into_iter().for_each(|id| self.add_own_histories(&mut answer, id));
+        self.together.meeting.answer(round, self.for_others(answer));
         (self.together.answered, self.together.covered) = (round, suspects);
         self.together.has_trouble = verdict_of(&snapshot, &self.hints).kind.is_trouble();
         // Whole stacks stay in this watcher's own folder, and serve `explain` should the answer be late.
@@ -214,7 +218,12 @@ impl Watcher {
     }
 
     /// `Err` if the folder is out of reach.
-    fn call(&mut self, own: &Snapshot, pace: Pace, has_peers: bool) -> Result<Option<Snapshot>, ()> {
+    pub(super) fn call(
+        &mut self,
+        own: &Snapshot,
+        pace: Pace,
+        has_peers: bool,
+    ) -> Result<Option<Snapshot>, ()> {
         let notice = self.notice(Stage::Asking);
         let call = self
             .together
@@ -280,7 +289,15 @@ impl Watcher {
                 stall.verdict.summary
             )
         });
-        Notice { stage, beat: 0, told, repeats: self.repeats.all(), reason: reason.unwrap_or_default() }
+        let disputed = self.comparison.disputed();
+        Notice {
+            stage,
+            beat: 0,
+            told,
+            repeats: self.repeats.all(),
+            reason: reason.unwrap_or_default(),
+            disputed,
+        }
     }
 
     /// Tells the others how things stand, if this watcher leads.

@@ -160,3 +160,18 @@ fn a_fault_in_every_rank_is_told_once() {
     assert_eq!(count(&job, "gpuwhy: GPU fault"), 1, "{}", job.read("stderr"));
     job.status("gpu-fault");
 }
+
+#[test]
+fn two_jobs_in_one_folder_stay_apart_and_the_one_that_is_well_hides_no_verdict() {
+    let mut hung = Job::start(&mut each("", "comm=1 all_reduce sync 1:block all_reduce sync"));
+    verdict_with(&mut hung, NOT_REACHED);
+    hung.status("rank-absent");
+    let mut well = run("", &[&testkit::rank(), "kernel", "sync", "sleep=500"]);
+    well.envs([("STANDIN_RANK", "0"), ("STANDIN_SIZE", "1")]).env("GPUWHY_OUTPUT", hung.path("out"));
+    assert!(Job::complete(&mut well).1.success());
+    assert_has(hung.read("out/status.json"), &["rank-absent"]);
+    let latest = gpuwhy_recording::Recording::open(&hung.path("out")).unwrap();
+    assert_eq!((latest.watchers.len(), latest.earlier.len()), (1, 4));
+    release(&mut hung);
+    hung.status("healthy");
+}

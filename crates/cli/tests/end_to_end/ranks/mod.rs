@@ -5,6 +5,7 @@ mod launchers;
 mod meeting;
 mod verdicts;
 mod warnings;
+mod wrong_data;
 
 use std::process::Command;
 

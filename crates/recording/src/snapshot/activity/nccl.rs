@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Site;
 use crate::Name;
+use crate::snapshot::Snapshot;
 
 /// One rank of one communicator. A process that drives several GPUs has several with one id.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -32,8 +33,45 @@ pub struct Communicator {
     /// The oldest first: the last few that finished, and then those that are not known to have. Of a long queue
     /// it holds both ends.
     pub recent: Vec<Collective>,
-    /// Graphs may have replayed collectives that were not counted, so orders cannot be compared among ranks.
+    /// Some collectives may not have been counted, so orders cannot be compared among ranks.
     pub miscounted: bool,
+    /// `None` where it could differ from another rank's although their calls agree.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub digest: Option<Digest>,
+    /// A watcher has found that its ranks disagree, and has taken this snapshot for that reason.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_diverged: bool,
+}
+
+/// A running sum of hashes of the finished collectives, each of its order and its [`Collective::shape`].
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Digest {
+    /// NCCL tells of collectives as they are called. Otherwise it has sorted those of a group.
+    pub at_call: bool,
+    /// Some orders, rising, with the sum up to each. It starts anew after dropped records, so only differences count.
+    pub marks: Vec<(u64, u32)>,
+    /// Only between watchers.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub history: Option<History>,
+}
+
+/// The latest finished collectives.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct History {
+    /// The order of the latest.
+    pub last: u64,
+    /// Each call's place in `kinds`, the latest first.
+    pub backwards: Vec<u16>,
+    pub kinds: Vec<Collective>,
+}
+
+impl Snapshot {
+    pub fn communicators_mut(&mut self) -> impl Iterator<Item = &mut Communicator> {
+        let activities = self.processes.iter_mut().filter_map(|process| process.activity.as_mut());
+        activities.flat_map(|activity| &mut activity.communicators)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -84,6 +122,17 @@ impl Collective {
     /// Whether it concerns one peer and not the whole communicator.
     pub fn is_point_to_point(&self) -> bool {
         self.is_send() || self.is_receive()
+    }
+
+    /// What must be equal in all ranks.
+    pub fn shape(&self) -> (&str, u64, &str, Option<u32>) {
+        match (&*self.operation, self.bytes()) {
+            ("send" | "recv", Some(bytes)) => ("", bytes, "", None),
+            ("send" | "recv", None) => ("", self.count, "", None),
+            // These only move bytes, and NCCL reports them so at times.
+            (operation @ ("broadcast" | "all_gather"), Some(bytes)) => (operation, bytes, "", self.peer),
+            (operation, _) => (operation, self.count, &self.datatype, self.peer),
+        }
     }
 
     /// `None` for a type that is not known.
