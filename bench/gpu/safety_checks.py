@@ -74,10 +74,21 @@ def kill_after_dumps_where_dumps_are_armed(folder: Path) -> bool:
 
 
 def no_wait_returns_before_the_abort(folder: Path) -> bool:
-    runs = [run(folder, "--dump-on-fault", CUDA, "store") for _ in range(10)]
-    # The driver's event is missed now and then. The process must not exit with success even so.
-    went_on = sum("the wait gave" in said for _, said in runs)
-    return went_on <= 1 and all(status != 0 and "GPU fault" in said for status, said in runs)
+    jobs = ["store"] * 40 + ["store-first", "reset-store"] * 4
+
+    def is_held(number: int) -> bool:
+        own = folder / str(number)
+        own.mkdir()
+        status, said = run(own, "--dump-on-fault --stall 60s", CUDA, jobs[number])
+        return status != 0 and "GPU fault" in said and "the wait gave" not in said
+
+    with ThreadPoolExecutor(len(jobs)) as together:
+        return all(together.map(is_held, range(len(jobs))))
+
+
+def armed_waits_spoil_no_capture_and_cause_no_deadlock(folder: Path) -> bool:
+    runs = [run(folder, "--dump-on-fault", CUDA, job) for job in ("capture", "crowd")]
+    return all(s == 0 and "cudaSuccess" in t and "cudaError" not in t for s, t in runs)
 
 
 def a_dump_keeps_the_python_stack(folder: Path) -> bool:
@@ -91,11 +102,36 @@ def armed_waits_stay_short(folder: Path) -> bool:
     return all(found and float(found[1]) < 50 for found in times)
 
 
-def attach_finds_a_gpu_bound_job_well(folder: Path) -> bool:
-    with started(folder, sys.executable, SCRIPT, "gpu_bound") as job:
+def is_found_well(folder: Path, *command: str) -> bool:
+    with started(folder, *command) as job:
         answers = [gpuwhy(folder, "attach", "--pid", str(job.pid)) for _ in range(4)]
         (folder / "stop").touch()
         return job.wait(PATIENCE) == 0 and all(s == 0 and "gdb" not in t for s, t in answers)
+
+
+def attach_finds_a_gpu_bound_job_well(folder: Path) -> bool:
+    return is_found_well(folder, sys.executable, SCRIPT, "gpu_bound")
+
+
+def attach_finds_a_graphs_replays_well(folder: Path) -> bool:
+    return is_found_well(folder, CUDA, "replay")
+
+
+def attach_finds_a_graphs_replays_in_python_well(folder: Path) -> bool:
+    return is_found_well(folder, sys.executable, SCRIPT, "replay")
+
+
+def attach_finds_python_stuck(folder: Path) -> bool:
+    with started(folder, sys.executable, SCRIPT, "stuck") as job:
+        status, said = gpuwhy(folder, "attach", "--pid", str(job.pid))
+        return status == 3 and "safety_job.py" in said and "attach --gpu" in said
+
+
+def a_hang_without_the_black_box_is_found(folder: Path) -> bool:
+    status, said = run(
+        folder, "--stall 3s --kill-after 4s", "env", "-u", "LD_PRELOAD", CUDA, "spin"
+    )
+    return status == 124 and "Synchronize" in said
 
 
 def attach_offers_the_debugger_for_a_hang(folder: Path) -> bool:
@@ -104,7 +140,7 @@ def attach_offers_the_debugger_for_a_hang(folder: Path) -> bool:
         is_untouched = "libcudadebugger" not in Path(f"/proc/{job.pid}/maps").read_text()
         is_offered = f"gpuwhy attach --gpu --pid {job.pid}" in said
         _, warps = gpuwhy(folder, "attach", "--gpu", "--pid", str(job.pid), "--stall", "1s")
-        return status == 3 and is_untouched and is_offered and "safety_job.cu:12" in warps
+        return status == 3 and is_untouched and is_offered and "safety_job.cu:13" in warps
 
 
 def check(case: Callable[[Path], bool]) -> bool:
@@ -117,14 +153,19 @@ def check(case: Callable[[Path], bool]) -> bool:
 
 # A debugger or a dump holds up every process on the GPU, and a spinning kernel slows them.
 WAVES = [
+    [armed_waits_stay_short],
+    [no_wait_returns_before_the_abort],
     [
         a_rank_that_evaluates_is_spared,
         kill_after_leaves_a_fault_to_python,
         kill_after_leaves_a_fault_to_its_wait,
-        no_wait_returns_before_the_abort,
         a_dump_keeps_the_python_stack,
-        armed_waits_stay_short,
+        armed_waits_spoil_no_capture_and_cause_no_deadlock,
         attach_finds_a_gpu_bound_job_well,
+        attach_finds_a_graphs_replays_well,
+        attach_finds_a_graphs_replays_in_python_well,
+        attach_finds_python_stuck,
+        a_hang_without_the_black_box_is_found,
     ],
     [
         kill_after_reads_warps_with_a_debugger,

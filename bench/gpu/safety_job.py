@@ -35,6 +35,24 @@ def gpu_bound() -> None:
     print("finished", flush=True)
 
 
+def replay() -> None:
+    """As `gpu_bound`, and leaves its synchronize only for microseconds."""
+    matrix, graph = torch.rand(8192, 8192, device="cuda"), torch.cuda.CUDAGraph()
+    matrix @ matrix
+    with torch.cuda.graph(graph):
+        matrix @ matrix @ matrix @ matrix
+    Path("ready").touch()
+    while not os.access("stop", os.F_OK):
+        graph.replay()
+        torch.cuda.synchronize()
+
+
+def stuck() -> None:
+    torch.cuda._sleep(10**12)
+    Path("ready").touch()
+    torch.cuda.synchronize()
+
+
 def bad_index() -> None:
     values, index = torch.zeros(4, device="cuda"), torch.tensor([9], device="cuda")
     try:
@@ -45,4 +63,5 @@ def bad_index() -> None:
         print("went on", flush=True)
 
 
-{job.__name__: job for job in (evaluate, gpu_bound, bad_index)}[sys.argv[1]]()
+JOBS = (evaluate, gpu_bound, replay, stuck, bad_index)
+{job.__name__: job for job in JOBS}[sys.argv[1]]()

@@ -1,48 +1,67 @@
 //! What `--dump-on-fault` does inside the job: it keeps a thread from going on past a fault.
 //!
-//! With dumps armed, a wait for a kernel that faulted can return success, 50 ms or more before the driver aborts the
-//! process. The driver's event thread gives it away: it is woken as the wait returns, goes back to its `poll`, and
-//! about a millisecond later leaves that for good to write the dump.
+//! With dumps armed, a wait for a kernel that faulted can return success, and the driver learns of the fault up to
+//! tens of milliseconds later. But the GPU runs nothing more for that context. So each successful wait is followed by
+//! a fence, a memset on a stream of our own: if that finishes, there was no fault.
 
-use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicBool, AtomicUsize};
 
-use crate::arch::weak;
+use crate::arch::{self, weak};
 use crate::loaded;
-use crate::sys::{self, Descriptor, syscall};
+use crate::next::Next;
+use crate::sys::{self, syscall};
 
-#[cfg(target_arch = "x86_64")]
-const POLLS: &[u32] = &[libc::SYS_poll as u32, libc::SYS_ppoll as u32];
-#[cfg(target_arch = "aarch64")]
-const POLLS: &[u32] = &[libc::SYS_ppoll as u32];
-
-const EVENT_THREAD: &[u8] = b"cuda-EvtHandlr\n";
-/// The event thread loads it to write a dump, within a millisecond of waking.
+/// The driver loads it to write a dump.
 const DUMP_WRITER: &[u8] = b"libcudadebugger.so";
-/// An event thread that stays away for this long without loading it has other work, such as a host callback.
-const TO_BEGIN_MS: usize = 20;
-/// The timeout of its `poll`, of which less is left after an event has woken it.
-const POLL_MS: u32 = 100;
-/// How long waits are held after such an event. The dump begins later on a GPU that others use too.
-const AFTER_EVENT_MS: usize = 10;
-/// Some jobs have events all the time, so these holds get a hundredth of it, and ten may come in a row.
-const CREDIT_MS: [usize; 2] = [100 * AFTER_EVENT_MS, 1000 * AFTER_EVENT_MS];
-const BEFORE_EXIT_MS: usize = 50;
+/// A fence that takes this long while no dump begins is behind the job's own kernels, which may wait for this thread.
+const TO_BEGIN_MS: usize = 1000;
 const TO_FINISH_MS: usize = 120_000;
-const SEARCH_EVERY_MS: usize = 1000;
+/// Fences that are slow get this part of the job's time, after their first `CREDIT_MS`.
+const SHARE: usize = 100;
+const CREDIT_MS: usize = 5000;
+const CHECK_WRITER_EVERY_MS: usize = 1000;
+
+const NOT_READY: i32 = 600;
+const NON_BLOCKING: usize = 1;
+/// The driver takes it for the highest that it has.
+const HIGHEST_PRIORITY: usize = -100isize as usize;
+const RELAXED_CAPTURE: u32 = 2;
+
+/// One context's.
+struct Fence {
+    /// The context's id plus 1. Unlike its handle, that is not used again.
+    context: AtomicUsize,
+    memory: AtomicUsize,
+    /// 0 until the rest is made, and for good if that fails.
+    stream: AtomicUsize,
+    /// Its last memset was given up on.
+    is_behind: AtomicBool,
+}
 
 static IS_ARMED: AtomicBool = AtomicBool::new(false);
-/// The driver has one for each context. 0 is none.
-static EVENT_THREADS: [AtomicU32; 32] = [const { AtomicU32::new(0) }; 32];
-/// What was last left of each one's timeout.
-static TIMEOUTS: [AtomicU32; 32] = [const { AtomicU32::new(0) }; 32];
-static HOLD_UNTIL_MS: AtomicUsize = AtomicUsize::new(0);
+static FENCES: [Fence; 64] = [const { Fence::unused() }; 64];
 static CREDIT_SPENT_UNTIL_MS: AtomicUsize = AtomicUsize::new(0);
-static SEARCHED_MS: AtomicUsize = AtomicUsize::new(0);
-/// An event thread was given up on, and has not been seen in its `poll` since.
-static HAS_OTHER_WORK: AtomicBool = AtomicBool::new(false);
+static CHECKED_WRITER_MS: AtomicUsize = AtomicUsize::new(0);
 /// A debugger's attach loads the same library, after which it is no sign, and there is no dump.
 static IS_WRITER_IDLE: AtomicBool = AtomicBool::new(false);
+
+/// Calls the driver's function of that name. Needs `unsafe`: the arguments must be what it takes.
+macro_rules! driver {
+    ($name:literal $(, $argument:expr)*) => {{
+        static FUNCTION: Next = Next::new();
+        call(FUNCTION.get(|| [$name, ""]), &[$($argument as usize),*])
+    }};
+}
+
+/// # Safety
+/// `function` is 0, or takes these arguments.
+unsafe fn call(function: usize, arguments: &[usize]) -> i32 {
+    let mut all = arch::Args::default();
+    all.iter_mut().zip(arguments).for_each(|(to, from)| *to = *from);
+    // SAFETY: the caller's promise.
+    if function == 0 { -1 } else { unsafe { arch::forward(function, all) } }
+}
 
 /// Called once, at the process's first driver call.
 pub(crate) fn decide() {
@@ -62,50 +81,115 @@ pub(crate) fn is_armed() -> bool {
 #[cold]
 #[inline(never)]
 pub(crate) unsafe fn after_wait() {
-    static WATCHES_EXIT: AtomicBool = AtomicBool::new(false);
+    let began = now_ms();
+    let spent = CREDIT_SPENT_UNTIL_MS.load(Relaxed).max(began);
+    if spent.wrapping_sub(began) >= CREDIT_MS * SHARE {
+        return;
+    }
+    // SAFETY: the caller's promise.
+    unsafe { pass_fence() };
+    // One tick of the clock can be a few microseconds.
+    let slow = now_ms().wrapping_sub(began).saturating_sub(1);
+    if slow > 0 {
+        CREDIT_SPENT_UNTIL_MS.fetch_max(spent.wrapping_add(slow.wrapping_mul(SHARE)), Relaxed);
+    }
+}
+
+/// # Safety
+/// The thread holds none of the driver's locks.
+unsafe fn pass_fence() {
+    let (mut id, mut mode) = (0usize, RELAXED_CAPTURE);
+    // SAFETY: each takes a place for its answer. A null context is the current one.
+    unsafe {
+        // In the usual mode, these calls would spoil a graph that any thread is capturing.
+        if driver!("cuCtxGetId", 0, &raw mut id) == 0
+            && driver!("cuThreadExchangeStreamCaptureMode", &raw mut mode) == 0
+        {
+            Fence::of(id.wrapping_add(1)).into_iter().for_each(|fence| fence.pass());
+            driver!("cuThreadExchangeStreamCaptureMode", &raw mut mode);
+        }
+    }
+}
+
+impl Fence {
+    const fn unused() -> Self {
+        let (context, memory, stream) = (AtomicUsize::new(0), AtomicUsize::new(0), AtomicUsize::new(0));
+        Self { context, memory, stream, is_behind: AtomicBool::new(false) }
+    }
+
+    /// # Safety
+    /// The context is current, and the driver may be called.
+    unsafe fn of(context: usize) -> Option<&'static Self> {
+        let (fence, owner) = FENCES.iter().find_map(|fence| {
+            let owner = fence.context.compare_exchange(0, context, Relaxed, Relaxed).unwrap_or_else(|id| id);
+            (owner == 0 || owner == context).then_some((fence, owner))
+        })?;
+        let (mut memory, mut stream) = (0usize, 0usize);
+        // SAFETY: each takes a place for its answer.
+        let is_made = owner == 0
+            && unsafe {
+                driver!("cuMemAlloc_v2", &raw mut memory, 4) == 0
+                    && driver!("cuStreamCreateWithPriority", &raw mut stream, NON_BLOCKING, HIGHEST_PRIORITY)
+                        == 0
+            };
+        if is_made {
+            fence.memory.store(memory, Relaxed);
+            fence.stream.store(stream, Release);
+            watch_exit();
+        }
+        Some(fence).filter(|fence| fence.stream.load(Acquire) != 0)
+    }
+
+    /// # Safety
+    /// Its context is current, and the driver may be called.
+    unsafe fn pass(&self) {
+        let (stream, memory) = (self.stream.load(Relaxed), self.memory.load(Relaxed));
+        // SAFETY: the stream is ours.
+        let is_pending = || unsafe { driver!("cuStreamQuery", stream) } == NOT_READY;
+        if self.is_behind.load(Relaxed) && is_pending() {
+            return;
+        }
+        self.is_behind.store(false, Relaxed);
+        // SAFETY: so is the word.
+        unsafe { driver!("cuMemsetD32Async", memory, 0, 1, stream) };
+        let began = now_ms();
+        while is_pending() {
+            let waited = now_ms().wrapping_sub(began);
+            if waited >= TO_FINISH_MS || (waited >= TO_BEGIN_MS && !is_dumping()) {
+                return self.is_behind.store(true, Relaxed);
+            }
+            if waited > 1 {
+                let pause: [usize; 2] = [0, if waited < TO_BEGIN_MS { 100_000 } else { 10_000_000 }];
+                // SAFETY: a `timespec`.
+                let _ = unsafe { syscall!(SYS_nanosleep, pause.as_ptr(), 0) };
+            }
+        }
+        if began.wrapping_sub(CHECKED_WRITER_MS.load(Relaxed)) >= CHECK_WRITER_EVERY_MS {
+            CHECKED_WRITER_MS.store(began, Relaxed);
+            IS_WRITER_IDLE.fetch_or(is_dumping(), Relaxed);
+        }
+    }
+}
+
+fn is_dumping() -> bool {
+    !IS_WRITER_IDLE.load(Relaxed) && loaded::path_of(DUMP_WRITER).is_some()
+}
+
+/// A process whose last wait had no fence, and that exits before the abort, would report success.
+fn watch_exit() {
+    extern "C" fn before_exit(_: usize) {
+        if sys::process_id() as usize == WATCHED_PID.load(Relaxed) {
+            // SAFETY: handlers run in reverse, so this one comes before CUDA's own clean-up.
+            unsafe { pass_fence() };
+        }
+    }
+    static WATCHED_PID: AtomicUsize = AtomicUsize::new(0);
     type AtExit = extern "C" fn(extern "C" fn(usize), usize, usize) -> i32;
     // SAFETY: that is its signature, and 0 is `None`.
     let at_exit = unsafe { core::mem::transmute::<usize, Option<AtExit>>(weak!("__cxa_atexit")) };
-    // Handlers run in reverse, so this one comes before CUDA's own clean-up.
-    if let Some(at_exit) = at_exit.filter(|_| !WATCHES_EXIT.swap(true, Relaxed)) {
+    if let Some(at_exit) = at_exit.filter(|_| WATCHED_PID.swap(sys::process_id() as usize, Relaxed) == 0) {
         at_exit(before_exit, 0, 0);
     }
-    await_dump();
-}
-
-/// An event can be missed, and a process that exits before the abort would report success.
-extern "C" fn before_exit(_: usize) {
-    // A forked child has no such thread.
-    if read_task(EVENT_THREADS[0].load(Relaxed), b"/comm", &mut [0; 16]) == Some(EVENT_THREAD) {
-        HOLD_UNTIL_MS.store(now_ms().wrapping_add(BEFORE_EXIT_MS), Relaxed);
-        await_dump();
-    }
-}
-
-fn await_dump() {
-    let began = now_ms();
-    if began.wrapping_sub(SEARCHED_MS.load(Relaxed)) >= SEARCH_EVERY_MS {
-        SEARCHED_MS.store(began, Relaxed);
-        find_event_threads();
-        if is_writer_loaded() && !is_any_awake() {
-            IS_WRITER_IDLE.store(true, Relaxed);
-        }
-    }
-    let is_held = || now_ms() < HOLD_UNTIL_MS.load(Relaxed);
-    while is_any_awake() || is_held() {
-        let waited = now_ms().wrapping_sub(began);
-        let has_had_time = !is_held() && (waited >= TO_BEGIN_MS || HAS_OTHER_WORK.load(Relaxed));
-        if has_had_time && (IS_WRITER_IDLE.load(Relaxed) || !is_writer_loaded()) {
-            return HAS_OTHER_WORK.store(true, Relaxed);
-        }
-        if waited >= TO_FINISH_MS {
-            return IS_WRITER_IDLE.store(true, Relaxed);
-        }
-        let pause: [usize; 2] = [0, if has_had_time { 10_000_000 } else { 20_000 }];
-        // SAFETY: a `timespec`.
-        let _ = unsafe { syscall!(SYS_nanosleep, pause.as_ptr(), 0) };
-    }
-    HAS_OTHER_WORK.store(false, Relaxed);
 }
 
 fn now_ms() -> usize {
@@ -113,80 +197,4 @@ fn now_ms() -> usize {
     // SAFETY: a `timespec`.
     let _ = unsafe { syscall!(SYS_clock_gettime, libc::CLOCK_MONOTONIC, time.as_mut_ptr()) };
     time[0].wrapping_mul(1000).wrapping_add(time[1] / 1_000_000)
-}
-
-fn is_writer_loaded() -> bool {
-    loaded::path_of(DUMP_WRITER).is_some()
-}
-
-/// It notes events too. A thread whose state cannot be read is taken to sleep.
-fn is_any_awake() -> bool {
-    let threads = EVENT_THREADS.iter().map(|tid| tid.load(Relaxed)).take_while(|tid| *tid != 0);
-    threads.zip(&TIMEOUTS).any(|(tid, before)| {
-        let mut buffer = [0; 64];
-        let Some(text) = read_task(tid, b"/syscall", &mut buffer) else { return false };
-        if sys::number(text).is_none_or(|call| !POLLS.contains(&call)) {
-            return true;
-        }
-        let digits =
-            text.split(|byte| *byte == b' ').nth(3).and_then(|word| word.get(2..)).unwrap_or_default();
-        let digits = digits.iter().filter_map(|digit| char::from(*digit).to_digit(16));
-        let timeout = digits.fold(0, |sum, digit| sum << 4 | digit);
-        if before.swap(timeout, Relaxed) != timeout && timeout < POLL_MS {
-            hold_if_affordable();
-        }
-        false
-    })
-}
-
-fn hold_if_affordable() {
-    let now = now_ms();
-    let spent = CREDIT_SPENT_UNTIL_MS.load(Relaxed).max(now);
-    if spent.wrapping_sub(now) < CREDIT_MS[1] {
-        CREDIT_SPENT_UNTIL_MS.store(spent.wrapping_add(CREDIT_MS[0]), Relaxed);
-        HOLD_UNTIL_MS.store(now.wrapping_add(AFTER_EVENT_MS), Relaxed);
-    }
-}
-
-fn find_event_threads() {
-    const NAME_OFFSET: usize = 19;
-    let Some(tasks) = open(b"/proc/self/task\0") else { return };
-    let (mut slots, mut buffer) = (EVENT_THREADS.iter(), [0u8; 512]);
-    // SAFETY: the buffer has that size.
-    while let Ok(size @ 1..) = unsafe { syscall!(SYS_getdents64, tasks.0, buffer.as_mut_ptr(), buffer.len()) }
-    {
-        let mut rest = buffer.get(..size).unwrap_or_default();
-        while let Some(&[low, high]) = rest.get(16..18) {
-            if let Some(tid) = rest.get(NAME_OFFSET..).and_then(sys::number)
-                && read_task(tid, b"/comm", &mut [0; 16]) == Some(EVENT_THREAD)
-                && let Some(slot) = slots.next()
-            {
-                slot.store(tid, Relaxed);
-            }
-            rest =
-                rest.get(usize::from(u16::from_ne_bytes([low, high])).max(NAME_OFFSET)..).unwrap_or_default();
-        }
-    }
-    slots.for_each(|slot| slot.store(0, Relaxed));
-}
-
-/// `path` has a NUL.
-fn open(path: &[u8]) -> Option<Descriptor> {
-    // SAFETY: the kernel only reads the path, and checks the address itself.
-    unsafe { syscall!(SYS_openat, libc::AT_FDCWD, path.as_ptr(), libc::O_RDONLY | libc::O_CLOEXEC) }
-        .ok()
-        .map(Descriptor)
-}
-
-fn read_task<'a>(tid: u32, file: &[u8], buffer: &'a mut [u8]) -> Option<&'a [u8]> {
-    const POWERS: [u32; 7] = [1_000_000, 100_000, 10_000, 1000, 100, 10, 1];
-    let digits = POWERS.iter().filter_map(|power| tid.checked_div(*power)).filter(|part| *part != 0);
-    let digits = digits.map(|part| b'0' + (part % 10) as u8);
-    let mut path = [0; 40];
-    let bytes = b"/proc/self/task/".iter().copied().chain(digits).chain(file.iter().copied());
-    path.iter_mut().zip(bytes).for_each(|(to, from)| *to = from);
-    let file = open(&path)?;
-    // SAFETY: the buffer has that size.
-    let size = unsafe { syscall!(SYS_read, file.0, buffer.as_mut_ptr(), buffer.len()) };
-    buffer.get(..size.ok()?)
 }

@@ -148,13 +148,14 @@ fn it_arms_no_dump_and_reads_the_warps_with_a_debugger() {
 fn with_dumps_armed_no_wait_returns_during_a_dump_and_its_python_stack_is_kept() {
     let script = source("programs/late_abort.py");
     let (writer, core) = (library("plain", "writer/libcudadebugger.so.1"), fixture("cores/assert.core.xz"));
-    let job = ["python3", script.to_str().unwrap(), &writer, &core];
-    let (mut faulted, _) = Job::complete(&mut run("--dump-on-fault", &job));
+    let driver = library("armed_driver", "armed/libcuda.so.1");
+    let job = ["python3", script.to_str().unwrap(), &driver, &writer, &core];
+    let (mut faulted, _) = Job::complete(&mut run("--dump-on-fault --stall 60s", &job));
     assert_eq!(faulted.read("stdout"), "");
     assert_has(&faulted.event("fault")["host_groups"], &["read_loss", "late_abort.py"]);
 
-    let (called_back, status) = Job::complete(&mut run("--dump-on-fault", &job[..2]));
-    assert_eq!((status.code(), &*called_back.read("stdout")), (Some(0), "went on\n"));
+    let (crowded, status) = Job::complete(&mut run("--dump-on-fault --stall 60s", &job[..3]));
+    assert_eq!((status.code(), &*crowded.read("stdout")), (Some(0), "went on in mode 0\n"));
 }
 
 #[test]
