@@ -62,19 +62,16 @@ fn variable(name: &str) -> Option<PathBuf> {
 fn caches() -> Vec<PathBuf> {
     let home = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
     let home = home.map(|cache| cache.join("gpuwhy"));
-    let temporary =
-        [Some("/var/tmp".into()), variable("TMPDIR"), Some("/tmp".into()), Some("/dev/shm".into())];
-    let mut caches: Vec<PathBuf> = temporary
-        .into_iter()
-        .flatten()
-        .map(|folder| folder.join(format!("gpuwhy-{}", geteuid().as_raw())))
-        .collect();
     // Root's jobs often switch to another user, who cannot enter root's home.
-    caches.splice(if geteuid().is_root() { caches.len()..caches.len() } else { 0..0 }, home);
-    // A launcher may pass LD_PRELOAD to another node, where any user could have made the temporary folder first.
-    caches.splice(0..0, geteuid().is_root().then(|| "/var/cache/gpuwhy".into()));
-    caches.retain(|folder| folder.is_absolute());
-    caches
+    let caches = geteuid().is_root().then(|| "/var/cache/gpuwhy".into()).into_iter().chain(home);
+    caches.filter(|folder| folder.is_absolute() && !is_below_common_folder(folder)).collect()
+}
+
+/// A launcher may pass LD_PRELOAD to another node. In its /tmp and the like, any user can have made the path first.
+fn is_below_common_folder(folder: &Path) -> bool {
+    let is_common = |outer: &Path| outer.metadata().is_ok_and(|found| found.mode() & 0o002 != 0);
+    let mut outers = folder.ancestors().filter_map(|outer| outer.canonicalize().ok());
+    outers.any(|outer| outer.ancestors().any(is_common))
 }
 
 fn unpack_into(library: &Carried, folder: &Path) -> io::Result<PathBuf> {

@@ -17,11 +17,12 @@ const CONFINE: &str = r#"
 set -e
 for kept in $KEEP; do mkdir -p "stash$kept"; mount --bind "$kept" "stash$kept"; done
 mount -t tmpfs none /var/tmp
-mount -t tmpfs -o "${VAR_CACHE_IS:-ro},mode=755" none /var/cache
+mount -t tmpfs -o mode=755 none /var/cache; mkdir /var/cache/home
+mount -o "remount,bind,${VAR_CACHE_IS:-ro}" /var/cache
 for folder in $NOEXEC; do mount -t tmpfs -o noexec none "$folder"; done
 for kept in $KEEP; do [ -d "$kept" ] || { mkdir -p "$kept"; mount -c --bind "stash$kept" "$kept"; }; done
 for folder in $FROZEN; do mount -o remount,bind,ro,noexec "$folder"; done
-mkdir "$HOME"; mount -t tmpfs -o "$HOME_IS" none "$HOME"
+mount -t tmpfs -o "$HOME_IS,mode=755" none /var/cache/home
 "$@"
 "#;
 const TEMPORARY: &str = "/tmp /var/tmp /dev/shm";
@@ -33,22 +34,16 @@ fn confined(noexec: &str, home: &str, options: &str, job: &[&str]) -> Option<(Te
     let folder = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let target = Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap();
     let mut command = run_inside(&wrapper, options, job);
-    command
-        .env("KEEP", target)
-        .env("NOEXEC", noexec)
-        .env("HOME", folder.path().join("home"))
-        .env("HOME_IS", home);
+    command.env("KEEP", target).env("NOEXEC", noexec).env("HOME", "/var/cache/home").env("HOME_IS", home);
     Some((folder, command))
 }
 
 #[test]
 fn a_read_only_home_and_noexec_temporary_folders() {
     let script = format!("echo $LD_PRELOAD; {} 1", program("steps"));
-    for (noexec, home, place) in [
-        ("/tmp", "ro", "/var/tmp/gpuwhy-0/"),
-        (TEMPORARY, "rw", "/home/.cache/gpuwhy/"),
-        (TEMPORARY, "ro", "/proc/"),
-    ] {
+    for (noexec, home, place) in
+        [("/tmp", "ro", "/proc/"), (TEMPORARY, "rw", "/home/.cache/gpuwhy/"), (TEMPORARY, "ro", "/proc/")]
+    {
         let Some((folder, mut command)) = confined(noexec, home, "", &["sh", "-c", &script]) else { return };
         let mut job = Job::start_in(folder, command.env("GPUWHY_STALL", "60s"));
         assert!(job.end().success() && job.read("stderr").is_empty(), "{}", job.read("stderr"));
@@ -65,6 +60,20 @@ fn roots_library_lies_where_no_other_user_can_put_one() {
     let mut job = Job::start_in(folder, command.env("VAR_CACHE_IS", "rw"));
     assert!(job.end().success());
     assert_has(job.read("stdout"), &["/var/cache/gpuwhy/libgpuwhy-"]);
+}
+
+/// On the node to which a launcher passes the variable, another user may own such a path.
+#[test]
+fn no_library_lies_below_a_folder_that_anyone_can_write_to() {
+    for (name, value) in
+        [("HOME", "/var/cache/none"), ("HOME", "/var/tmp/me"), ("XDG_CACHE_HOME", "/var/tmp/me")]
+    {
+        let Some((folder, mut command)) = confined("", "ro", "", &["sh", "-c", "echo $LD_PRELOAD"]) else {
+            return;
+        };
+        let mut job = Job::start_in(folder, command.env(name, value));
+        assert!(job.end().success() && job.read("stdout").starts_with("/proc/"), "{}", job.read("stdout"));
+    }
 }
 
 /// Python closes the descriptors that its children would inherit.
