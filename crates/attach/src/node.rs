@@ -29,8 +29,10 @@ pub fn collect(request: &Request, before_dump: impl FnOnce(usize)) -> Result<Ans
     let roots = request.name.as_deref().map_or_else(|| request.pids.clone(), targets::by_name);
     let family = Family::of(&roots);
     let rocgdb = if request.no_gpu { None } else { choose_rocgdb(&family)? };
-    let mut snapshot = hosts(&family);
-    let advancing = progress::find(&mut snapshot, request.stall, &hints, || hosts(&family));
+    // A debugger is about to stop the whole job anyway.
+    let may_stop = request.offer.is_none() || rocgdb.is_some();
+    let mut snapshot = hosts(&family, may_stop);
+    let advancing = progress::find(&mut snapshot, request.stall, &hints, || hosts(&family, may_stop));
     let share = mark_ranks(&mut snapshot, &family, &roots, rocgdb.is_some());
 
     let is_wanted = |process: &&Process| {
@@ -93,7 +95,7 @@ fn choose_rocgdb(family: &Family) -> Result<Option<Debugger>> {
 }
 
 /// From each watcher that the processes have, and by a stack sample of our own for the rest.
-fn hosts(family: &Family) -> Snapshot {
+fn hosts(family: &Family, may_stop: bool) -> Snapshot {
     let variable = gpuwhy_ring::WATCHER_VARIABLE.to_str().unwrap_or_default();
     let watched: BTreeMap<_, _> =
         family.0.keys().filter_map(|&pid| Some((environment(pid, &[variable]).pop()?.1, pid))).collect();
@@ -121,7 +123,7 @@ fn hosts(family: &Family) -> Snapshot {
             .any(|process| process.host.pid == *pid && process.host.state != RunState::Ended)
     };
     let new: Vec<u32> = family.0.keys().copied().filter(is_new).collect();
-    let sample = stacks::sample(&new);
+    let sample = stacks::sample(&new, may_stop);
     snapshot.gaps.extend(sample.gaps);
     let mut seen: BTreeMap<_, _> = sample.processes.into_iter().map(|host| (host.pid, host)).collect();
     for pid in new {

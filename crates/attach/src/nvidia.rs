@@ -18,14 +18,14 @@ pub fn read(process: &Process, request: &Request) -> Process {
     }
     let (debugger, proof) = match proof.and_then(|proof| Ok((gpuwhy_debugger::find()?, proof))) {
         Ok(ready) => ready,
-        Err(gap) => return without_gpu(process, for_attach(gap, process)),
+        Err(gap) => return without_gpu(process, or_dump(gap, process)),
     };
     let (start, timeout) = (Instant::now(), request.timeout.unwrap_or(Duration::MAX));
     let mut sources = |file: &str| gpuwhy_inspect::source_text(file.as_ref());
-    match gpuwhy_debugger::look(&debugger, proof, timeout, &CANCEL, &mut sources) {
+    match gpuwhy_debugger::read_warps(&debugger, proof, timeout, &CANCEL, &mut sources) {
         Ok(warps) => Process { gpu: Some(warps), ..process.clone() },
         Err(gap) => {
-            let mut process = without_gpu(process, for_attach(gap, process));
+            let mut process = without_gpu(process, or_dump(gap, process));
             process.attached.get_or_insert_default().outcome = match pulse(process.host.pid) {
                 _ if start.elapsed() >= timeout => Outcome::TimedOut,
                 Some(pulse) if pulse.state != RunState::Ended => Outcome::Failed,
@@ -36,15 +36,11 @@ pub fn read(process: &Process, request: &Request) -> Process {
     }
 }
 
-/// The debugger's advice names options of `run`.
-fn for_attach(gap: Gap, process: &Process) -> Gap {
-    let fix = gap
-        .fix
-        .as_deref()
-        .filter(|fix| !fix.starts_with("run again"))
-        .map(|fix| fix.split("; with --kill-after").next().unwrap_or(fix));
-    let dump = || can_dump(process).is_ok().then_some("--dump shows the warps, and ends the job");
-    Gap { fix: fix.or_else(dump).map(String::from), ..gap.clone() }
+fn or_dump(gap: Gap, process: &Process) -> Gap {
+    match gap.fix {
+        None if can_dump(process).is_ok() => gap.fix("--dump shows the warps, and ends the job"),
+        _ => gap,
+    }
 }
 
 fn can_dump(process: &Process) -> Result<(), Gap> {
@@ -86,12 +82,7 @@ pub fn dump(processes: &[&Process], request: &Request) -> Vec<Process> {
     parallel::map_on(processes.len(), processes, |&process| {
         let path = match dump::trigger(process.host.pid, request.timeout.unwrap_or(Duration::MAX)) {
             Ok(path) => path,
-            Err(gap) => {
-                return failed(
-                    process,
-                    Gap { fix: gap.fix.clone().filter(|fix| !fix.contains("--gpu-look")), ..gap },
-                );
-            }
+            Err(gap) => return failed(process, gap),
         };
         let core = Some(CoreDump { path: path.display().to_string(), cause: DumpCause::Request });
         match gpuwhy_watcher::read_core_file(&path) {

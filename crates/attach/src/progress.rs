@@ -1,21 +1,18 @@
 //! Whether a job that waits for its GPU is stuck at all. A GPU-bound one is nearly always inside a synchronize,
 //! though not the same one.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use gpuwhy_diagnose::hints::{HintRole, Hints, Side};
-use gpuwhy_inspect::parallel;
+use gpuwhy_inspect::proc::Mapping;
+use gpuwhy_inspect::{StackInCall, parallel};
 use gpuwhy_recording::snapshot::{Process, Snapshot, Thread};
-use py_spy::config::LockingStrategy;
-use py_spy::{Config, PythonSpy};
 
 use crate::request::CANCEL;
-use crate::stacks;
 
-/// The host's part of a step can be a few milliseconds.
-const SAMPLE_EVERY: Duration = Duration::from_millis(2);
+const TICK: Duration = Duration::from_millis(50);
 const MOST_AT_ONCE: usize = 64;
 
 /// Watches those that wait for up to `stall`, notes in the snapshot which got on, and gives their pids.
@@ -26,26 +23,29 @@ pub fn find(
     again: impl Fn() -> Snapshot,
 ) -> Vec<u32> {
     let deadline = Instant::now() + stall;
-    let mut advancing = await_recorded_waits(snapshot, stall, again);
+    let advancing = await_recorded_waits(snapshot, stall, again);
     let waits = |process: &&Process| {
         process.activity.is_none() && main(process).is_some_and(|main| synchronizes(main, hints))
     };
     let waiting: Vec<&Process> = snapshot.processes.iter().filter(waits).collect();
     let moved = parallel::map_on(MOST_AT_ONCE, waiting, |process| {
         let (pid, main) = (process.host.pid, main(process)?);
-        let moves = match main.python.is_empty() {
-            _ if main.moved => true,
-            true => native_moves(pid, main, deadline, hints),
-            false => catch_unwind(AssertUnwindSafe(|| python_moves(pid, deadline))).is_ok_and(|moves| moves),
-        };
-        moves.then_some(pid)
+        // A native stack also differs between two samples if one of them missed where the thread spins.
+        let has_moved = main.moved && !main.python.is_empty();
+        Some((pid, has_moved || leaves_its_call(pid, deadline).unwrap_or(main.moved)))
     });
-    advancing.extend(moved.into_iter().flatten());
-    for process in snapshot.processes.iter_mut().filter(|process| advancing.contains(&process.host.pid)) {
-        let pid = process.host.pid;
-        process.host.threads.iter_mut().filter(|thread| thread.tid == pid).for_each(|main| main.moved = true);
+    let mut moved: BTreeMap<u32, bool> = moved.into_iter().flatten().collect();
+    moved.extend(advancing.into_iter().map(|pid| (pid, true)));
+    for process in &mut snapshot.processes {
+        let (pid, Some(&has_moved)) = (process.host.pid, moved.get(&process.host.pid)) else { continue };
+        process
+            .host
+            .threads
+            .iter_mut()
+            .filter(|thread| thread.tid == pid)
+            .for_each(|main| main.moved = has_moved);
     }
-    advancing
+    moved.into_iter().filter_map(|(pid, has_moved)| has_moved.then_some(pid)).collect()
 }
 
 fn main(process: &Process) -> Option<&Thread> {
@@ -58,7 +58,7 @@ fn synchronizes(thread: &Thread, hints: &Hints) -> bool {
 }
 
 fn pause(until: Instant) -> bool {
-    std::thread::sleep(SAMPLE_EVERY);
+    std::thread::sleep(TICK);
     Instant::now() < until && !CANCEL.load(Relaxed)
 }
 
@@ -84,51 +84,10 @@ fn await_recorded_waits(snapshot: &mut Snapshot, stall: Duration, again: impl Fn
     advancing
 }
 
-/// Whether the main thread's lines change, or what its variables refer to, as a loop's counter does. Nothing is stopped.
-fn python_moves(pid: u32, deadline: Instant) -> bool {
-    let config = Config { blocking: LockingStrategy::NonBlocking, dump_locals: 1, ..Config::default() };
-    let Ok(mut spy) = PythonSpy::new(pid as py_spy::Pid, &config) else { return false };
-    let mut place = || {
-        // The interpreter lists its oldest thread last.
-        let frames = spy.get_stack_traces().ok()?.pop()?.frames.into_iter();
-        let place = |frame: py_spy::Frame| {
-            (
-                frame.name,
-                frame.line,
-                frame.locals.into_iter().flatten().map(|local| local.addr).collect::<Vec<_>>(),
-            )
-        };
-        Some(frames.map(place).collect::<Vec<_>>())
-    };
-    let mut first = None;
-    loop {
-        if place().is_some_and(|now| *first.get_or_insert_with(|| now.clone()) != now) {
-            return true;
-        }
-        if !pause(deadline) {
-            return false;
-        }
-    }
-}
-
-/// Whether the main thread is ever outside its synchronize, or has called it from elsewhere.
-fn native_moves(pid: u32, before: &Thread, deadline: Instant, hints: &Hints) -> bool {
-    let callers = |thread: &Thread| {
-        let is_wait = |frame| hints.marked(Side::Host, HintRole::Synchronize, frame).is_some();
-        thread.native.iter().rev().take_while(|frame| !is_wait(*frame)).cloned().collect::<Vec<_>>()
-    };
-    // A stack that could not be unwound to its end says nothing.
-    let differs = |now: &Thread| now.native.last() == before.native.last() && callers(now) != callers(before);
-    while pause(deadline) {
-        let look = stacks::sample(&[pid]);
-        if look
-            .processes
-            .iter()
-            .flat_map(|process| &process.threads)
-            .any(|now| now.tid == pid && differs(now))
-        {
-            return true;
-        }
-    }
-    false
+/// Whether the main thread leaves its call, however soon it makes the next.
+fn leaves_its_call(pid: u32, deadline: Instant) -> Option<bool> {
+    let mappings = Mapping::all(pid).ok()?;
+    let is_driver = |name: &str| name.starts_with("libcuda.so") || name.starts_with("libamdhip64.so");
+    let goes_on = || Instant::now() < deadline && !CANCEL.load(Relaxed);
+    StackInCall::read(pid, pid, &mappings, is_driver)?.is_left(pid, &mappings, is_driver, goes_on)
 }

@@ -14,18 +14,19 @@ use crate::request::CANCEL;
 const INTERVAL: Duration = Duration::from_millis(400);
 const PATIENCE: Duration = Duration::from_secs(15);
 
-pub fn sample(pids: &[u32]) -> Look {
+/// With `may_stop`, a running thread is stopped for a moment, which can interrupt a call of its own.
+pub fn sample(pids: &[u32], may_stop: bool) -> Look {
     let failed = |why: anyhow::Error| Look {
         gaps: vec![Gap::new("threads and stacks", why.to_string())],
         ..Look::default()
     };
-    if pids.is_empty() { Look::default() } else { ask(pids).unwrap_or_else(failed) }
+    if pids.is_empty() { Look::default() } else { ask(pids, may_stop).unwrap_or_else(failed) }
 }
 
-fn ask(pids: &[u32]) -> Result<Look> {
+fn ask(pids: &[u32], may_stop: bool) -> Result<Look> {
     let (mut answer, start) = (in_memory(&[])?, Instant::now());
     let mut reader = ourselves("attach-stacks")
-        .stdin(in_memory(&serde_json::to_vec(pids)?)?)
+        .stdin(in_memory(&serde_json::to_vec(&(pids, may_stop))?)?)
         .stdout(answer.try_clone()?)
         .spawn()?;
     while start.elapsed() < PATIENCE && !CANCEL.load(Relaxed) {
@@ -44,9 +45,10 @@ fn ask(pids: &[u32]) -> Result<Look> {
 
 /// The other end.
 pub fn serve() -> Result<()> {
-    let pids: Vec<u32> = serde_json::from_reader(io::stdin().lock())?;
+    let (pids, may_stop): (Vec<u32>, bool) = serde_json::from_reader(io::stdin().lock())?;
     let targets: Vec<_> = pids.into_iter().map(|pid| Target { pid, ..Target::default() }).collect();
+    let sample = if may_stop { gpuwhy_inspect::look_closely } else { gpuwhy_inspect::look };
     let mut out = BufWriter::new(io::stdout().lock());
-    serde_json::to_writer(&mut out, &gpuwhy_inspect::look_closely(&targets, INTERVAL))?;
+    serde_json::to_writer(&mut out, &sample(&targets, INTERVAL))?;
     Ok(out.flush()?)
 }

@@ -120,10 +120,7 @@ fn failed(process: &Process, failure: &Failure, timeout: Option<Duration>, has_s
     let (outcome, gap) = match failure {
         Failure::Gone => (Outcome::Skipped, gap),
         Failure::TimedOut => (Outcome::TimedOut, gap.fix("raise --timeout or ROCSHMEM_GDB_TIMEOUT")),
-        Failure::Other(why) if why.contains("does not let") => (
-            Outcome::Failed,
-            gap.fix("sudo sysctl kernel.yama.ptrace_scope=0; in Docker, add --cap-add SYS_PTRACE"),
-        ),
+        Failure::Denied => (Outcome::Failed, gap.fix(gpuwhy_debugger::AS_ROOT)),
         _ if has_some => (Outcome::Analyzed, gap),
         _ => (Outcome::Failed, gap),
     };

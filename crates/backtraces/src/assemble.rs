@@ -7,8 +7,8 @@ use gpuwhy_recording::snapshot::{
     Attached, Frame, Gil, GpuKernel, GpuWait, HostProcess, LaneCall, Process, RunState, Thread, WaveCall,
 };
 
+use crate::builder::{Builder, WAVE_LANES};
 use crate::frame::Printed;
-use crate::look::{Builder, WAVE_LANES};
 use crate::py_spy;
 use crate::report::MOST_WAVES;
 use crate::transcript::{Group, Host, Seen, Transcript, Who, collective_call};
@@ -23,17 +23,17 @@ impl Transcript {
         let (mut builder, mut attached) = (Builder::default(), Attached::default());
         self.add_waves(&mut builder, &mut attached, hints);
         self.add_groups(&mut builder, &mut attached);
-        attached.rocgdb = self.report.is_some() || !builder.look.kernels.is_empty();
+        attached.rocgdb = self.report.is_some() || !builder.gpu.kernels.is_empty();
         self.add_cuda(&mut builder);
         // A backtrace of one warp or wave says nothing of the others.
-        builder.look.partial = self.is_cut || self.is_estimate || !self.covers_gpu;
-        let has_gpu = self.covers_gpu || !builder.look.kernels.is_empty();
-        let Builder { look, printed, .. } = builder;
+        builder.gpu.partial = self.is_cut || self.is_estimate || !self.covers_gpu;
+        let has_gpu = self.covers_gpu || !builder.gpu.kernels.is_empty();
+        let Builder { gpu, printed, .. } = builder;
         let (threads, pid) = self.host_threads();
         Process {
             rank: self.rank,
             host: HostProcess { pid, program: self.program, threads, ..HostProcess::default() },
-            gpu: has_gpu.then_some(look),
+            gpu: has_gpu.then_some(gpu),
             attached: Some(Attached {
                 saved: true,
                 is_cut: self.is_cut,
@@ -144,7 +144,7 @@ impl Transcript {
             for (seen, Group { waves, listed, is_culled, .. }) in groups {
                 let site = builder.site(&seen.stack, true);
                 if *is_culled {
-                    builder.look.sites[site as usize].wait = GpuWait::Barrier(Default::default());
+                    builder.gpu.sites[site as usize].wait = GpuWait::Barrier(Default::default());
                     attached.culled.push(site);
                 }
                 let waves = MOST_WAVES.min(*waves);

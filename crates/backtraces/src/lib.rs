@@ -14,12 +14,12 @@ macro_rules! pattern {
 }
 
 mod assemble;
+mod builder;
 mod clean;
 mod cuda;
 mod cuda_tables;
 mod frame;
 mod gdb;
-mod look;
 mod parse;
 mod py_spy;
 mod reader;

@@ -4,8 +4,8 @@ use foldhash::HashMap;
 use gpuwhy_diagnose::coalesce::coalesce;
 use gpuwhy_recording::snapshot::{Frame, GpuKernel};
 
+use crate::builder::{Builder, WARP_LANES};
 use crate::cuda_tables::{Kernel, Run};
-use crate::look::{Builder, WARP_LANES};
 use crate::transcript::{Transcript, Who};
 
 impl Transcript {

@@ -1,4 +1,4 @@
-//! Looks at a process's warps, or dumps them, and prints JSON.
+//! Reads a process's warps, or dumps them, and prints JSON.
 //!
 //!     warps --never-profiled PID [SECONDS]   attach; this kills a process in which CUPTI has started
 //!     warps --arm FOLDER                     print the variables that arm dumps
@@ -10,7 +10,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 use std::{env, fs};
 
-use gpuwhy_debugger::{SafeToAttach, dump, find, timed_look};
+use gpuwhy_debugger::{SafeToAttach, dump, find, timed_read_warps};
 use gpuwhy_recording::snapshot::{Activity, Cupti, Process};
 use serde_json::json;
 
@@ -24,13 +24,13 @@ fn main() -> Result<(), Box<dyn Error>> {
             let mut process = Process::default();
             process.host.pid = subject.parse()?;
             process.activity = Some(Activity { cupti: Cupti::NeverStarted, ..Activity::default() });
-            let (look, pauses) = match find().and_then(|found| Ok((found, SafeToAttach::prove(&process)?))) {
+            let (warps, pauses) = match find().and_then(|found| Ok((found, SafeToAttach::prove(&process)?))) {
                 Ok((found, proof)) => {
-                    timed_look(&found, proof, deadline, &AtomicBool::new(false), &mut sources)
+                    timed_read_warps(&found, proof, deadline, &AtomicBool::new(false), &mut sources)
                 }
                 Err(gap) => (Err(gap), Vec::new()),
             };
-            json!({"look": look, "pauses": pauses.iter().map(Duration::as_secs_f64).collect::<Vec<_>>()})
+            json!({"warps": warps, "pauses": pauses.iter().map(Duration::as_secs_f64).collect::<Vec<_>>()})
         }
         "--arm" => {
             let variables =

@@ -8,7 +8,7 @@ use std::time::Duration;
 use gpuwhy_recording::snapshot::Gap;
 use rustix::fs::{Access, access};
 
-use crate::{DUMP_INSTEAD, no_warps};
+use crate::no_warps;
 
 const CHOICE: &str = "GPUWHY_CUDA_GDB";
 
@@ -54,7 +54,7 @@ fn search(variable: &dyn Fn(&str) -> Option<OsString>, toolkit: &Path) -> Result
     let program = programs.find(|program| is_program(program)).ok_or_else(|| {
         no_warps("cuda-gdb is not on PATH").fix(format!(
             "install it from the CUDA toolkit or with `conda install -c conda-forge cuda-gdb`, or set \
-             {CHOICE}; {DUMP_INSTEAD}"
+             {CHOICE}"
         ))
     })?;
     // In the toolkit, cuda-gdb is a script that looks for a Python. The build without one lies beside it.
@@ -86,7 +86,7 @@ mod tests {
             search(&variable, &root.join("toolkit"))
         };
         let fix = find(None).unwrap_err().fix.unwrap();
-        assert!(fix.contains("conda install") && fix.contains("--kill-after"), "{fix}");
+        assert!(fix.contains("conda install"), "{fix}");
 
         for name in ["toolkit/bin/cuda-gdb", "home/bin/cuda-gdb", "path/cuda-gdb", "path/cuda-gdb-minimal"] {
             let program = root.join(name);

@@ -10,7 +10,6 @@ mod freeze;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
 mod launch;
-mod look;
 mod mi;
 mod mps;
 mod proof;
@@ -23,15 +22,18 @@ mod stacks;
 mod sys;
 mod tables;
 mod turns;
+mod warps;
 
 pub use cupti::{Signs, cupti_signs};
 pub use find::{Debugger, find};
-pub use look::{look, timed_look};
 pub use proof::SafeToAttach;
+pub use warps::{read_warps, timed_read_warps};
 
 use gpuwhy_recording::snapshot::Gap;
 
-const DUMP_INSTEAD: &str =
+pub const AS_ROOT: &str = "run gpuwhy as root; in Docker, add --cap-add SYS_PTRACE";
+/// Advice for `gpuwhy run`.
+pub const DUMP_INSTEAD: &str =
     "with --kill-after and --dump-on-fault, a core dump shows every warp's line and wait as the job is ended";
 
 fn no_warps(why: impl Into<String>) -> Gap {

@@ -5,7 +5,7 @@ use gpuwhy_recording::snapshot::{Cupti, Gap, Process, RunState, Thread, WaitKind
 
 use crate::{DUMP_INSTEAD, Signs, check_environment, cupti_signs, freeze, mps, no_warps};
 
-/// Allows one look at one process. Attaching kills a process in which CUPTI has ever started, so only
+/// Allows one debugger attach to one process. Attaching kills a process in which CUPTI has ever started, so only
 /// [`SafeToAttach::prove`] and [`SafeToAttach::prove_from_outside`] make this value:
 ///
 /// ```
@@ -19,7 +19,7 @@ use crate::{DUMP_INSTEAD, Signs, check_environment, cupti_signs, freeze, mps, no
 /// let proof = gpuwhy_debugger::SafeToAttach { pid: 1, started_ticks: None, outside: None };
 /// ```
 ///
-/// or kept for a later look, by which time a profiler may have started:
+/// or kept for later, by which time a profiler may have started:
 ///
 /// ```compile_fail,E0599
 /// fn keep(proof: gpuwhy_debugger::SafeToAttach) {
@@ -60,7 +60,6 @@ impl SafeToAttach {
             return refusal(STARTED);
         }
         Self::unless_occupied(process, None)
-            .map_err(|gap| if gap.why == FULL_QUEUE { gap.fix(DUMP_INSTEAD) } else { gap })
     }
 
     /// From the process's memory, for one that need not have the black box. `assume` settles a doubt, but does not
@@ -78,19 +77,25 @@ impl SafeToAttach {
     }
 
     fn unless_occupied(process: &Process, outside: Option<Doubt>) -> Result<Self, Gap> {
+        let pid = process.host.pid;
+        let proof = Self { pid, started_ticks: pulse(pid).map(|pulse| pulse.started_ticks), outside };
         let activity = || process.activity.iter();
         if activity().any(|activity| activity.fault.is_some()) {
-            return Err(no_warps("the GPU has faulted, and its warps are gone")
-                .fix("run again with --dump-on-fault to see the faulting line"));
+            let gap = no_warps("the GPU has faulted, and its warps are gone");
+            return Err(proof.advising(gap, "run again with --dump-on-fault to see the faulting line"));
         }
         if activity().flat_map(|activity| &activity.waits).any(|wait| wait.kind == WaitKind::Enqueue) {
-            return Err(no_warps(FULL_QUEUE));
+            return Err(proof.advising(no_warps(FULL_QUEUE), DUMP_INSTEAD));
         }
         let threads =
             process.host.threads.iter().map(|thread| thread.state).filter(|&state| state != RunState::Ended);
         threads.chain([process.host.state]).try_for_each(runs_freely)?;
-        let pid = process.host.pid;
-        Ok(Self { pid, started_ticks: pulse(pid).map(|pulse| pulse.started_ticks), outside })
+        Ok(proof)
+    }
+
+    /// Adds advice that names options of `gpuwhy run`, unless it is `attach` that asks.
+    pub(crate) fn advising(&self, gap: Gap, advice: &str) -> Gap {
+        if self.outside.is_none() { gap.fix(advice) } else { gap }
     }
 
     pub fn pid(&self) -> u32 {

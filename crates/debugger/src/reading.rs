@@ -35,7 +35,7 @@ impl Reading {
         self.kernels.is_empty()
     }
 
-    /// The look that follows from addresses alone. It needs no debugger.
+    /// What follows from addresses alone. It needs no debugger.
     pub fn plain(&self, sources: Sources<'_>) -> GpuLook {
         self.build(None).finish(sources)
     }
@@ -90,8 +90,8 @@ impl Reading {
     }
 }
 
-fn has_open_barrier(look: &GpuLook) -> bool {
-    look.sites.iter().any(|site| match site.wait {
+fn has_open_barrier(gpu: &GpuLook) -> bool {
+    gpu.sites.iter().any(|site| match site.wait {
         GpuWait::Barrier(barrier) => barrier.id.is_none() || barrier.expects == BarrierCount::Unknown,
         _ => false,
     })

@@ -30,6 +30,8 @@ pub enum Failure {
     Gone,
     TimedOut,
     Cancelled,
+    /// The kernel does not allow the attach.
+    Denied,
     /// Completes "because".
     Other(String),
 }
@@ -98,9 +100,9 @@ impl<'a> Rocgdb<'a> {
         rocgdb.talk(Session::reply)?;
         let said = rocgdb.talk(Session::reply)?;
         if tracer(pid).is_none()
-            && let Some(refusal) = refusal(&said)
+            && let Some(refusal) = refusal(pid, &said)
         {
-            return Err(failure(pid, Stop::Failed(refusal)));
+            return Err(refusal);
         }
         rocgdb.complaint =
             said.lines().find(|line| line.contains("amd-dbgapi") && line.contains("warning")).map(last_words);
@@ -138,12 +140,12 @@ impl Drop for Rocgdb<'_> {
     }
 }
 
-fn refusal(said: &str) -> Option<String> {
+fn refusal(pid: u32, said: &str) -> Option<Failure> {
     let line = said.lines().find(|line| line.contains("ptrace:") || line.contains("Could not attach"))?;
     Some(match line.contains("ptrace: No such process") {
-        true => "the process has ended".into(),
-        false if said.contains("not permitted") => "the kernel does not let rocgdb attach".into(),
-        false => format!("rocgdb could not attach: {}", last_words(line)),
+        true => Failure::Gone,
+        false if said.contains("not permitted") && !has_ended(pid) => Failure::Denied,
+        false => failure(pid, Stop::Failed(format!("rocgdb could not attach: {}", last_words(line)))),
     })
 }
 

@@ -24,7 +24,7 @@ mod waits;
 
 pub use access::access;
 pub use compare::{Look, look, look_closely};
-pub use native::{build_id, frames_in_file, is_black_box};
+pub use native::{StackInCall, build_id, frames_in_file, is_black_box, is_libc};
 pub use python::source::source_text;
 pub use target::{Registers, Target};
 

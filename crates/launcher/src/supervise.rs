@@ -38,6 +38,7 @@ pub fn run(job: Job, watcher: Option<Watcher>) -> ! {
     }
     let outcome = outcome.map_err(|error| job.report(&error));
     launcher.finish(outcome.ok());
+    launcher.watcher.iter().for_each(|watcher| watcher.await_report(TIME_TO_SAVE));
     match (launcher.watcher.as_mut().and_then(Watcher::exit_code), outcome) {
         (Some(code), _) | (None, Err(code)) => process::exit(code),
         (None, Ok(status)) => end_as(status),
@@ -131,6 +132,7 @@ impl Launcher {
             if watcher.has_ended() && !status.success() {
                 let consequence = if self.end.is_none() { "; the job goes on unwatched" } else { "" };
                 say(format_args!("the watcher died ({status}){consequence}"));
+                watcher.report_death();
             }
         } else {
             self.witness.take_if(|witness| witness.pid() == pid && !witness.changed(status));

@@ -4,7 +4,8 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus, Stdio};
-use std::time::Instant;
+use std::sync::mpsc::{self, Receiver};
+use std::time::{Duration, Instant};
 
 use crate::control::tag;
 use crate::sys::channel::{Channel, Received};
@@ -15,7 +16,6 @@ use crate::sys::signal::{self, Mask};
 const BLOCKED: Mask = Mask::ALL.without(libc::SIGSEGV).without(32).without(33);
 
 /// A running watcher process. Pass it to [`run`](crate::run).
-#[derive(Debug)]
 pub struct Watcher {
     pid: i32,
     channel: Channel,
@@ -24,6 +24,9 @@ pub struct Watcher {
     ended: bool,
     request: i32,
     exit_code: Option<i32>,
+    on_death: Option<Box<dyn FnOnce() + Send>>,
+    /// Its other end closes when `on_death` has run.
+    reporting: Option<Receiver<()>>,
 }
 
 impl Watcher {
@@ -39,7 +42,36 @@ impl Watcher {
         let child = command.spawn();
         former.install();
         let pid = child?.id() as i32;
-        Ok(Self { pid, channel, listening: true, stopped: false, ended: false, request: 0, exit_code: None })
+        Ok(Self {
+            pid,
+            channel,
+            listening: true,
+            stopped: false,
+            ended: false,
+            request: 0,
+            exit_code: None,
+            on_death: None,
+            reporting: None,
+        })
+    }
+
+    /// Runs `report` if the watcher dies. It gets a thread, since a file system that hangs must not hold up signals.
+    pub fn on_death(&mut self, report: impl FnOnce() + Send + 'static) {
+        self.on_death = Some(Box::new(report));
+    }
+
+    pub(crate) fn report_death(&mut self) {
+        let Some(report) = self.on_death.take() else { return };
+        let (running, reporting) = mpsc::channel();
+        self.reporting = Some(reporting);
+        let _ = std::thread::Builder::new().spawn(move || {
+            report();
+            drop(running);
+        });
+    }
+
+    pub(crate) fn await_report(&self, patience: Duration) {
+        self.reporting.iter().for_each(|reporting| _ = reporting.recv_timeout(patience));
     }
 
     pub fn pid(&self) -> u32 {

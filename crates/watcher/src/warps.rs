@@ -9,7 +9,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use gpuwhy_cubin::RawSamples;
-use gpuwhy_debugger::SafeToAttach;
+use gpuwhy_debugger::{DUMP_INSTEAD, Debugger, SafeToAttach};
 use gpuwhy_recording::snapshot::{Gap, GpuLook, GpuSamples, Process, RunState, Snapshot, Wait};
 use serde::{Deserialize, Serialize};
 
@@ -57,7 +57,12 @@ pub fn worth_reading(snapshot: &Snapshot) -> Vec<&Process> {
 
 /// Why a debugger cannot read this process, as far as that is known without trying.
 pub fn obstacle(process: &Process) -> Option<Gap> {
-    SafeToAttach::prove(process).and_then(|_| gpuwhy_debugger::find()).err()
+    SafeToAttach::prove(process).and_then(|_| find_debugger()).err()
+}
+
+fn find_debugger() -> Result<Debugger, Gap> {
+    let or_dump = |gap: Gap| Gap { fix: gap.fix.map(|fix| format!("{fix}; {DUMP_INSTEAD}")), ..gap };
+    gpuwhy_debugger::find().map_err(or_dump)
 }
 
 pub fn add_to(snapshot: &mut Snapshot, pid: u32, warps: &Warps) {
@@ -65,7 +70,7 @@ pub fn add_to(snapshot: &mut Snapshot, pid: u32, warps: &Warps) {
         warps,
         snapshot.processes.iter_mut().rfind(|process| process.node.is_none() && process.host.pid == pid),
     ) {
-        (Ok(look), Some(process)) => process.gpu = Some(look.clone()),
+        (Ok(gpu), Some(process)) => process.gpu = Some(gpu.clone()),
         (Err(gap), _) if !snapshot.gaps.contains(gap) => snapshot.gaps.insert(0, gap.clone()),
         _ => {}
     }
@@ -89,15 +94,15 @@ pub fn from_samples(Window { samples, cubins, unattributed }: Window, wait: &Wai
         return Err(hidden.unwrap_or_else(|| Gap::new("GPU warps", "no PC sample has come during this wait")));
     }
     let sizes = cubins.iter().map(Vec::len).collect();
-    let mut look = ask(&Source::Samples(samples, sizes), &cubins, &AtomicBool::new(false))?;
+    let mut gpu = ask(&Source::Samples(samples, sizes), &cubins, &AtomicBool::new(false))?;
     let awaited = wait.behind.work.iter().filter_map(|work| work.kernel.as_deref());
     let awaited: Vec<String> = awaited.map(gpuwhy_cubin::readable_name).collect();
     let is_awaited = |samples: &GpuSamples| samples.kernel.as_ref().map(|kernel| awaited.contains(kernel));
-    if look.samples.iter().any(|samples| is_awaited(samples) == Some(true)) {
-        look.samples.retain(|samples| is_awaited(samples) != Some(false));
+    if gpu.samples.iter().any(|samples| is_awaited(samples) == Some(true)) {
+        gpu.samples.retain(|samples| is_awaited(samples) != Some(false));
     }
-    look.gaps.extend(hidden);
-    Ok(look)
+    gpu.gaps.extend(hidden);
+    Ok(gpu)
 }
 
 /// Debuggers at work, one for each process. Dropping this calls them off.
@@ -191,7 +196,7 @@ pub fn serve_warps() -> io::Result<()> {
         Source::Core(path) => read_core_file(path.as_ref())
             .map_err(|error| Gap::new("GPU warps", format!("{} cannot be read: {error}", path.display()))),
         Source::Live(process) => SafeToAttach::prove(&process).and_then(|proof| {
-            gpuwhy_debugger::look(&gpuwhy_debugger::find()?, proof, DEBUGGER_DEADLINE, &CANCEL, &mut sources)
+            gpuwhy_debugger::read_warps(&find_debugger()?, proof, DEBUGGER_DEADLINE, &CANCEL, &mut sources)
         }),
     };
     let mut out = BufWriter::new(io::stdout().lock());

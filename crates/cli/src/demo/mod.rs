@@ -33,13 +33,13 @@ fn replay() -> Result<()> {
 }
 
 fn live(gpu: &str) -> Result<()> {
-    let (look, seconds) = if gpuwhy_debugger::find().is_ok() { ("2s", 8) } else { ("never", 4) };
+    let (attach_after, seconds) = if gpuwhy_debugger::find().is_ok() { ("2s", 8) } else { ("never", 4) };
     print_lines([format!(
         "Launching a kernel on the {gpu} that waits for a flag, which comes {seconds} s late."
     )])?;
     let gpuwhy = std::env::current_exe()?;
     let mut run = Command::new(&gpuwhy);
-    run.args(["run", "--stall", "2s", "--gpu-look", look, "--kill-after", "never", "--"]);
+    run.args(["run", "--stall", "2s", "--gpu-look", attach_after, "--kill-after", "never", "--"]);
     let status = run.arg(&gpuwhy).arg("hang").arg(seconds.to_string()).env_remove("GPUWHY_HOOK").status()?;
     ensure!(status.success(), "the demo's job failed ({status})");
     Ok(())

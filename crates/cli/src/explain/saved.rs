@@ -144,7 +144,7 @@ fn is_same(first: &Process, second: &Process) -> bool {
 }
 
 fn join(first: &mut Process, second: Process) {
-    let worth = |process: &Process| process.gpu.as_ref().map(|look| !look.partial);
+    let worth = |process: &Process| process.gpu.as_ref().map(|gpu| !gpu.partial);
     if worth(&second) > worth(first) {
         (first.gpu, first.attached) = (second.gpu, second.attached);
     }

@@ -75,7 +75,11 @@ pub fn run(options: Run) -> ! {
     let speaks = launch::own_rank_and_size().is_none_or(|(rank, _)| rank == 0);
     warning.iter().filter(|_| speaks).for_each(|warning| say(warning));
     let watcher = match start_watcher(&settings, options.hints.file.as_ref()) {
-        Ok((watcher, address)) => {
+        Ok((mut watcher, address)) => {
+            // The sampler does this where there is one.
+            if settings.node.sampler.is_none() {
+                watcher.on_death(move || withdraw_status(settings.output.as_ref()));
+            }
             job.env.push(address);
             job.env.extend(recording);
             Some(watcher)
@@ -131,6 +135,13 @@ fn start_watcher(settings: &Settings, hints: Option<&HintFile>) -> Result<(Watch
     let watcher = Watcher::spawn(command, &descriptors)?;
     let address = Listener::variable(watcher.pid(), nonce);
     Ok((watcher, address))
+}
+
+fn withdraw_status(job: &Path) {
+    let host = gpuwhy_sampler::host_name();
+    let summary = format!("gpuwhy's watcher on {host} has died, so the job's state is unknown");
+    // There may be no status yet.
+    let _ = gpuwhy_recording::withdraw_status(job, &summary, gpuwhy_sampler::unix_ms());
 }
 
 /// The other end: the hidden command `gpuwhy watch`.

@@ -115,3 +115,11 @@ fn a_sampler_that_outlives_its_watcher_says_so_in_the_status() {
     signal(job.descendant("gpuwhy watch"), Signal::KILL);
     assert_has(&job.status("unknown")["summary"], &["watcher on", "was killed"]);
 }
+
+#[test]
+fn without_a_sampler_the_launcher_says_that_the_watcher_has_died() {
+    let mut job = healthy_job("--no-telemetry");
+    signal(job.descendant("gpuwhy watch"), Signal::KILL);
+    assert_has(&job.status("unknown")["summary"], &["watcher on", "has died"]);
+    assert!(job.end().success());
+}

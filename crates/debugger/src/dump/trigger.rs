@@ -69,9 +69,9 @@ pub fn trigger(pid: u32, deadline: Duration) -> Result<PathBuf, Gap> {
             )));
         }
         if start.elapsed() >= deadline {
-            return Err(no_dump(format!("the driver did not finish it within {deadline:?}")).fix(
-                "if a debugger has attached, run again with --gpu-look never: an attach turns dumps off",
-            ));
+            return Err(no_dump(format!(
+                "the driver did not finish it within {deadline:?}; it writes none once a debugger has attached"
+            )));
         }
         thread::sleep(TICK);
     }

@@ -4,3 +4,4 @@ mod proofs;
 mod real_gdb;
 mod recorded;
 mod support;
+mod titles;

@@ -1,6 +1,6 @@
 use std::sync::atomic::AtomicBool;
 
-use gpuwhy_debugger::{SafeToAttach, look};
+use gpuwhy_debugger::{SafeToAttach, read_warps};
 use gpuwhy_inspect::proc::pulse;
 use gpuwhy_recording::snapshot::{Cupti, Process, RunState, Thread};
 use rustix::process::Signal;
@@ -56,7 +56,7 @@ fn what_has_changed_since_the_proof_is_noticed() {
     let (mut job, stand_in) = (Job::start(), StandIn::new(&[]));
     let [first, second] = [(); 2].map(|()| SafeToAttach::prove(&unprofiled(job.pid())).unwrap());
     let why = |proof| {
-        look(&stand_in.debugger(), proof, LONG, &AtomicBool::new(false), &mut |_| None).unwrap_err().why
+        read_warps(&stand_in.debugger(), proof, LONG, &AtomicBool::new(false), &mut |_| None).unwrap_err().why
     };
     signal(job.pid(), Signal::STOP);
     wait_until("the job stops", || pulse(job.pid()).unwrap().state == RunState::Stopped);
@@ -73,6 +73,6 @@ fn a_client_of_mps_is_refused() {
     std::fs::write(folder.path().join("control"), "").unwrap();
     let mut job = Job::spawn(Job::command().env("CUDA_MPS_PIPE_DIRECTORY", folder.path()));
     job.signals();
-    assert!(job.look(&StandIn::new(&[]).debugger()).unwrap_err().why.contains("MPS"));
+    assert!(job.read_warps(&StandIn::new(&[]).debugger()).unwrap_err().why.contains("MPS"));
     assert!(gpuwhy_debugger::dump::trigger(job.pid(), LONG).unwrap_err().why.contains("MPS"));
 }

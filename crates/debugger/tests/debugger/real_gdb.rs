@@ -1,4 +1,4 @@
-//! Plain gdb really stops the job. It finds no GPU, so these looks all end in a gap.
+//! Plain gdb really stops the job. It finds no GPU, so these attaches all end in a gap.
 
 use std::io::{self, Write};
 use std::process::{Command, Stdio};
@@ -11,19 +11,19 @@ use gpuwhy_inspect::proc::{descendants, pulse};
 use gpuwhy_recording::snapshot::{Gap, RunState};
 use rustix::process::{Pid, Signal, getsid};
 
-use crate::support::{Job, LONG, StandIn, look_at, signal, wait_until};
+use crate::support::{Job, LONG, StandIn, read_warps_of, signal, wait_until};
 
 fn while_held(job: &Job, stand_in: &StandIn, debugger: Debugger, act: impl FnOnce()) -> Gap {
     thread::scope(|scope| {
-        let look = scope.spawn(|| job.look(&debugger));
+        let warps = scope.spawn(|| job.read_warps(&debugger));
         stand_in.wait_until_held();
         act();
-        look.join().unwrap().unwrap_err()
+        warps.join().unwrap().unwrap_err()
     })
 }
 
 #[test]
-fn signals_sent_during_a_look_arrive_once() {
+fn signals_sent_during_an_attach_arrive_once() {
     let (mut job, stand_in) = (Job::start(), StandIn::new(&["gdb hold"]));
     let gap = while_held(&job, &stand_in, stand_in.debugger(), || {
         assert_eq!(pulse(job.pid()).unwrap().state, RunState::Traced);
@@ -48,7 +48,7 @@ fn the_job_runs_on_if_the_debugger_is_killed() {
 #[test]
 fn a_debugger_that_idles_with_the_job_stopped_is_killed() {
     let (mut job, stand_in) = (Job::start(), StandIn::new(&["gdb hold", "gdb"]));
-    let gap = job.look(&stand_in.debugger().with_patience(Duration::from_secs(2))).unwrap_err();
+    let gap = job.read_warps(&stand_in.debugger().with_patience(Duration::from_secs(2))).unwrap_err();
     assert_eq!(gap.why, "cuda-gdb stopped answering, and was killed");
     assert_eq!((job.signals(), stand_in.log()), (vec![], "launched launched".to_owned()));
 }
@@ -69,8 +69,9 @@ fn a_deadlocked_attach_first_loses_its_agent() {
 #[test]
 fn the_debugger_detaches_if_its_caller_is_killed() {
     if let (Ok(pid), Some(debugger)) = (env::var("CALLER_JOB"), env::var_os("CALLER_DEBUGGER")) {
-        let look = look_at(pid.parse().unwrap(), &Debugger::at(debugger), LONG, &AtomicBool::new(false));
-        panic!("the caller was not killed: {look:?}");
+        let warps =
+            read_warps_of(pid.parse().unwrap(), &Debugger::at(debugger), LONG, &AtomicBool::new(false));
+        panic!("the caller was not killed: {warps:?}");
     }
     let (mut job, stand_in) = (Job::start(), StandIn::new(&["gdb hold"]));
     let mut caller = Command::new(env::current_exe().unwrap());
@@ -90,7 +91,7 @@ fn the_debugger_detaches_if_its_caller_is_killed() {
 fn a_second_debugger_is_refused() {
     let (job, stand_in, second) = (Job::start(), StandIn::new(&["gdb hold"]), StandIn::new(&[]));
     while_held(&job, &stand_in, stand_in.debugger(), || {
-        let refusal = job.look(&second.debugger());
+        let refusal = job.read_warps(&second.debugger());
         stand_in.go();
         assert!(refusal.unwrap_err().why.contains("another debugger"));
     });
@@ -105,7 +106,7 @@ fn cuda_gdb_lets_go_of_a_job_without_a_gpu() {
         return io::stderr().write_all(b"SKIPPED: cuda-gdb was not found; set GPUWHY_CUDA_GDB\n").unwrap();
     };
     let mut job = Job::start();
-    let gap = job.look(&debugger.with_patience(LONG)).unwrap_err();
+    let gap = job.read_warps(&debugger.with_patience(LONG)).unwrap_err();
     assert!(gap.why.contains("GPU"), "{gap:?}");
     assert_eq!(job.signals(), [""; 0]);
 }

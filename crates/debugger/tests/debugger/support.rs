@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use gpuwhy_debugger::{Debugger, SafeToAttach, look};
+use gpuwhy_debugger::{Debugger, SafeToAttach, read_warps};
 use gpuwhy_recording::snapshot::{Activity, Cupti, Gap, GpuLook, Process};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
@@ -37,14 +37,14 @@ pub fn unprofiled(pid: u32) -> Process {
     process
 }
 
-pub fn look_at(
+pub fn read_warps_of(
     pid: u32,
     debugger: &Debugger,
     deadline: Duration,
     cancel: &AtomicBool,
 ) -> Result<GpuLook, Gap> {
     let mut sources = |file: &str| fs::read_to_string(path(&file.replace("/src/dbg", "kernels"))).ok();
-    look(debugger, SafeToAttach::prove(&unprofiled(pid))?, deadline, cancel, &mut sources)
+    read_warps(debugger, SafeToAttach::prove(&unprofiled(pid))?, deadline, cancel, &mut sources)
 }
 
 pub struct Job {
@@ -100,8 +100,8 @@ impl Job {
         lines
     }
 
-    pub fn look(&self, debugger: &Debugger) -> Result<GpuLook, Gap> {
-        look_at(self.pid(), debugger, LONG, &AtomicBool::new(false))
+    pub fn read_warps(&self, debugger: &Debugger) -> Result<GpuLook, Gap> {
+        read_warps_of(self.pid(), debugger, LONG, &AtomicBool::new(false))
     }
 }
 

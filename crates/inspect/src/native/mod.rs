@@ -6,6 +6,7 @@ pub(crate) mod cfi;
 mod code;
 mod files;
 pub(crate) mod module;
+mod same_call;
 pub(crate) mod space;
 mod spinner;
 pub(crate) mod symbols;
@@ -14,7 +15,8 @@ mod x86;
 
 pub use files::{build_id, frames_in_file};
 pub use module::Modules;
-pub use space::{AddressSpace, Location, is_black_box};
+pub use same_call::StackInCall;
+pub use space::{AddressSpace, Location, is_black_box, is_libc};
 pub use spinner::spinning;
 pub use symbols::Symbols;
 pub use unwind::{Start, unwind};

@@ -71,3 +71,7 @@ impl<'a> AddressSpace<'a> {
         Location { address, module_name: name.map(str::to_owned), loaded: self.loaded(address).cloned() }
     }
 }
+
+pub fn is_libc(file_name: &str) -> bool {
+    ["libc.so", "libc-", "libpthread"].iter().any(|start| file_name.starts_with(start))
+}

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::call::{Call, unsigned};
 use super::cfi::Rules;
-use super::space::{AddressSpace, is_black_box};
+use super::space::{AddressSpace, is_black_box, is_libc};
 use super::unwind::unwind_from;
 use crate::memory::Memory;
 use crate::proc::{self, Mapping, Stat};
@@ -33,13 +33,7 @@ pub fn spinning(pid: u32, tid: u32, memory: &Memory, space: &AddressSpace) -> Op
     let pages = (1..=MOST_BYTES / PAGE).map_while(|count| (top & !(PAGE - 1)).checked_sub(count * PAGE));
     let bottom = pages.take_while(|page| memory.u64(*page, 0).is_some()).last()?;
     let words = memory.words(bottom, (top - bottom) as usize / 8);
-    let addresses = words.iter().map(|word| unsigned(*word)).enumerate().rev();
-    let returns = addresses.filter(|(_, word)| space.mapping(*word).is_some_and(may_spin));
-    let calls = returns.filter(|(_, word)| Call::before(memory, *word).is_some());
-    let (index, stack) = calls.take(MOST_TRIED).find_map(|(index, word)| {
-        let stack = unwind_from(memory, space, bottom + 8 * index as u64, word);
-        is_whole(&stack, memory, space).then_some((index, stack))
-    })?;
+    let (index, stack) = entry(&words, bottom, memory, space, may_spin)?;
 
     let cpu_ns = || Some(proc::thread_cpu_ns(pid, tid, &Stat::of_thread(pid, tid)?));
     let (began, before_ns) = (Instant::now(), cpu_ns()?);
@@ -53,13 +47,27 @@ pub fn spinning(pid: u32, tid: u32, memory: &Memory, space: &AddressSpace) -> Op
     None
 }
 
+/// Among a stack's words from `bottom` up: the index of the return address into the library's entry point, and the
+/// stack from there outwards.
+pub(super) fn entry(
+    words: &[u64],
+    bottom: u64,
+    memory: &Memory,
+    space: &AddressSpace,
+    is_library: impl Fn(&Mapping) -> bool,
+) -> Option<(usize, Vec<u64>)> {
+    let addresses = words.iter().map(|word| unsigned(*word)).enumerate().rev();
+    let returns = addresses.filter(|(_, word)| space.mapping(*word).is_some_and(&is_library));
+    let calls = returns.filter(|(_, word)| Call::before(memory, *word).is_some());
+    calls.take(MOST_TRIED).find_map(|(index, word)| {
+        let stack = unwind_from(memory, space, bottom + 8 * index as u64, word);
+        is_whole(&stack, memory, space).then_some((index, stack))
+    })
+}
+
 /// Whether it reaches the thread's start, and the call into the library is still the one being made.
 fn is_whole(stack: &[u64], memory: &Memory, space: &AddressSpace) -> bool {
-    let is_in_libc = |address: &u64| {
-        space
-            .mapping(*address)
-            .is_some_and(|code| ["libc.", "libc-"].iter().any(|name| code.file_name().starts_with(name)))
-    };
+    let is_in_libc = |address: &u64| space.mapping(*address).is_some_and(|code| is_libc(code.file_name()));
     let is_called = |pair: &[u64]| {
         let function =
             space.loaded(pair[0]).and_then(|loaded| Rules::at(loaded, pair[0])).map(|rules| rules.function);

@@ -2,13 +2,16 @@
 
 use std::convert::Infallible;
 use std::ffi::{CStr, OsStr};
-use std::fs::{self, File};
+use std::fs::File;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::Duration;
 use std::{env, io};
+
+use procfs_core::FromRead;
+use procfs_core::process::Stat;
 
 use super::{ASLEEP, ECHO, SAW};
 use crate::Job;
@@ -19,8 +22,8 @@ use crate::sys::{fd, process};
 const NAME: &CStr = c"signal-witness";
 /// Holds the job's pid, in the witness's environment only.
 const VARIABLE: &str = "GPUWHY_WITNESS_OF";
-/// Only a parent is told that a process continues, so the witness has to look.
-const LOOK_EVERY: Duration = Duration::from_millis(50);
+/// Only a parent is told that a process continues, so the witness has to poll.
+const POLL_EVERY: Duration = Duration::from_millis(50);
 
 /// Call this first in `main`. If this process is the launcher's helper, it never returns.
 pub fn intercept() {
@@ -63,7 +66,7 @@ fn serve(channel: &Channel, job: i32) -> i32 {
     let launcher = process::parent();
     let mut asleep = false;
     loop {
-        fd::wait_readable([signals.as_fd(), channel.as_fd()], asleep.then_some(LOOK_EVERY));
+        fd::wait_readable([signals.as_fd(), channel.as_fd()], asleep.then_some(POLL_EVERY));
         let request = channel.try_receive();
         while let Some(signal) = signals.take() {
             if !signal.sent_by(launcher) {
@@ -84,9 +87,5 @@ fn serve(channel: &Channel, job: i32) -> i32 {
 }
 
 fn has_left_its_stop(pid: i32) -> bool {
-    fs::read(format!("/proc/{pid}/stat")).is_ok_and(|stat| {
-        // The state follows the name, which is in parentheses and may hold some itself.
-        let state = stat.rsplit(|&byte| byte == b')').next().and_then(|rest| rest.get(1));
-        !matches!(state, Some(b'T' | b't'))
-    })
+    Stat::from_file(format!("/proc/{pid}/stat")).is_ok_and(|stat| !matches!(stat.state, 'T' | 't'))
 }

@@ -14,7 +14,7 @@ fn job_with(tool: &str, arguments: &[&str]) -> Option<Party> {
     };
     let driver = build("libcuda.so.1", &["-DDRIVER", "-shared", "-fPIC"]);
     let library = build(tool, &["-DTOOL", "-shared", "-fPIC", "-ldl"]);
-    let mut party = Party::of(build(&format!("job-{tool}"), &[library.to_str().unwrap()]));
+    let mut party = Party::of(build(&format!("job-{tool}"), &[library.to_str().unwrap(), "-ldl"]));
     let mut job = with_device("/dev/nvidia0", &party.program())?;
     let mut job = Job::start(job.args(arguments).env("LD_LIBRARY_PATH", driver.parent().unwrap()));
     job.wait_for_text("stdout", "ready");
@@ -64,10 +64,20 @@ fn a_launch_that_is_blocked_keeps_the_debugger_out() {
 }
 
 #[test]
-fn a_thread_that_spins_has_a_stack_and_runs_on() {
-    let Some(mut party) = job_with("libcupti.so.13", &["40", "spin"]) else { return };
-    let (verdict, _) = attach(&party, "--stall 0.5s");
-    assert_has(&verdict["host_groups"][0]["frames"], &["cudaDeviceSynchronize", "main"]);
+fn a_thread_that_spins_has_a_stack_and_is_stopped_only_for_a_debugger() {
+    let Some(mut party) = job_with("libcupti.so.13", &["40", "600"]) else { return };
+    // The thread never sleeps, so it gives up its core only when it is stopped.
+    let status = format!("/proc/{}/status", party.ranks[0].pid());
+    let sleeps = || {
+        let status = fs::read_to_string(&status).unwrap();
+        status.lines().find(|line| line.starts_with("voluntary_ctxt")).unwrap().to_owned()
+    };
+    for (options, stops) in [("--stall 0.5s", false), ("--stall 0.5s --gpu", true)] {
+        let before = sleeps();
+        let (verdict, _) = attach(&party, options);
+        assert_has(&verdict["host_groups"][0]["frames"], &["cuCtxSynchronize", "main"]);
+        assert_eq!(sleeps() != before, stops, "{options}");
+    }
     assert_runs(&mut party.ranks[0]);
 }
 
@@ -96,17 +106,24 @@ fn a_dump_is_taken_only_where_armed_and_after_a_warning() {
 
 #[test]
 fn a_job_that_is_always_in_a_synchronize_is_stuck_only_if_it_is_the_same_one() {
-    let flags = ["-DRUNTIME", "-shared", "-fPIC"];
-    let runtime = testkit::compile("cc", "attach/tables.c", "tables/libruntime.so", &flags);
-    let party = Party::of("/bin/true");
-    for (step, stall, status) in [("2", "50s", 0), ("600", "1s", 3)] {
-        let Some(mut job) = with_device("/dev/nvidia0", "python3") else { return };
-        let mut job = Job::start(job.arg(testkit::source("attach/steps.py")).arg(&runtime).arg(step));
-        job.wait_for_text("stdout", "ready");
-        let said =
-            ends_with(status, &mut party.gpuwhy(&format!("attach --pid {} --stall {stall}", job.pid())));
+    for (step, stall, status) in [("3", "50s", 0), ("600", "1s", 3)] {
+        let Some(party) = job_with("libcupti.so.13", &["0", step]) else { return };
+        let said = ends_with(status, &mut party.attach(&format!("--stall {stall}")));
         assert_eq!(said.contains("GPU warps"), status == 3, "{said}");
     }
+}
+
+#[test]
+fn rocshmems_timeout_is_not_cuda_gdbs() {
+    let Some(party) = job_with("libcupti.so.13", &["0"]) else { return };
+    let mut attach = party.attach("--gpu");
+    attach.env("GPUWHY_CUDA_GDB", party.path("cuda-gdb")).env("ROCSHMEM_GDB_TIMEOUT", "0.1");
+    let verdict = verdict(&mut attach);
+    // The job runs for longer than that between the two attaches.
+    assert!(
+        verdict["gpu_groups"][0].is_object() && !verdict.to_string().contains("did not finish"),
+        "{verdict:#}"
+    );
 }
 
 #[test]

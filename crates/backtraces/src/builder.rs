@@ -10,7 +10,7 @@ pub const WARP_LANES: u32 = 32;
 
 #[derive(Default)]
 pub struct Builder<'a> {
-    pub look: GpuLook,
+    pub gpu: GpuLook,
     /// For each site.
     pub printed: Vec<Vec<String>>,
     frames: HashMap<&'a Frame, u32>,
@@ -35,33 +35,33 @@ impl<'a> Builder<'a> {
     ) -> u32 {
         let index = |frame| {
             *self.frames.entry(frame).or_insert_with(|| {
-                self.look.frames.push(Frame::clone(frame));
-                self.look.frames.len() as u32 - 1
+                self.gpu.frames.push(Frame::clone(frame));
+                self.gpu.frames.len() as u32 - 1
             })
         };
         *self.sites.entry(frames.map(index).collect()).or_insert_with_key(|stack| {
-            self.look.sites.push(GpuSite { stack: stack.clone(), ..GpuSite::default() });
+            self.gpu.sites.push(GpuSite { stack: stack.clone(), ..GpuSite::default() });
             self.printed.push(printed());
-            self.look.sites.len() as u32 - 1
+            self.gpu.sites.len() as u32 - 1
         })
     }
 
     pub fn kernel(&mut self, device: u32, lanes: u32, kernel: GpuKernel) -> usize {
         let known = self
-            .look
+            .gpu
             .devices
             .iter()
             .position(|known| (known.id, known.lanes_per_warp) == (device, Some(lanes)));
         let device = known.unwrap_or_else(|| {
-            self.look.devices.push(GpuDevice {
+            self.gpu.devices.push(GpuDevice {
                 id: device,
                 lanes_per_warp: Some(lanes),
                 ..GpuDevice::default()
             });
-            self.look.devices.len() - 1
+            self.gpu.devices.len() - 1
         });
-        self.look.kernels.push(GpuKernel { device: device as u32, ..kernel });
-        self.look.kernels.len() - 1
+        self.gpu.kernels.push(GpuKernel { device: device as u32, ..kernel });
+        self.gpu.kernels.len() - 1
     }
 
     /// Lanes that were listed before stay where they were first seen.
@@ -79,7 +79,7 @@ impl<'a> Builder<'a> {
     }
 
     fn add(&mut self, kernel: usize, index: [u32; 3], lanes: GpuLanes) {
-        let blocks = &mut self.look.kernels[kernel].blocks;
+        let blocks = &mut self.gpu.kernels[kernel].blocks;
         let at = *self.blocks.entry((kernel, index)).or_insert_with(|| {
             blocks.push(GpuBlock { index, lanes: Vec::new() });
             blocks.len() - 1
@@ -109,6 +109,6 @@ impl<'a> Builder<'a> {
     }
 
     fn nowhere(&self, kernel: usize) -> [u32; 3] {
-        GpuBlock::unplaced(self.look.kernels[kernel].blocks.len() as u32)
+        GpuBlock::unplaced(self.gpu.kernels[kernel].blocks.len() as u32)
     }
 }

@@ -10,7 +10,7 @@ use crate::attach::attached;
 use crate::freeze::has_ended;
 use crate::reading::Reading;
 use crate::session::{Limit, Stop};
-use crate::{Debugger, SafeToAttach, no_warps, turns};
+use crate::{AS_ROOT, Debugger, SafeToAttach, no_warps, turns};
 
 /// How long the job runs between the two attaches, at least.
 const INTERVAL: Duration = Duration::from_millis(300);
@@ -18,22 +18,22 @@ const INTERVAL: Duration = Duration::from_millis(300);
 /// Reads every warp of the process, and lets it run on.
 ///
 /// Afterwards the process can neither start a profiler nor write a GPU core dump, and cuda-gdb has defects
-/// that can harm it. See "What a look costs" in `docs/debugger.md`.
+/// that can harm it. See "What a debugger attach costs" in `docs/debugger.md`.
 ///
 /// At the deadline, or once `cancel` is set, the debugger is told to detach, and the call returns when it
 /// has. Set `cancel` as soon as the job resumes: it may then start a profiler.
-pub fn look(
+pub fn read_warps(
     debugger: &Debugger,
     proof: SafeToAttach,
     deadline: Duration,
     cancel: &AtomicBool,
     sources: Sources<'_>,
 ) -> Result<GpuLook, Gap> {
-    timed_look(debugger, proof, deadline, cancel, sources).0
+    timed_read_warps(debugger, proof, deadline, cancel, sources).0
 }
 
-/// As [`look`], and also gives for how long each attach paused the job, at most.
-pub fn timed_look(
+/// As [`read_warps`], and also gives for how long each attach paused the job, at most.
+pub fn timed_read_warps(
     debugger: &Debugger,
     proof: SafeToAttach,
     deadline: Duration,
@@ -41,11 +41,11 @@ pub fn timed_look(
     sources: Sources<'_>,
 ) -> (Result<GpuLook, Gap>, Vec<Duration>) {
     let limit = Limit { deadline: Instant::now().checked_add(deadline), cancel };
-    let mut looker = Looker { debugger, proof, limit, deadline, pauses: Vec::new() };
-    (looker.twice(sources), looker.pauses)
+    let mut attacher = Attacher { debugger, proof, limit, deadline, pauses: Vec::new() };
+    (attacher.twice(sources), attacher.pauses)
 }
 
-struct Looker<'a> {
+struct Attacher<'a> {
     debugger: &'a Debugger,
     proof: SafeToAttach,
     limit: Limit<'a>,
@@ -53,7 +53,7 @@ struct Looker<'a> {
     pauses: Vec<Duration>,
 }
 
-impl Looker<'_> {
+impl Attacher<'_> {
     fn twice(&mut self, sources: Sources<'_>) -> Result<GpuLook, Gap> {
         let mut first = self.once(false)?.0.plain(sources);
         if first.kernels.is_empty() {
@@ -97,11 +97,10 @@ impl Looker<'_> {
 
     fn gap(&self, stop: Stop) -> Gap {
         let why = match stop {
-            Stop::Cancelled => return no_warps("the look was called off"),
-            _ if has_ended(self.proof.pid()) => "the process ended during the look".to_owned(),
+            Stop::Cancelled => return no_warps("the debugger attach was called off"),
+            _ if has_ended(self.proof.pid()) => "the process ended during the debugger attach".to_owned(),
             Stop::Failed(why) if why.contains("ptrace: Operation not permitted") => {
-                return no_warps("the kernel does not let cuda-gdb attach")
-                    .fix("run gpuwhy as root; in Docker, add --cap-add SYS_PTRACE");
+                return no_warps("the kernel does not let cuda-gdb attach").fix(AS_ROOT);
             }
             Stop::Frozen => "cuda-gdb stopped answering, and was killed".to_owned(),
             Stop::Unanswered => "the driver did not answer cuda-gdb".to_owned(),
@@ -110,7 +109,8 @@ impl Looker<'_> {
             Stop::Ended(words) => format!("cuda-gdb ended unexpectedly: {words}"),
             Stop::Failed(why) => why,
         };
-        no_warps(why).fix(
+        self.proof.advising(
+            no_warps(why),
             "run again with --gpu-look never, --kill-after and --dump-on-fault, to get a core dump instead",
         )
     }
