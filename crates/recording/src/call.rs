@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+pub use gpuwhy_ring::nccl::Told;
 pub use gpuwhy_ring::{Op, unpack_dimensions};
 
 use crate::snapshot::Site;

@@ -7,9 +7,7 @@ use gpuwhy_diagnose::diagnosis::Cause;
 use gpuwhy_diagnose::digests::mark_mismatches;
 use gpuwhy_diagnose::hints::Hints;
 use gpuwhy_recording::snapshot::{Activity, Communicator, Process, Snapshot};
-use gpuwhy_recording::{Call, Message};
-use gpuwhy_ring::Op;
-use gpuwhy_ring::nccl::Told;
+use gpuwhy_recording::{Call, Message, Op, Told};
 use gpuwhy_track::Tracker;
 
 const STREAM: u64 = 0xa0;

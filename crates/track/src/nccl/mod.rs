@@ -7,8 +7,7 @@ mod digest;
 use std::collections::BTreeMap;
 
 use gpuwhy_recording::snapshot::{Awaited, Collective, Communicator};
-use gpuwhy_recording::{Call, Message};
-use gpuwhy_ring::nccl::Told;
+use gpuwhy_recording::{Call, Message, Told};
 
 use super::Tracker;
 use super::graphs::Graph;
