@@ -51,7 +51,7 @@ static int is_released(void) { return access("release", F_OK) == 0; }
 static void meet(Comm comm, enum Stage stage) {
     comm->seats[comm->subject.rank].stages[stage] = 1;
     for (int peer = 0; peer < comm->subject.size; peer++)
-        while (!comm->seats[peer].stages[stage] && !is_released()) usleep(2000);
+        while (!comm->seats[peer].stages[stage] && !is_released()) usleep(stage == REGISTERED ? 100000 : 2000);
 }
 
 int ncclGetVersion(int *code) { return *code = atoi(getenv("STANDIN_NCCL_VERSION") ?: "22809"), 0; }

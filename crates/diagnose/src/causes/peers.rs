@@ -133,13 +133,16 @@ fn rendezvous<'a>(job: &Job<'a>, waiters: &[Waiter<'a>]) -> Option<Finding<'a>> 
 }
 
 fn none_is_elsewhere<'a>(job: &Job<'a>, waiters: &[Waiter<'a>], longest: Waiter<'a>) -> Finding<'a> {
+    let line = |rank: &Rank<'a>| rank.thread().and_then(|one| job.place(one)).map(outliers::line);
+    // A stack that could not be read is not another place.
+    let are_read = waiters.iter().all(|(rank, _)| line(rank).is_some());
     let key = |(rank, wait): &Waiter<'a>| {
         let what = match wait {
             PeerWait::Call(call) => Some(&*call.call),
             PeerWait::Known(hint) => hint.waits_for.as_deref(),
             _ => None,
         };
-        (rank.thread().and_then(|one| job.place(one)).map(outliers::line), what)
+        (line(rank).filter(|_| are_read), what)
     };
     let mut parties = coalesce(waiters.iter().copied(), key);
     parties.sort_by_key(|(_, party)| std::cmp::Reverse(party.len()));

@@ -137,3 +137,11 @@ fn the_end_of_a_rank_that_has_been_started_again_is_forgotten() {
     job.end(2, Ending::Status(1), 30_000).0.processes.push(again);
     job.gives(RankAbsent, &[2], &["pid 200"]);
 }
+
+#[test]
+fn a_rank_whose_stack_was_not_read_is_not_at_another_place() {
+    let mut job = Job::new(4);
+    job.wait(&[0, 1, 2, 3], "ncclCommInitRank", "creating", None);
+    job.process(1).host.threads[0].python.clear();
+    job.gives(HostWait, &[], &["Ranks 0-3 wait"]);
+}

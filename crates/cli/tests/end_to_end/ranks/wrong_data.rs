@@ -77,9 +77,10 @@ fn counts_are_not_compared_where_nccl_leaves_out_events_or_reuses_an_id() {
 #[test]
 fn ranks_that_register_a_window_wait_for_the_one_that_does_not() {
     let mut job = Job::start(&mut together("comm=1 3:block window"));
-    let verdict = job.wait_for("the window", |job| {
-        Some(job.status("rank-absent")).filter(|verdict| verdict.to_string().contains("register a window"))
-    });
-    assert_blames(&verdict, "rank-absent", &[3]);
+    // On a loaded machine, a stack may not be read at the first try.
+    let is_it = |verdict: &Value| {
+        verdict["culprits"] == json!([3]) && verdict.to_string().contains("register a window")
+    };
+    job.wait_for("the window", |job| Some(job.status("rank-absent")).filter(is_it));
     release(&mut job);
 }
