@@ -71,7 +71,7 @@ def explain(gpuwhy: str, folder: Path, culprit: int) -> tuple[float, float, floa
 
 
 def count_operations(gpuwhy: str, folder: Path) -> tuple[int, int, int]:
-    """A watcher's system calls on the meeting and on the rest, with one round; and its files."""
+    """A watcher's system calls on the rendezvous and on the rest, with one round; and its files."""
     words = [gpuwhy, "run", "-o", str(folder / "out"), "--no-telemetry", "--", "sleep", "60"]
     log, before = folder / "strace", set(folder.glob("out/**/*"))
     with subprocess.Popen(words, cwd=folder, stderr=subprocess.DEVNULL) as job:
@@ -85,8 +85,8 @@ def count_operations(gpuwhy: str, folder: Path) -> tuple[int, int, int]:
             strace.terminate()
         job.terminate()
     calls = [line for line in log.read_text().splitlines() if f"{folder}/out" in line]
-    meeting = sum("/out/meeting" in line for line in calls)
-    return meeting, len(calls) - meeting, len(made)
+    rendezvous = sum("/out/rendezvous" in line for line in calls)
+    return rendezvous, len(calls) - rendezvous, len(made)
 
 
 def main() -> None:
@@ -117,7 +117,7 @@ def main() -> None:
             shutil.rmtree(folder / "out")
             rows.append(f"| {' | '.join(cells)} |")
     print(screen)
-    print("| Ranks | Lines | Live verdict | `explain` | Meeting calls | Other calls | Files |")
+    print("| Ranks | Lines | Live verdict | `explain` | Rendezvous calls | Other calls | Files |")
     print("|---" * 7 + "|", *rows, sep="\n")
 
 

@@ -23,13 +23,13 @@ enum { SLOTS = 16, RANKS = 64, WINDOW = 16, GROUPED = 2 * RANKS };
 
 enum Stage { CREATED, CONNECTED, REGISTERED };
 
-struct Seat {
+struct Member {
     atomic_ulong stages[3], reached, signatures[WINDOW], posted[2][RANKS];
 };
 
 struct Communicator {
     struct Subject subject;
-    struct Seat *seats;
+    struct Member *members;
     Handle stream;
 };
 
@@ -49,28 +49,28 @@ static int is_instant;
 static int is_released(void) { return access("release", F_OK) == 0; }
 
 static void meet(Comm comm, enum Stage stage) {
-    comm->seats[comm->subject.rank].stages[stage] = 1;
+    comm->members[comm->subject.rank].stages[stage] = 1;
     for (int peer = 0; peer < comm->subject.size; peer++)
-        while (!comm->seats[peer].stages[stage] && !is_released()) usleep(stage == REGISTERED ? 100000 : 2000);
+        while (!comm->members[peer].stages[stage] && !is_released()) usleep(stage == REGISTERED ? 100000 : 2000);
 }
 
 int ncclGetVersion(int *code) { return *code = atoi(getenv("STANDIN_NCCL_VERSION") ?: "22809"), 0; }
 
 static int create(const char *function, Comm *out, int size, int slot, int rank) {
     void *name = NULL;
-    static struct Seat (*seats)[RANKS];
+    static struct Member (*members)[RANKS];
     start_nvtx();
     /* From 2.26, the size and the rank are told only at the end. */
     push_range(&name, function, newest_version() < 3 ? (uint64_t)size << 32 | rank : 0, 0);
-    if (!seats) {
+    if (!members) {
         int file = open(getenv("STANDIN_NCCL_FILE") ?: "nccl", O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-        if (file < 0 || ftruncate(file, SLOTS * sizeof *seats)) abort();
-        seats = mmap(NULL, SLOTS * sizeof *seats, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+        if (file < 0 || ftruncate(file, SLOTS * sizeof *members)) abort();
+        members = mmap(NULL, SLOTS * sizeof *members, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
         close(file);
         is_instant = getenv("STANDIN_NCCL_INSTANT") != NULL;
     }
     Comm comm = *out = calloc(1, sizeof *comm);
-    *comm = (struct Communicator){{0xc0ffee0000000000 + (getenv("STANDIN_NCCL_ONE_ID") ? 0 : slot), size, rank}, seats[slot]};
+    *comm = (struct Communicator){{0xc0ffee0000000000 + (getenv("STANDIN_NCCL_ONE_ID") ? 0 : slot), size, rank}, members[slot]};
     if (!is_instant) meet(comm, CREATED);
     start_plugin(&comm->subject);
     return pop_range(newest_version() >= 3);
@@ -93,7 +93,7 @@ int ncclCommDestroy(Comm comm) {
 
 static int step(void *data, int is_new) {
     struct Plan *plan = data;
-    struct Seat *seats = plan->comm->seats, *own = &seats[plan->comm->subject.rank];
+    struct Member *members = plan->comm->members, *own = &members[plan->comm->subject.rank];
     int is_done = 1;
     for (int i = 0; i < plan->count; i++) {
         struct Operands op = plan->operands[i];
@@ -101,14 +101,14 @@ static int step(void *data, int is_new) {
         if (getenv("STANDIN_NCCL_LENIENT")) signature = 0;
         if (op.operation >= SEND) {
             if (is_new) plan->orders[i] = ++own->posted[op.operation == SEND][op.peer];
-            is_done &= seats[op.peer].posted[op.operation != SEND][own - seats] >= plan->orders[i];
+            is_done &= members[op.peer].posted[op.operation != SEND][own - members] >= plan->orders[i];
             continue;
         }
         if (is_new) {
             own->signatures[(own->reached + 1) % WINDOW] = signature;
             plan->orders[i] = ++own->reached;
         }
-        for (struct Seat *peer = seats; peer < seats + plan->comm->subject.size; peer++)
+        for (struct Member *peer = members; peer < members + plan->comm->subject.size; peer++)
             is_done &= peer->reached >= plan->orders[i] && peer->signatures[plan->orders[i] % WINDOW] == signature;
     }
     if (is_done) plan->end_ns = standin_now();

@@ -114,18 +114,18 @@ fn small_snapshots() -> impl Iterator<Item = Vec<u8>> {
     snapshots().into_iter().filter(|json| json.len() < MOST_BYTES / 4).step_by(8)
 }
 
-pub fn meetings() -> Seeds {
+pub fn rendezvous() -> Seeds {
     let notice = br#"{"stage":"stalled","beat":3,"told":[["gpu-wait",false]],"repeats":[[1,2000]]}"#;
-    let meeting = |snapshot: Vec<u8>| {
+    let rendezvous = |snapshot: Vec<u8>| {
         let parts = [
-            ("floor/1", &notice[..]),
+            ("lease/1", &notice[..]),
             ("faults/1", &[]),
-            ("seats/a-1-0.1.1.answered", &snapshot),
+            ("members/a-1-0.1.1.answered", &snapshot),
             ("left/b", &snapshot),
         ];
-        bundle::join(&parts.map(|(path, bytes)| (format!("meeting/{path}"), bytes.into())))
+        bundle::join(&parts.map(|(path, bytes)| (format!("rendezvous/{path}"), bytes.into())))
     };
-    small_snapshots().map(meeting).collect()
+    small_snapshots().map(rendezvous).collect()
 }
 
 /// A small library with symbols, lines, inlined frames and unwind tables.

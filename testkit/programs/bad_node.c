@@ -1,5 +1,5 @@
 /* Preloaded into gpuwhy, it makes a node's clock wrong by BAD_NODE_SKEW seconds, and makes opening any file of the
- * meeting take BAD_NODE_DELAY milliseconds, or hang for as long as ./outage exists. */
+ * rendezvous take BAD_NODE_DELAY milliseconds, or hang for as long as ./outage exists. */
 #include "job.h"
 
 #include <dirent.h>
@@ -21,7 +21,7 @@ static void reach(const char *path) {
     int descriptor;
     if (sscanf(path, "/proc/self/fd/%d", &descriptor) != 1) return;
     sprintf(link, "/proc/self/fd/%d", descriptor);
-    if (readlink(link, folder, sizeof folder - 1) < 0 || !strstr(folder, "/meeting")) return;
+    if (readlink(link, folder, sizeof folder - 1) < 0 || !strstr(folder, "/rendezvous")) return;
     usleep(1000 * setting("BAD_NODE_DELAY"));
     while (access("outage", F_OK) == 0) usleep(50000);
 }

@@ -38,7 +38,7 @@ pub struct Manifest {
     /// What could not be recorded.
     pub gaps: Vec<Gap>,
     /// Its place among the job's watchers.
-    pub member: crate::meeting::Membership,
+    pub member: crate::rendezvous::Membership,
     /// How many it has had, whether or not they are kept.
     pub incidents: u32,
     /// The watcher, so that a reader on its node can tell at once that it was killed.

@@ -112,7 +112,7 @@ pub(crate) fn trouble(folder: &Folder) -> Option<Trouble> {
         job: job.map(Into::into),
         is_lasting: status.get("lasting") == Some(&Value::Bool(true)),
         written_ms: modified_ms(&file.metadata().ok()?).ok()?,
-        has_watchers: job.is_some_and(|job| crate::meeting::has_members(folder, job)),
+        has_watchers: job.is_some_and(|job| crate::rendezvous::has_members(folder, job)),
     })
 }
 

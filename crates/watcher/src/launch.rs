@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use gpuwhy_inspect::proc;
-use gpuwhy_recording::meeting::Membership;
+use gpuwhy_recording::rendezvous::Membership;
 use serde::{Deserialize, Serialize};
 
 /// Each launcher's rank and size, the innermost first. A batch script has Slurm's rank, but no step.
@@ -50,7 +50,7 @@ pub fn membership() -> Membership {
 
 /// Where the command of a job of many nodes says that they meet.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Rendezvous {
+pub struct Endpoint {
     pub host: String,
     pub port: Option<String>,
     /// One endpoint can serve several jobs.

@@ -16,11 +16,11 @@ mod faults;
 mod hook;
 pub mod launch;
 mod look;
-mod meeting;
 pub mod node;
 mod observer;
 mod ranks;
 mod recorder;
+mod rendezvous;
 mod reporter;
 mod schedule;
 mod tree;
@@ -54,8 +54,8 @@ pub struct Settings {
     /// The job's folder.
     pub output: OsString,
     /// The folder in which the job's watchers meet, if it is another.
-    pub meeting: Option<OsString>,
-    pub rendezvous: Option<launch::Rendezvous>,
+    pub shared_folder: Option<OsString>,
+    pub endpoint: Option<launch::Endpoint>,
     pub program: String,
     pub stall: Duration,
     pub gpu_look: Option<Duration>,

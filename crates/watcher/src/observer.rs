@@ -59,7 +59,7 @@ impl Observer {
         let now = Instant::now();
         let mut suspects = Vec::new();
         let mut suspect = |symptom, pid, since: Instant, until: Instant| {
-            let since = since.max(recorder.floor);
+            let since = since.max(recorder.resumed_at);
             if until.saturating_duration_since(since) >= self.stall {
                 suspects.push(Suspect { symptom, pid, since });
             }
@@ -150,7 +150,7 @@ impl Observer {
         snapshot.gaps.splice(0..0, look.gaps);
         self.tree.scan();
         let ranks = self.ranks();
-        let floor = self.recorder.lock().floor;
+        let resumed_at = self.recorder.lock().resumed_at;
         for host in look.processes {
             let is_it = |process: &&mut Process| {
                 process.host.pid == host.pid && process.host.state != RunState::Ended
@@ -162,7 +162,7 @@ impl Observer {
                 let rank = ranks.iter().find(|(pid, _)| *pid == host.pid).and_then(|(_, rank)| *rank);
                 // A wait for the GPU may spin, and a job that gets on may use next to no processor time.
                 let since = self.unrecorded.in_call_since(&host).unwrap_or(member.worked_at);
-                let silent_ms = millis(since.max(floor).elapsed());
+                let silent_ms = millis(since.max(resumed_at).elapsed());
                 snapshot.processes.push(Process { rank, silent_ms, host, ..Process::default() });
             }
         }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use gpuwhy_present::verdict::{Kind, Verdict};
 use gpuwhy_present::words;
-use gpuwhy_recording::meeting::Membership;
+use gpuwhy_recording::rendezvous::Membership;
 use gpuwhy_recording::snapshot::{Ending, Snapshot};
 use gpuwhy_recording::{Incident, Manifest};
 
@@ -13,8 +13,8 @@ use crate::archive::{Archive, Document, Entry};
 use crate::episode::Episode;
 use crate::faults::AFTERMATH;
 use crate::hook::{Event, Hook};
-use crate::meeting::FaultClaim;
 use crate::recorder::SharedRecorder;
+use crate::rendezvous::FaultClaim;
 use crate::voice::{Voice, shell_word};
 use crate::{Settings, host_name, millis, unix_ms};
 

@@ -34,7 +34,7 @@ pub const TARGETS: &[Target] = {
         target("samples", Files, recordings::report, || recorded(&["samples-", "cubins/"])),
         target("telemetry", Files, recordings::telemetry, || recorded(&["telemetry/"])),
         target("incidents", Files, recordings::incidents, seeds::looks),
-        target("meeting", Files, recordings::meeting, seeds::meetings),
+        target("rendezvous", Files, recordings::rendezvous, seeds::rendezvous),
         target("snapshot", Json, recordings::snapshot, seeds::snapshots),
         target("ring", Bytes, ring::read, ring::seeds),
         target("core", Bytes, code::core, seeds::cores),

@@ -9,7 +9,7 @@ use gpuwhy_profile::DatedVerdict;
 use gpuwhy_profile::export::{Export, Pprof, sqlite};
 use gpuwhy_profile::page::{Page, Setting};
 use gpuwhy_profile::report::{Report, render};
-use gpuwhy_recording::meeting::Room;
+use gpuwhy_recording::rendezvous::Files;
 use gpuwhy_recording::snapshot::Snapshot;
 use gpuwhy_recording::telemetry::{self, TelemetryStore};
 use gpuwhy_recording::{Recording, Window};
@@ -80,25 +80,26 @@ pub fn incidents(input: &[u8]) {
     let Ok(recording) = Recording::open(&job(input)) else { return };
     let gaps = &mut Vec::new();
     let incidents = recording.incident_files(gaps).pop();
-    let incident = incidents.and_then(|file| Some((std::sync::Arc::unwrap_or_clone(file.read().ok()?.snapshot), file.watcher)));
+    let incident = incidents
+        .and_then(|file| Some((std::sync::Arc::unwrap_or_clone(file.read().ok()?.snapshot), file.watcher)));
     let look = recording.last_look(gaps).and_then(|file| Some((file.read().ok()?, file.watcher)));
     for (snapshot, watcher) in incident.into_iter().chain(look) {
         check::verdict(&others::complete(snapshot, watcher, &recording, &HINTS, gaps), &HINTS);
     }
 }
 
-pub fn meeting(input: &[u8]) {
+pub fn rendezvous(input: &[u8]) {
     let _ = (|| {
-        let mut room = Room::join(&job(input), None, "own")?;
-        if let Some((round, notice)) = room.floor()? {
-            room.claim(round.saturating_add(1), &notice)?;
+        let mut files = Files::join(&job(input), None, "own")?;
+        if let Some((round, notice)) = files.lease()? {
+            files.claim(round.saturating_add(1), &notice)?;
         }
-        room.claim_fault(Duration::from_secs(1))?;
-        let answers: Vec<Snapshot> = room.others()?.filter_map(|seat| room.read(&seat).ok()).collect();
-        let mut whole = Snapshot::merge(answers.into_iter().chain(room.farewells(0, room.joined_ms)?));
+        files.claim_fault(Duration::from_secs(1))?;
+        let answers: Vec<Snapshot> = files.others()?.filter_map(|member| files.read(&member).ok()).collect();
+        let mut whole = Snapshot::merge(answers.into_iter().chain(files.farewells(0, files.joined_ms)?));
         whole.forget_replaced();
         check::verdict(&whole, &HINTS);
-        room.leave(&Snapshot::default())
+        files.leave(&Snapshot::default())
     })();
 }
 

@@ -1,6 +1,6 @@
 //! Plays all the watchers of a simulated job but one, for `bench/many_ranks.py`: `many_ranks RANKS FOLDER`.
 //!
-//! It makes their folders, and takes their seats with the answers to the first round in place. Then it prints the
+//! It makes their folders, and joins as their watchers, which have answered the first round. Then it prints the
 //! culprit's rank.
 
 mod model;
@@ -10,7 +10,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, ensure};
 use gpuwhy_diagnose::hints::Hints;
-use gpuwhy_recording::meeting::{Membership, Room};
+use gpuwhy_recording::rendezvous::{Files, Membership};
 use gpuwhy_recording::{MIN_KEEP, Manifest, Store};
 use model::{Model, PER_NODE};
 
@@ -25,7 +25,7 @@ fn main() -> Result<()> {
         let mut snapshot = model.node(node);
         gpuwhy_diagnose::reduce(&mut snapshot, &hints);
         let id = snapshot.watchers[0].clone();
-        Room::join(folder, Some("launch-simulated"), &id)?.answer(1, &snapshot)?;
+        Files::join(folder, Some("launch-simulated"), &id)?.answer(1, &snapshot)?;
         Store::create(folder, &id, MIN_KEEP)?.save_manifest(&Manifest {
             host: snapshot.host,
             program: "torchrun".into(),

@@ -10,9 +10,9 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use gpuwhy_recording::Folder;
-use gpuwhy_recording::meeting::ROOT;
+use gpuwhy_recording::rendezvous::ROOT;
 use gpuwhy_sampler::JOB_IDS;
-use gpuwhy_watcher::launch::{self, Rendezvous, option, plain, variable};
+use gpuwhy_watcher::launch::{self, Endpoint, option, plain, variable};
 
 use crate::console::say;
 
@@ -64,7 +64,7 @@ fn has_many_nodes(words: &[String], variable: impl Fn(&str) -> Option<String>) -
     most.is_some_and(|most| most > 1) || is_ray && option(words, &["--address"]).is_some()
 }
 
-pub fn rendezvous(words: &[String], variable: impl Fn(&str) -> Option<String>) -> Option<Rendezvous> {
+pub fn rendezvous(words: &[String], variable: impl Fn(&str) -> Option<String>) -> Option<Endpoint> {
     let given =
         |names: &[&str], name: &str| option(words, names).map(String::from).or_else(|| variable(name));
     let endpoint = given(&["--rdzv-endpoint", "--rdzv_endpoint"], "PET_RDZV_ENDPOINT").map(|endpoint| {
@@ -83,7 +83,7 @@ pub fn rendezvous(words: &[String], variable: impl Fn(&str) -> Option<String>) -
     // Other back ends number the nodes themselves, whatever they are told.
     let is_static =
         given(&["--rdzv-backend", "--rdzv_backend"], "PET_RDZV_BACKEND").is_none_or(|name| name == "static");
-    Some(Rendezvous { host, port, id, node: node.filter(|_| is_static).and_then(|node| node.parse().ok()) })
+    Some(Endpoint { host, port, id, node: node.filter(|_| is_static).and_then(|node| node.parse().ok()) })
 }
 
 fn shared_name(words: &[String], variable: impl Fn(&str) -> Option<String>) -> Option<String> {

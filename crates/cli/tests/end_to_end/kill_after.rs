@@ -70,7 +70,7 @@ fn runs_that_only_share_a_name_are_two_jobs() {
 #[test]
 fn a_step_of_one_task_does_not_record_into_the_folder_of_one_on_another_node() {
     let folder = tempfile::tempdir().unwrap();
-    fs::create_dir_all(folder.path().join("gpuwhy-out/7/meeting")).unwrap();
+    fs::create_dir_all(folder.path().join("gpuwhy-out/7/rendezvous")).unwrap();
     let mut step = run("", &[&program("steps"), "1"]);
     step.env_remove("GPUWHY_OUTPUT").env("SLURM_JOB_ID", "7").env("SLURM_STEP_NUM_TASKS", "1");
     let mut job = Job::start_in(folder, &mut step);

@@ -277,7 +277,7 @@ fn watchers_in(job: &Path, gaps: &mut Vec<Gap>) -> Result<Vec<WatcherFolder>, Er
     let mut all = Vec::new();
     for folder in names_in(job)?.into_iter().map(|name| job.join(name)).filter(|folder| folder.is_dir()) {
         match WatcherFolder::open(&folder, gaps) {
-            // The last watcher to leave takes the meeting's folder away.
+            // The last watcher to leave takes the rendezvous's folder away.
             Err(Error::Io { cause, .. }) if cause.kind() == std::io::ErrorKind::NotFound => {}
             Err(error @ Error::Io { .. }) => {
                 gaps.push(Gap::new("a part of the recording", error.to_string()))

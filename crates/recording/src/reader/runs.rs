@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use crate::Manifest;
-use crate::meeting::Membership;
+use crate::rendezvous::Membership;
 
 /// By the folder's clock.
 pub fn started_ms(manifest: &Manifest) -> u64 {

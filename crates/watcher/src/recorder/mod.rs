@@ -87,7 +87,7 @@ pub struct Recorder {
     notices: Option<Notices>,
     pub processes: Vec<GpuProcess>,
     /// No wait or silence is counted from before this: the job was paused until then.
-    pub floor: Instant,
+    pub resumed_at: Instant,
     arrived: u64,
     /// Then a process of which nothing has told the rank is not taken for rank 0.
     has_nccl_ranks: bool,
@@ -129,7 +129,7 @@ impl SharedRecorder {
             archive,
             voice,
             processes: Vec::new(),
-            floor: now,
+            resumed_at: now,
             arrived: 0,
             has_nccl_ranks: false,
             checked_at: now,
@@ -335,7 +335,7 @@ impl Recorder {
         let is_stale = longest.is_some_and(|longest| process.saved.0.elapsed() > longest / 4);
         let mut untraced = None;
         if has_ended || is_stale || process.tap.unsaved() > 0 || process.saved.1 != process.tap.waits.len() {
-            let mut state = process.describe(&self.clock, self.floor, self.has_nccl_ranks, has_ended);
+            let mut state = process.describe(&self.clock, self.resumed_at, self.has_nccl_ranks, has_ended);
             process.saved = (Instant::now(), process.tap.waits.len());
             if has_ended {
                 state.host.state = RunState::Ended;
@@ -358,7 +358,8 @@ impl Recorder {
     /// Asks the tracer of each process with a stalled wait which of its work is unfinished.
     pub fn force_flushes(&mut self) {
         for tap in self.processes.iter_mut().map(|process| &mut process.tap) {
-            let longest = tap.waits.first().filter(|wait| wait.since.max(self.floor).elapsed() >= self.stall);
+            let longest =
+                tap.waits.first().filter(|wait| wait.since.max(self.resumed_at).elapsed() >= self.stall);
             tap.trace
                 .as_mut()
                 .zip(longest)
@@ -391,7 +392,7 @@ impl Recorder {
     pub fn describe(&mut self) -> Vec<Process> {
         self.processes
             .iter_mut()
-            .map(|process| process.describe(&self.clock, self.floor, self.has_nccl_ranks, true))
+            .map(|process| process.describe(&self.clock, self.resumed_at, self.has_nccl_ranks, true))
             .collect()
     }
 
@@ -439,7 +440,7 @@ impl GpuProcess {
     fn describe(
         &mut self,
         clock: &Clock,
-        floor: Instant,
+        resumed_at: Instant,
         has_nccl_ranks: bool,
         with_streams: bool,
     ) -> Process {
@@ -448,9 +449,9 @@ impl GpuProcess {
         }
         Process {
             rank: self.launched.map(|launched| launched.rank).or((!has_nccl_ranks).then_some(0)),
-            silent_ms: millis(self.tap.active_at.max(floor).elapsed()),
+            silent_ms: millis(self.tap.active_at.max(resumed_at).elapsed()),
             host: HostProcess { pid: self.pid, program: self.program.clone(), ..HostProcess::default() },
-            activity: Some(self.tap.activity(clock, floor, with_streams)),
+            activity: Some(self.tap.activity(clock, resumed_at, with_streams)),
             joining: nccl::joining(&self.tap.memory),
             ..Process::default()
         }

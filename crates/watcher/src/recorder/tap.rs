@@ -181,8 +181,8 @@ impl Tap {
         }
     }
 
-    /// No wait is counted from before `floor`. The streams are too much for a state that is saved twice a second.
-    pub fn activity(&mut self, clock: &Clock, floor: Instant, with_streams: bool) -> Activity {
+    /// No wait is counted from before `resumed_at`. The streams are too much for a state that is saved twice a second.
+    pub fn activity(&mut self, clock: &Clock, resumed_at: Instant, with_streams: bool) -> Activity {
         let header = self.memory.header();
         let errors = [header.first_error.get(), header.first_fault.get()];
         let [first_error, fault] = errors.map(|record| {
@@ -190,7 +190,7 @@ impl Tap {
         });
         let now_ns = clock.now_ns();
         let mut activity = Activity {
-            waits: waits::describe(&self.waits, &self.tracker, now_ns, floor),
+            waits: waits::describe(&self.waits, &self.tracker, now_ns, resumed_at),
             streams: if with_streams { self.tracker.streams() } else { Vec::new() },
             last_launch: self.tracker.last_launch().cloned(),
             unfinished: if self.has_ended { self.tracker.unfinished() } else { Vec::new() },

@@ -72,9 +72,9 @@ pub fn time(before: &[OpenWait], records: &mut Records, moment: Moment, stale: D
     waits
 }
 
-/// No wait is counted from before `floor`.
-pub fn describe(waits: &[OpenWait], tracker: &Tracker, now_ns: u64, floor: Instant) -> Vec<Wait> {
-    let lasting = waits.iter().map(|wait| (wait, millis(wait.since.max(floor).elapsed())));
+/// No wait is counted from before `resumed_at`.
+pub fn describe(waits: &[OpenWait], tracker: &Tracker, now_ns: u64, resumed_at: Instant) -> Vec<Wait> {
+    let lasting = waits.iter().map(|wait| (wait, millis(wait.since.max(resumed_at).elapsed())));
     // A call that has only just been seen is no wait yet.
     let lasting: Vec<_> = lasting.filter(|(_, ms)| *ms >= 10).collect();
     // NCCL's call stands for the driver's within it, unless it only enqueues and that is what blocks it.

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use gpuwhy_present::verdict::Kind;
 use gpuwhy_present::{verdict_of, words};
-use gpuwhy_recording::meeting::Stage;
+use gpuwhy_recording::rendezvous::Stage;
 use gpuwhy_recording::snapshot::{Ending, Process, RunState, Snapshot};
 
 use super::Watcher;

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use gpuwhy_diagnose::digests::{divergence, is_ambiguous, mark_mismatches};
 use gpuwhy_present::verdict::Kind;
 use gpuwhy_present::verdict_of;
-use gpuwhy_recording::meeting::{Disputes, Stage};
+use gpuwhy_recording::rendezvous::{Disputes, Stage};
 use gpuwhy_recording::snapshot::{Communicator, Snapshot};
 
 use super::Watcher;
@@ -137,7 +137,7 @@ impl Watcher {
         let sizes = own.iter().filter_map(|member| member.size).chain(self.observer.exits.world_size);
         let every = (EXCHANGE_PER_RANK * sizes.max().unwrap_or(0)).min(EXCHANGE_AT_LEAST_EVERY);
         let is_due = self.comparison.exchanged_at.is_none_or(|at| at.elapsed() >= every);
-        if !is_due || self.comparison.reading.is_some() || !self.together.meeting.view().has_peers {
+        if !is_due || self.comparison.reading.is_some() || !self.together.rendezvous.view().has_peers {
             return;
         }
         let (here, now) = (own.iter().map(|member| key(member)).collect::<HashSet<Key>>(), Instant::now());
@@ -160,10 +160,10 @@ impl Watcher {
         let to_write = whole.into_iter().find(|member| to_write == Some(key(member)));
         if to_write.is_some() || to_read.is_some() || !gone.is_empty() {
             self.comparison.exchanged_at = Some(now);
-            self.comparison.reading = Some(self.together.meeting.errand(move |room| {
-                gone.into_iter().for_each(|(id, rank)| room.remove_digest(id, rank));
-                to_write.iter().try_for_each(|member| room.write_digest(member))?;
-                to_read.map_or(Ok(None), |(id, rank)| room.read_digest(id, rank - 1))
+            self.comparison.reading = Some(self.together.rendezvous.errand(move |files| {
+                gone.into_iter().for_each(|(id, rank)| files.remove_digest(id, rank));
+                to_write.iter().try_for_each(|member| files.write_digest(member))?;
+                to_read.map_or(Ok(None), |(id, rank)| files.read_digest(id, rank - 1))
             }));
         }
     }
@@ -183,7 +183,7 @@ impl Watcher {
             return self.comparison.dispute = None;
         }
         let mut whole = self.observer.glance();
-        let answers = self.together.meeting.view().has_peers.then(|| self.call(&whole, Pace::USUAL, true));
+        let answers = self.together.rendezvous.view().has_peers.then(|| self.call(&whole, Pace::USUAL, true));
         let is_whole = answers.as_ref().is_none_or(Result::is_ok);
         match answers {
             Some(Ok(None)) => return,
@@ -213,7 +213,8 @@ impl Watcher {
     }
 
     fn learn_disputes(&mut self) -> &Comparison {
-        if let Ok(known) = self.together.meeting.errand(|room| room.disputes()).recv_timeout(FOLDER_PATIENCE)
+        if let Ok(known) =
+            self.together.rendezvous.errand(|files| files.disputes()).recv_timeout(FOLDER_PATIENCE)
         {
             self.comparison.known.is_told |= known.is_told;
             let dismissed = std::mem::take(&mut self.comparison.known.dismissed);
@@ -227,17 +228,17 @@ impl Watcher {
         change(&mut self.comparison.known);
         self.comparison.dispute = None;
         let known = self.comparison.known.clone();
-        self.together.meeting.errand(move |room| room.save_disputes(&known));
+        self.together.rendezvous.errand(move |files| files.save_disputes(&known));
     }
 
     /// The last watcher to leave gets the whole job as it ended, with any mismatch that is still to be told.
     pub(super) fn leave(&mut self, mut last: Snapshot) -> Option<Snapshot> {
         let own = self.digests(|_, _| LAST_CALLS);
         // The last to leave takes the folder away, so this is asked before, and answered by then.
-        let disputes = self.together.meeting.errand(|room| room.disputes());
+        let disputes = self.together.rendezvous.errand(|files| files.disputes());
         add_histories(&mut last, own);
-        let whole = self.together.meeting.leave(&self.for_others(last));
-        self.reporter.set_job(self.together.meeting.job(), self.together.meeting.view().joined_ms);
+        let whole = self.together.rendezvous.leave(&self.for_others(last));
+        self.reporter.set_job(self.together.rendezvous.job(), self.together.rendezvous.view().joined_ms);
         let mut whole = whole?;
         if self.comparison.known.is_told || disputes.try_recv().is_ok_and(|known| known.is_told) {
             for member in whole.communicators_mut() {

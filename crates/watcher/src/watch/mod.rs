@@ -20,9 +20,9 @@ use crate::callers::Callers;
 use crate::episode::{Episode, Repeats};
 use crate::faults::{Faults, News};
 use crate::look::Pace;
-use crate::meeting::{Meeting, View};
 use crate::observer::Observer;
 use crate::recorder::{Listener, SharedRecorder};
+use crate::rendezvous::{Rendezvous, View};
 use crate::reporter::Reporter;
 use crate::schedule::{Schedule, Symptom};
 use crate::tree::Tree;
@@ -66,9 +66,9 @@ pub fn watch(settings: Settings, hints: Hints, listener: Listener) {
     let launcher = std::os::unix::process::parent_id();
     let callers = Callers::beside(&listener);
     let member = launch::membership();
-    let meeting = Meeting::join(&settings, &member);
-    let mut reporter = Reporter::start(&settings, member.clone(), meeting.fault_claim());
-    reporter.set_job(meeting.job(), None);
+    let rendezvous = Rendezvous::join(&settings, &member);
+    let mut reporter = Reporter::start(&settings, member.clone(), rendezvous.fault_claim());
+    reporter.set_job(rendezvous.job(), None);
     let recorder = SharedRecorder::start(
         listener,
         launcher,
@@ -90,7 +90,7 @@ pub fn watch(settings: Settings, hints: Hints, listener: Listener) {
         hints,
         control,
         unread: None,
-        together: Together::new(meeting),
+        together: Together::new(rendezvous),
         comparison: Comparison::default(),
         has_greeted: false,
         callers,
@@ -166,9 +166,9 @@ impl Watcher {
 
     /// A watcher that starts late must not hide the verdict of another.
     fn greet(&mut self) {
-        if !self.has_greeted && self.together.meeting.has_begun() {
-            let View { theirs, joined_ms, .. } = self.together.meeting.view();
-            self.reporter.set_job(self.together.meeting.job(), joined_ms);
+        if !self.has_greeted && self.together.rendezvous.has_begun() {
+            let View { theirs, joined_ms, .. } = self.together.rendezvous.view();
+            self.reporter.set_job(self.together.rendezvous.job(), joined_ms);
             let theirs = theirs.filter(|round| round.notice.stage.is_held());
             self.has_greeted = theirs.as_ref().is_none_or(|round| round.is_ours);
             if theirs.is_none() && self.episode.is_none() && !self.faults.any() {
@@ -179,7 +179,7 @@ impl Watcher {
 
     /// Time spent paused is no stall.
     fn restart_clocks(&mut self) {
-        self.observer.recorder.lock().floor = Instant::now();
+        self.observer.recorder.lock().resumed_at = Instant::now();
         if self.episode.take().is_some() {
             self.show_health();
             self.rule();

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use gpuwhy_present::verdict::{Confidence, Kind, Verdict};
 use gpuwhy_present::words;
-use gpuwhy_recording::meeting::Stage;
+use gpuwhy_recording::rendezvous::Stage;
 use gpuwhy_recording::snapshot::Snapshot;
 
 use super::{Watcher, is_alive};

@@ -7,13 +7,13 @@ use std::time::{Duration, Instant};
 use gpuwhy_diagnose::{MOST_WHOLE_RANKS, reduce};
 use gpuwhy_present::verdict::{Kind, Verdict};
 use gpuwhy_present::verdict_of;
-use gpuwhy_recording::meeting::{Notice, Stage};
+use gpuwhy_recording::rendezvous::{Notice, Stage};
 use gpuwhy_recording::snapshot::Snapshot;
 
 use super::Watcher;
 use crate::episode::Episode;
 use crate::look::Pace;
-use crate::meeting::{Meeting, Progress, Round, View};
+use crate::rendezvous::{Progress, Rendezvous, Round, View};
 use crate::schedule::{Suspect, Symptom};
 
 /// A look this recent serves as an answer.
@@ -25,7 +25,7 @@ const AFTER_A_STALL: Duration = Duration::from_secs(10);
 const HURRIED_PATIENCE: Duration = Duration::from_millis(400);
 
 pub struct Together {
-    pub meeting: Meeting,
+    pub rendezvous: Rendezvous,
     /// This watcher has won a round, and has not given it up.
     is_leader: bool,
     last_look: Option<(Instant, Snapshot, Vec<Suspect>)>,
@@ -44,10 +44,10 @@ pub struct Together {
 }
 
 impl Together {
-    pub fn new(meeting: Meeting) -> Self {
+    pub fn new(rendezvous: Rendezvous) -> Self {
         let (covered, told) = (Vec::new(), Vec::new());
         Self {
-            meeting,
+            rendezvous,
             is_leader: false,
             last_look: None,
             answered: 0,
@@ -61,7 +61,7 @@ impl Together {
     }
 
     pub fn may_call(&self) -> bool {
-        !matches!(self.meeting.their_stage(), Some(Stage::Asking | Stage::Stalled))
+        !matches!(self.rendezvous.their_stage(), Some(Stage::Asking | Stage::Stalled))
     }
 
     /// Whether another watcher has told of a stall that it has not seen end.
@@ -69,7 +69,7 @@ impl Together {
         let is_open = |round: Round| {
             round.is_ours && !round.notice.told.is_empty() && round.notice.stage != Stage::Resting
         };
-        self.meeting.view().theirs.is_some_and(is_open)
+        self.rendezvous.view().theirs.is_some_and(is_open)
     }
 
     /// Whether the job's end may be that of a stall that has had its verdict.
@@ -100,7 +100,7 @@ impl Watcher {
         let suspects = self.observer.suspects();
         let mut snapshot = self.observer.snapshot(pace);
         forget_faults(&mut snapshot);
-        let View { has_peers, theirs, .. } = self.together.meeting.view();
+        let View { has_peers, theirs, .. } = self.together.rendezvous.view();
         self.together.last_look =
             (has_peers || theirs.is_some()).then(|| (Instant::now(), snapshot.clone(), suspects));
         snapshot
@@ -115,8 +115,8 @@ impl Watcher {
 
     /// Follows the round of another watcher. If that one ends the job, it gives the reason.
     pub(super) fn attend(&mut self) -> Option<String> {
-        self.together.meeting.regroup(&self.observer);
-        let view = self.together.meeting.view();
+        self.together.rendezvous.regroup(&self.observer);
+        let view = self.together.rendezvous.view();
         if std::mem::replace(&mut self.together.moves, view.moves) != view.moves {
             let together = &mut self.together;
             (together.answered, together.followed) = (0, None);
@@ -125,7 +125,7 @@ impl Watcher {
             self.schedule.bring_forward(Instant::now());
         }
         self.reporter.set_clock_offset(view.clock_offset_ms);
-        self.reporter.set_job(self.together.meeting.job(), view.joined_ms);
+        self.reporter.set_job(self.together.rendezvous.job(), view.joined_ms);
         let is_told = |episode: &Episode| episode.is_stall() && !episode.told.is_empty();
         if self.episode.as_ref().is_some_and(is_told) || self.together.is_stalled() {
             self.together.stalled_at = Some(Instant::now());
@@ -165,7 +165,7 @@ impl Watcher {
         let Some((_, snapshot, suspects)) = self.together.last_look.take() else { return };
         let mut answer = snapshot.clone();
         disputed.into_iter().for_each(|id| self.add_own_histories(&mut answer, id));
-        self.together.meeting.answer(round, self.for_others(answer));
+        self.together.rendezvous.answer(round, self.for_others(answer));
         (self.together.answered, self.together.covered) = (round, suspects);
         self.together.has_trouble = verdict_of(&snapshot, &self.hints).kind.is_trouble();
         // Whole stacks stay in this watcher's own folder, and serve `explain` should the answer be late.
@@ -180,7 +180,8 @@ impl Watcher {
         suspects: &[Suspect],
         pace: Pace,
     ) -> Option<Snapshot> {
-        let (kind, has_peers) = (verdict_of(&own, &self.hints).kind, self.together.meeting.view().has_peers);
+        let (kind, has_peers) =
+            (verdict_of(&own, &self.hints).kind, self.together.rendezvous.view().has_peers);
         let has = |symptom| suspects.iter().any(|suspect| suspect.symptom == symptom);
         // Only the other ranks know whether they have joined a collective.
         let needs_others = has_peers && has(Symptom::Collective);
@@ -227,7 +228,7 @@ impl Watcher {
         let notice = self.notice(Stage::Asking);
         let call = self
             .together
-            .meeting
+            .rendezvous
             .call(if has_peers { self.for_others(own.clone()) } else { own.clone() }, notice);
         let (began, mut patience) = (Instant::now(), CLAIM_PATIENCE[usize::from(has_peers)]);
         let mut hurry_at = (pace == Pace::HURRIED).then_some(began + HURRIED_PATIENCE);
@@ -311,7 +312,7 @@ impl Watcher {
 
     pub(super) fn post(&mut self, stage: Stage) {
         if self.together.is_leader {
-            self.together.meeting.post(self.notice(stage));
+            self.together.rendezvous.post(self.notice(stage));
             self.together.is_leader = stage.is_held();
         }
         if stage == Stage::Over {

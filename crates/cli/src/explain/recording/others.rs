@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 
 use gpuwhy_diagnose::hints::Hints;
 use gpuwhy_diagnose::{MOST_WHOLE_RANKS, reduce};
-use gpuwhy_recording::meeting::Membership;
+use gpuwhy_recording::rendezvous::Membership;
 use gpuwhy_recording::snapshot::{Communicator, Exit, Gap, RunState, Snapshot};
 use gpuwhy_recording::{Recording, WatcherFolder};
 

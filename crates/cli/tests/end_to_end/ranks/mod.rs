@@ -2,7 +2,7 @@
 
 mod joining;
 mod launchers;
-mod meeting;
+mod rendezvous;
 mod verdicts;
 mod warnings;
 mod wrong_data;

@@ -156,7 +156,7 @@ fn idle_server() -> Job {
 fn an_idle_server_and_its_workers_raise_no_alarm_even_as_they_are_ended() {
     let mut job = idle_server();
     kill_process_group(Pid::from_raw(job.pid() as i32).unwrap(), Signal::TERM).unwrap();
-    job.wait_for("the last watcher", |job| (!job.path("out/meeting").exists()).then_some(()));
+    job.wait_for("the last watcher", |job| (!job.path("out/rendezvous").exists()).then_some(()));
     assert_eq!((job.events(), job.read("stderr")), (vec![], String::new()));
     let explained = job.explain("--hints hints.toml");
     assert!(explained.status.success(), "{}", text(&explained.stdout));

@@ -47,8 +47,8 @@ fn once_for_a_job_in_which_nothing_used_a_gpu() {
         let (job, _) = Job::complete(&mut inside(launcher, "", &["sh", "-c", script]));
         count(&job, "no process of this job used a GPU")
     };
-    // Each ends only once all have their seats.
-    let all_are_there = "until [ $(ls out/meeting/*/seats | grep -c heard) -ge 4 -o -e met ]; do sleep 0.05; done 2>/dev/null; touch met";
+    // Each ends only once all have joined.
+    let all_are_there = "until [ $(ls out/rendezvous/*/members | grep -c heard) -ge 4 -o -e met ]; do sleep 0.05; done 2>/dev/null; touch met";
     assert_eq!(four(all_are_there), 1);
     assert_eq!(four(&format!("[ $RANK != 1 ] || {} 1; {all_are_there}", testkit::program("steps"))), 0);
 }

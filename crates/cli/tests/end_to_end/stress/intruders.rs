@@ -116,10 +116,10 @@ fn a_stranger_at_a_dead_watchers_address_gets_nothing_and_is_not_believed() {
 /// Runs a job in a folder that `plant` has prepared. The bait has names that gpuwhy would use or delete.
 #[track_caller]
 fn leaves_alone(plant: impl Fn(&Path, &Path)) {
-    const BAIT: [&str; 4] = ["floor/1", "floor/2", "left/a", "status.json"];
+    const BAIT: [&str; 4] = ["lease/1", "lease/2", "left/a", "status.json"];
     let folder = tempfile::tempdir().unwrap();
     let (out, bait) = (folder.path().join("out"), folder.path().join("bait"));
-    [out.clone(), bait.join("floor"), bait.join("left")]
+    [out.clone(), bait.join("lease"), bait.join("left")]
         .iter()
         .for_each(|path| fs::create_dir_all(path).unwrap());
     BAIT.iter().for_each(|name| fs::write(bait.join(name), "mine").unwrap());
@@ -141,7 +141,7 @@ fn leaves_alone(plant: impl Fn(&Path, &Path)) {
 #[test]
 fn no_link_in_the_output_folder_is_followed() {
     leaves_alone(|out, bait| {
-        ["meeting", "telemetry", "cores"].iter().for_each(|name| symlink(bait, out.join(name)).unwrap());
+        ["rendezvous", "telemetry", "cores"].iter().for_each(|name| symlink(bait, out.join(name)).unwrap());
         symlink(bait.join("status.json"), out.join("status.json")).unwrap();
     });
 }
@@ -150,10 +150,12 @@ fn no_link_in_the_output_folder_is_followed() {
 fn a_strangers_folder_in_the_output_folder_is_not_used() {
     if can_be_a_stranger() {
         leaves_alone(|out, bait| {
-            fs::rename(bait, out.join("meeting")).unwrap();
-            symlink(out.join("meeting"), bait).unwrap();
+            fs::rename(bait, out.join("rendezvous")).unwrap();
+            symlink(out.join("rendezvous"), bait).unwrap();
             fs::create_dir(out.join("cores")).unwrap();
-            ["meeting", "cores"].iter().for_each(|name| chown(out.join(name), Some(STRANGER), None).unwrap());
+            ["rendezvous", "cores"]
+                .iter()
+                .for_each(|name| chown(out.join(name), Some(STRANGER), None).unwrap());
         });
     }
 }

@@ -38,7 +38,7 @@ fn exactly_one_watcher_speaks_and_a_repeat_is_only_counted_whoever_sees_it() {
     release(&mut job);
     assert_eq!((count(&job, "has not reached"), count(&job, NOT_REACHED)), (1, 1), "{}", job.read("stderr"));
     job.status("healthy");
-    assert!(!job.path("out/meeting").exists());
+    assert!(!job.path("out/rendezvous").exists());
     assert_has(text(&job.explain("").stdout), &["exited with status 0", NOT_REACHED, "It was over after"]);
 }
 
@@ -151,7 +151,7 @@ fn a_fault_in_every_rank_is_told_once() {
     launcher.args(["-c", FOUR_RANKS, "sh"]);
     // A watcher that joins after a fault was told takes it for an earlier run's.
     let once_all_have_met = format!(
-        "until [ $(ls out/meeting/*/seats | grep -c heard) -ge 4 -o -e met ]; do sleep 0.05; done 2>/dev/null
+        "until [ $(ls out/rendezvous/*/members | grep -c heard) -ge 4 -o -e met ]; do sleep 0.05; done 2>/dev/null
         touch met; exec {}",
         testkit::program("fault")
     );

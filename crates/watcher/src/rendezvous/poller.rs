@@ -1,4 +1,4 @@
-//! The thread that polls the meeting's folder, and does the main loop's errands there.
+//! The thread that polls the rendezvous's folder, and does the main loop's errands there.
 
 use std::io;
 use std::path::PathBuf;
@@ -7,7 +7,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use gpuwhy_recording::meeting::{Membership, Notice, Room, Stage};
+use gpuwhy_recording::rendezvous::{Files, Membership, Notice, Stage};
 use gpuwhy_recording::snapshot::Snapshot;
 
 use super::gather::{self, Gathering};
@@ -25,12 +25,12 @@ const LEAST_SKEW_MS: i64 = 2000;
 pub struct Poller {
     job: PathBuf,
     member: Membership,
-    /// Without one, the room is this watcher's alone.
+    /// Without one, the rendezvous is this watcher's alone.
     group: Option<Group>,
     poll_every: Duration,
     heeds_kills: bool,
     view: Arc<Mutex<View>>,
-    room: Option<Room>,
+    files: Option<Files>,
     /// The latest notice, since when it has been the same, and in how many polls.
     latest: Option<(Round, Instant, u32)>,
     has_polled: bool,
@@ -49,13 +49,13 @@ impl Poller {
         view: Arc<Mutex<View>>,
     ) -> Self {
         Self {
-            job: PathBuf::from(settings.meeting.as_ref().unwrap_or(&settings.output)),
+            job: PathBuf::from(settings.shared_folder.as_ref().unwrap_or(&settings.output)),
             member,
             group,
             poll_every: (settings.stall / 20).clamp(Duration::from_millis(100), Duration::from_millis(500)),
             heeds_kills: settings.kill_after.is_some(),
             view,
-            room: None,
+            files: None,
             latest: None,
             has_polled: false,
             own: None,
@@ -82,19 +82,19 @@ impl Poller {
         }
     }
 
-    fn room(&mut self) -> io::Result<&mut Room> {
-        if self.room.is_none() {
+    fn files(&mut self) -> io::Result<&mut Files> {
+        if self.files.is_none() {
             let before = unix_ms();
             let name = self.group.as_ref().map_or(&self.member.id, |group| &group.name);
-            let mut room = Room::join(&self.job, Some(name), &self.member.id)?;
-            let offset = room.joined_ms as i64 - room.joined_ms.clamp(before, unix_ms().max(before)) as i64;
-            self.rank().map_or(Ok(()), |rank| room.claim_rank(rank))?;
+            let mut files = Files::join(&self.job, Some(name), &self.member.id)?;
+            let offset = files.joined_ms as i64 - files.joined_ms.clamp(before, unix_ms().max(before)) as i64;
+            self.rank().map_or(Ok(()), |rank| files.claim_rank(rank))?;
             let mut view = lock(&self.view);
             view.clock_offset_ms = if offset.abs() < LEAST_SKEW_MS { 0 } else { offset };
-            room.joined_ms = *view.joined_ms.get_or_insert(room.joined_ms);
-            (self.room, self.joined_at) = (Some(room), Instant::now());
+            files.joined_ms = *view.joined_ms.get_or_insert(files.joined_ms);
+            (self.files, self.joined_at) = (Some(files), Instant::now());
         }
-        self.room.as_mut().ok_or_else(|| io::ErrorKind::NotFound.into())
+        self.files.as_mut().ok_or_else(|| io::ErrorKind::NotFound.into())
     }
 
     fn rank(&self) -> Option<u32> {
@@ -106,10 +106,10 @@ impl Poller {
         let is_held = self.latest.as_ref().is_some_and(|(round, ..)| round.notice.stage.is_held());
         let is_due = is_about_to_act || is_held || self.joined_at.elapsed() < TOUCH_EVERY;
         if let Some(rank) = self.rank().filter(|_| is_due)
-            && self.room()?.is_contested(rank)?
+            && self.files()?.is_contested(rank)?
         {
             // The other learns of it in the same way.
-            self.room()?.claim_rank(rank)?;
+            self.files()?.claim_rank(rank)?;
             lock(&self.view).refuted = self.group.clone();
             self.move_to(None);
         }
@@ -121,7 +121,7 @@ impl Poller {
             return;
         }
         let _ = self.resign();
-        self.room.take().filter(Room::withdraw).into_iter().for_each(Room::remove);
+        self.files.take().filter(Files::withdraw).into_iter().for_each(Files::remove);
         (self.group, self.latest, self.own, self.has_polled, self.acknowledged) =
             (group, None, None, false, 0);
         let mut view = lock(&self.view);
@@ -129,7 +129,7 @@ impl Poller {
     }
 
     fn poll(&mut self) -> io::Result<()> {
-        let found = self.room()?.floor()?;
+        let found = self.files()?.lease()?;
         let before = self.latest.take();
         self.latest = found.map(|(number, notice)| match before {
             Some((round, since, polls)) if round.number == number && round.notice == notice => {
@@ -144,13 +144,13 @@ impl Poller {
         if let Some(round) = theirs.as_ref().filter(|round| round.notice.stage == Stage::Asking)
             && round.number != self.acknowledged
         {
-            self.room()?.acknowledge(round.number)?;
+            self.files()?.acknowledge(round.number)?;
             self.acknowledged = round.number;
         }
         // The others of a job start at about the same time. Later ones are noticed by the next touch.
         let is_early = self.joined_at.elapsed() < TOUCH_EVERY && !lock(&self.view).has_peers;
         let is_met = theirs.as_ref().is_some_and(|round| round.is_ours && round.notice.stage.is_held());
-        let has_peers = is_met || is_early && self.room()?.others()?.next().is_some();
+        let has_peers = is_met || is_early && self.files()?.others()?.next().is_some();
         let mut view = lock(&self.view);
         (view.theirs, view.seen_at) = (theirs, Some(Instant::now()));
         view.has_peers |= has_peers;
@@ -173,8 +173,8 @@ impl Poller {
         if self.touched_at.elapsed() >= TOUCH_EVERY && !is_asked {
             self.touched_at = Instant::now();
             self.check_rank(true)?;
-            self.room()?.touch()?;
-            if !lock(&self.view).has_peers && self.room()?.others()?.next().is_some() {
+            self.files()?.touch()?;
+            if !lock(&self.view).has_peers && self.files()?.others()?.next().is_some() {
                 lock(&self.view).has_peers = true;
             }
         }
@@ -191,9 +191,9 @@ impl Poller {
     }
 
     fn post(&mut self, notice: Notice) -> io::Result<()> {
-        let (Some((round, old, at)), Some(room)) = (&mut self.own, &self.room) else { return Ok(()) };
+        let (Some((round, old, at)), Some(files)) = (&mut self.own, &self.files) else { return Ok(()) };
         (*old, *at) = (Notice { beat: old.beat + 1, ..notice }, Instant::now());
-        room.post(*round, old)
+        files.post(*round, old)
     }
 
     fn obey(&mut self, order: Order) -> io::Result<()> {
@@ -201,13 +201,13 @@ impl Poller {
             Order::Call { own, notice, hurry, progress } => self.call(*own, notice, &hurry, &progress)?,
             Order::Post(notice) => self.post(notice)?,
             Order::Answer(round, snapshot) if round == self.acknowledged => {
-                self.room()?.answer(round, &snapshot)?
+                self.files()?.answer(round, &snapshot)?
             }
             Order::ClaimFault(reply) => {
                 self.check_rank(true)?;
-                let _ = reply.send(self.room()?.claim_fault(AFTERMATH)?);
+                let _ = reply.send(self.files()?.claim_fault(AFTERMATH)?);
             }
-            Order::Errand(errand) => errand(self.room()?),
+            Order::Errand(errand) => errand(self.files()?),
             Order::Move(group) => self.move_to(group),
             Order::Answer(..) | Order::Leave(..) => {}
         }
@@ -230,7 +230,7 @@ impl Poller {
             stage => matches!(stage, Stage::Asking | Stage::Stalled),
         });
         let round = self.latest.as_ref().map_or(0, |(round, ..)| round.number).saturating_add(1);
-        if is_taken || hurry.load(Relaxed) || !self.room()?.claim(round, &notice)? {
+        if is_taken || hurry.load(Relaxed) || !self.files()?.claim(round, &notice)? {
             let _ = progress.send(Progress::Taken);
             return Ok(());
         }
@@ -251,14 +251,14 @@ impl Poller {
         mut gathering: Gathering,
         hurry: &AtomicBool,
     ) -> io::Result<Snapshot> {
-        let now_ms = self.room()?.touch()?;
+        let now_ms = self.files()?.touch()?;
         // Reading thousands of answers takes longer than a beat may.
-        while !gathering.collect(self.room()?, now_ms, BEAT_EVERY / 2)? && !hurry.load(Relaxed) {
+        while !gathering.collect(self.files()?, now_ms, BEAT_EVERY / 2)? && !hurry.load(Relaxed) {
             self.beat()?;
             lock(&self.view).seen_at = Some(Instant::now());
         }
         let slack = self.slack_ms();
-        gathering.merge(own, self.room()?, slack, now_ms)
+        gathering.merge(own, self.files()?, slack, now_ms)
     }
 
     /// A watcher that left before any of those present had joined is of an earlier run, unless one launcher
@@ -275,7 +275,7 @@ impl Poller {
                 self.post(Notice { stage: Stage::Abandoned, ..notice })
             }
             (_, Some(Round { number, notice, .. })) if notice.stage == Stage::Resting => {
-                self.room()?.claim(number.saturating_add(1), &left(notice)).map(drop)
+                self.files()?.claim(number.saturating_add(1), &left(notice)).map(drop)
             }
             _ => Ok(()),
         }
@@ -285,14 +285,14 @@ impl Poller {
         // A job may be ended for a verdict that came after the last poll.
         let _ = self.poll();
         let _ = self.resign();
-        let (slack, room) = (self.slack_ms(), self.room.take().ok_or(io::ErrorKind::NotFound)?);
-        let Some(now_ms) = gather::leave(&room, &farewell)? else { return Ok(None) };
-        let others = room.farewells(room.joined_ms.saturating_sub(slack), now_ms)?;
+        let (slack, files) = (self.slack_ms(), self.files.take().ok_or(io::ErrorKind::NotFound)?);
+        let Some(now_ms) = gather::leave(&files, &farewell)? else { return Ok(None) };
+        let others = files.farewells(files.joined_ms.saturating_sub(slack), now_ms)?;
         let others: Vec<Snapshot> = others.filter(|other| other.watchers != farewell.watchers).collect();
         // Ranks that have yet to start will want to know of those that have ended.
         let size = crate::launch::own_rank_and_size().map_or(0, |(_, size)| size);
         if self.group.is_none() || others.len() + 1 >= size as usize {
-            room.remove();
+            files.remove();
         }
         Ok(Some(Snapshot::merge([farewell].into_iter().chain(others))))
     }

@@ -2,11 +2,11 @@
 //!
 //! Only the watcher that merges lists or reads the others' files, and no node's clock is compared with another's.
 
-mod room;
+mod files;
 mod series;
 
-pub(crate) use room::has_members;
-pub use room::{Member, ROOT, Room};
+pub(crate) use files::has_members;
+pub use files::{Files, Member, ROOT};
 
 use serde::{Deserialize, Serialize};
 

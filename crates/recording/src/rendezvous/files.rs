@@ -1,4 +1,4 @@
-//! One watcher's use of the meeting's folder. Any call may block for as long as the file system does.
+//! One watcher's use of the rendezvous's folder. Any call may block for as long as the file system does.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
@@ -16,20 +16,20 @@ use crate::snapshot::{Communicator, Snapshot};
 
 const MAX_NOTICE_BYTES: u64 = 1 << 20;
 /// In the job's folder.
-pub const ROOT: &str = "meeting";
+pub const ROOT: &str = "rendezvous";
 const RANKS: &str = "ranks";
-const SEATS: &str = "seats";
-const FLOOR: &str = "floor";
+const MEMBERS: &str = "members";
+const LEASE: &str = "lease";
 const FAULTS: &str = "faults";
 const LEFT: &str = "left";
 const DIGESTS: &str = "digests";
 const DISPUTES: &str = "disputes";
 
-pub struct Room {
+pub struct Files {
     job: PathBuf,
     /// Of the group's folder, if it has one of its own.
     group: Option<String>,
-    seat: Member,
+    own: Member,
     /// By the folder's clock, like every time here.
     pub joined_ms: u64,
 }
@@ -58,17 +58,17 @@ impl Member {
     }
 }
 
-impl Room {
+impl Files {
     /// `id` and `group` become parts of file names, and `id` has no dot.
     pub fn join(job: &Path, group: Option<&str>, id: &str) -> io::Result<Self> {
-        let seat = Member { id: id.into(), joined_ms: 0, round: 0, has_answered: false };
-        let mut room = Self { job: job.into(), group: group.map(Into::into), seat, joined_ms: 0 };
-        let (seats, now) = room.write_draft(&[])?;
-        (room.joined_ms, room.seat.joined_ms) = (now, now);
-        room.take_seat(&seats, &room.seat.name())?;
+        let own = Member { id: id.into(), joined_ms: 0, round: 0, has_answered: false };
+        let mut files = Self { job: job.into(), group: group.map(Into::into), own, joined_ms: 0 };
+        let (members, now) = files.write_draft(&[])?;
+        (files.joined_ms, files.own.joined_ms) = (now, now);
+        files.publish_draft(&members, &files.own.name())?;
         // It is polled from now on, and NFS would remember that it is missing.
-        room.make(FLOOR)?;
-        Ok(room)
+        files.make(LEASE)?;
+        Ok(files)
     }
 
     fn path<'a>(&'a self, part: Option<&'a str>) -> Vec<&'a str> {
@@ -100,42 +100,42 @@ impl Room {
     }
 
     fn draft(&self) -> String {
-        format!("{}.draft", self.seat.id)
+        format!("{}.draft", self.own.id)
     }
 
-    /// Gives the folder of seats, in which it is, and the time there.
+    /// Gives the folder of members, in which it is, and the time there.
     fn write_draft(&self, bytes: &[u8]) -> io::Result<(Folder, u64)> {
-        let create = || self.make(SEATS).and_then(|seats| Ok((seats.create(&self.draft())?, seats)));
-        let (mut file, seats) = create().or_else(|_| create())?;
+        let create = || self.make(MEMBERS).and_then(|members| Ok((members.create(&self.draft())?, members)));
+        let (mut file, members) = create().or_else(|_| create())?;
         file.write_all(bytes)?;
-        Ok((seats, modified_ms(&file.metadata()?)?))
+        Ok((members, modified_ms(&file.metadata()?)?))
     }
 
     /// Shows that this watcher is alive, and gives the folder's time.
     pub fn touch(&mut self) -> io::Result<u64> {
         // A new file gets the server's time. It replaces the answer, which must have been read by now.
-        self.seat_with(self.seat.round, None)
+        self.renew(self.own.round, None)
     }
 
-    fn take_seat(&self, seats: &Folder, old: &str) -> io::Result<()> {
-        let new = self.seat.name();
-        fs::rename(seats.at(&self.draft()), seats.at(&new))?;
+    fn publish_draft(&self, members: &Folder, old: &str) -> io::Result<()> {
+        let new = self.own.name();
+        fs::rename(members.at(&self.draft()), members.at(&new))?;
         if old != new {
-            seats.remove(old);
+            members.remove(old);
         }
         Ok(())
     }
 
-    /// The latest round and its notice. One that is still being written reads as a question.
-    pub fn floor(&self) -> io::Result<Option<(u64, Notice)>> {
-        unless_stale(|| self.read_floor())
+    /// The leader's lease: the latest round and its notice. One that is still being written reads as a question.
+    pub fn lease(&self) -> io::Result<Option<(u64, Notice)>> {
+        unless_stale(|| self.read_lease())
     }
 
-    fn read_floor(&self) -> io::Result<Option<(u64, Notice)>> {
-        let Some(floor) = found(self.open(FLOOR))? else { return Ok(None) };
-        let Some(round) = series::latest(&floor)? else { return Ok(None) };
+    fn read_lease(&self) -> io::Result<Option<(u64, Notice)>> {
+        let Some(lease) = found(self.open(LEASE))? else { return Ok(None) };
+        let Some(round) = series::latest(&lease)? else { return Ok(None) };
         let mut text = Vec::new();
-        if let Some(file) = found(File::open(floor.at(&round.to_string())))? {
+        if let Some(file) = found(File::open(lease.at(&round.to_string())))? {
             file.take(MAX_NOTICE_BYTES).read_to_end(&mut text)?;
         }
         Ok(Some((round, serde_json::from_slice(&text).unwrap_or_default())))
@@ -143,18 +143,18 @@ impl Room {
 
     /// Of all that try for a round, exactly one gets it.
     pub fn claim(&self, round: u64, notice: &Notice) -> io::Result<bool> {
-        series::claim(&self.make(FLOOR)?, round, &serde_json::to_vec(notice)?)
+        series::claim(&self.make(LEASE)?, round, &serde_json::to_vec(notice)?)
     }
 
     pub fn post(&self, round: u64, notice: &Notice) -> io::Result<()> {
-        let (seats, _) = self.write_draft(&serde_json::to_vec(notice)?)?;
-        fs::rename(seats.at(&self.draft()), self.open(FLOOR)?.at(&round.to_string()))
+        let (members, _) = self.write_draft(&serde_json::to_vec(notice)?)?;
+        fs::rename(members.at(&self.draft()), self.open(LEASE)?.at(&round.to_string()))
     }
 
     /// Whether this watcher is the first to tell of a fault since it joined, or within `aftermath`.
     pub fn claim_fault(&mut self, aftermath: Duration) -> io::Result<bool> {
-        let (seats, now) = self.write_draft(&[])?;
-        seats.remove(&self.draft());
+        let (members, now) = self.write_draft(&[])?;
+        members.remove(&self.draft());
         let faults = self.make(FAULTS)?;
         let latest = series::latest(&faults)?;
         if let Some(number) = latest {
@@ -168,8 +168,8 @@ impl Room {
 
     /// Puts this watcher's id on a rank, over any that an earlier run has left there.
     pub fn claim_rank(&self, rank: u32) -> io::Result<()> {
-        let (seats, _) = self.write_draft(self.seat.id.as_bytes())?;
-        fs::rename(seats.at(&self.draft()), self.make(RANKS)?.at(&rank.to_string()))
+        let (members, _) = self.write_draft(self.own.id.as_bytes())?;
+        fs::rename(members.at(&self.draft()), self.make(RANKS)?.at(&rank.to_string()))
     }
 
     /// Whether another watcher has claimed the rank since this one did.
@@ -179,7 +179,7 @@ impl Room {
             file.take(MAX_NOTICE_BYTES).read_to_end(&mut id).map(|_| id)
         };
         let id = found(unless_stale(read))?.unwrap_or_default();
-        Ok(!id.is_empty() && id != self.seat.id.as_bytes())
+        Ok(!id.is_empty() && id != self.own.id.as_bytes())
     }
 
     pub fn write_digest(&self, own: &Communicator) -> io::Result<()> {
@@ -204,8 +204,8 @@ impl Room {
     }
 
     fn put(&self, name: &str, value: &impl Serialize) -> io::Result<()> {
-        let (seats, _) = self.write_draft(&pack(value)?)?;
-        fs::rename(seats.at(&self.draft()), self.make(DIGESTS)?.at(name))
+        let (members, _) = self.write_draft(&pack(value)?)?;
+        fs::rename(members.at(&self.draft()), self.make(DIGESTS)?.at(name))
     }
 
     /// What was written before this watcher joined is an earlier run's.
@@ -219,37 +219,37 @@ impl Room {
 
     /// Says that an answer is on its way.
     pub fn acknowledge(&mut self, round: u64) -> io::Result<()> {
-        self.seat_with(round, None).map(drop)
+        self.renew(round, None).map(drop)
     }
 
     pub fn answer(&mut self, round: u64, snapshot: &Snapshot) -> io::Result<()> {
-        self.seat_with(round, Some(&pack(snapshot)?)).map(drop)
+        self.renew(round, Some(&pack(snapshot)?)).map(drop)
     }
 
-    fn seat_with(&mut self, round: u64, answer: Option<&[u8]>) -> io::Result<u64> {
-        let ((seats, now), old) = (self.write_draft(answer.unwrap_or_default())?, self.seat.name());
-        (self.seat.round, self.seat.has_answered) = (round, answer.is_some());
-        self.take_seat(&seats, &old).map(|()| now)
+    fn renew(&mut self, round: u64, answer: Option<&[u8]>) -> io::Result<u64> {
+        let ((members, now), old) = (self.write_draft(answer.unwrap_or_default())?, self.own.name());
+        (self.own.round, self.own.has_answered) = (round, answer.is_some());
+        self.publish_draft(&members, &old).map(|()| now)
     }
 
     /// The other watchers that have not left, those that were killed included. It reads as it is iterated.
     pub fn others(&self) -> io::Result<impl Iterator<Item = Member>> {
-        let seats = unless_stale(|| names(found(self.open(SEATS))?.as_ref()))?
+        let members = unless_stale(|| names(found(self.open(MEMBERS))?.as_ref()))?
             .filter_map(|name| Member::parse(&name));
-        Ok(seats.filter(|seat| seat.id != self.seat.id))
+        Ok(members.filter(|member| member.id != self.own.id))
     }
 
-    pub fn touched_ms(&self, seat: &Member) -> io::Result<u64> {
-        modified_ms(&fs::metadata(self.open(SEATS)?.at(&seat.name()))?)
+    pub fn touched_ms(&self, member: &Member) -> io::Result<u64> {
+        modified_ms(&fs::metadata(self.open(MEMBERS)?.at(&member.name()))?)
     }
 
-    /// Takes away the seat of a watcher that is long dead. A live one would make it anew.
-    pub fn clear(&self, seat: &Member) {
-        let _ = self.open(SEATS).map(|seats| seats.remove(&seat.name()));
+    /// Takes away the file of a watcher that is long dead. A live one would make it anew.
+    pub fn clear(&self, member: &Member) {
+        let _ = self.open(MEMBERS).map(|members| members.remove(&member.name()));
     }
 
-    pub fn read(&self, seat: &Member) -> io::Result<Snapshot> {
-        unpack(File::open(self.open(SEATS)?.at(&seat.name()))?)
+    pub fn read(&self, member: &Member) -> io::Result<Snapshot> {
+        unpack(File::open(self.open(MEMBERS)?.at(&member.name()))?)
     }
 
     /// The last snapshots of the watchers that have left since then, with their ranks' ends timed from now.
@@ -272,8 +272,8 @@ impl Room {
 
     /// Leaves its last snapshot for the others. Exactly one watcher is the last, and gets the folder's time.
     pub fn leave(&self, farewell: &Snapshot) -> io::Result<Option<u64>> {
-        let written = self.write_draft(&pack(farewell)?).and_then(|(seats, now)| {
-            fs::rename(seats.at(&self.draft()), self.make(LEFT)?.at(&self.seat.id)).map(|()| now)
+        let written = self.write_draft(&pack(farewell)?).and_then(|(members, now)| {
+            fs::rename(members.at(&self.draft()), self.make(LEFT)?.at(&self.own.id)).map(|()| now)
         });
         let is_last = self.withdraw();
         written.map(|now| is_last.then_some(now))
@@ -281,15 +281,16 @@ impl Room {
 
     /// Leaves without a last snapshot, and gives whether it was the last.
     pub fn withdraw(&self) -> bool {
-        let _ =
-            self.open(SEATS).map(|seats| [self.draft(), self.seat.name()].map(|name| seats.remove(&name)));
-        self.whole().and_then(|all| fs::remove_dir(all.at(SEATS))).is_ok()
+        let _ = self
+            .open(MEMBERS)
+            .map(|members| [self.draft(), self.own.name()].map(|name| members.remove(&name)));
+        self.whole().and_then(|all| fs::remove_dir(all.at(MEMBERS))).is_ok()
     }
 
     /// For the last to leave, once no rank is still to come.
     pub fn remove(self) {
         if let Ok(all) = self.whole() {
-            let _ = [LEFT, FLOOR, FAULTS, RANKS, DIGESTS].map(|part| fs::remove_dir_all(all.at(part)));
+            let _ = [LEFT, LEASE, FAULTS, RANKS, DIGESTS].map(|part| fs::remove_dir_all(all.at(part)));
         }
         if let (Some(group), Ok(root)) = (&self.group, Folder::open(&self.job, &[ROOT])) {
             let _ = fs::remove_dir(root.at(group));
@@ -299,7 +300,7 @@ impl Room {
 }
 
 pub(crate) fn has_members(job: &Folder, group: &str) -> bool {
-    fs::symlink_metadata(job.at(&format!("{ROOT}/{group}/{SEATS}"))).is_ok()
+    fs::symlink_metadata(job.at(&format!("{ROOT}/{group}/{MEMBERS}"))).is_ok()
 }
 
 fn digest_name(id: u64, rank: u32) -> String {

@@ -10,7 +10,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use gpuwhy_recording::meeting::{Membership, Notice, Room, Stage};
+use gpuwhy_recording::rendezvous::{Files, Membership, Notice, Stage};
 use gpuwhy_recording::snapshot::Snapshot;
 
 use crate::Settings;
@@ -25,10 +25,10 @@ const OUT_OF_REACH: Duration = Duration::from_secs(8);
 pub struct View {
     /// The latest round, if it is another watcher's.
     pub theirs: Option<Round>,
-    /// Other watchers have seats.
+    /// Other watchers are members.
     pub has_peers: bool,
     pub clock_offset_ms: i64,
-    /// When this watcher took its seat, by the folder's clock.
+    /// When this watcher joined, by the folder's clock.
     pub joined_ms: Option<u64>,
     /// How often it has changed groups. Each counts its rounds anew.
     pub moves: u32,
@@ -56,7 +56,7 @@ pub enum Progress {
     Gathered(Box<Snapshot>),
 }
 
-type Errand = Box<dyn FnOnce(&Room) + Send>;
+type Errand = Box<dyn FnOnce(&Files) + Send>;
 
 enum Order {
     Call { own: Box<Snapshot>, notice: Notice, hurry: Arc<AtomicBool>, progress: Sender<Progress> },
@@ -68,7 +68,7 @@ enum Order {
     Leave(Box<Snapshot>, Sender<Option<Snapshot>>),
 }
 
-pub struct Meeting {
+pub struct Rendezvous {
     orders: Sender<Order>,
     view: Arc<Mutex<View>>,
     started_at: Instant,
@@ -111,11 +111,11 @@ fn lock(view: &Mutex<View>) -> MutexGuard<'_, View> {
     view.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-impl Meeting {
+impl Rendezvous {
     pub fn join(settings: &Settings, member: &Membership) -> Self {
         let (orders, inbox) = mpsc::channel();
         let view = Arc::<Mutex<View>>::default();
-        let evidence = Evidence::new(member.launch.as_deref(), settings.rendezvous.as_ref());
+        let evidence = Evidence::new(member.launch.as_deref(), settings.endpoint.as_ref());
         let group = evidence.group();
         let poller = poller::Poller::new(settings, member.clone(), group.clone(), view.clone());
         // Without the thread every order fails, and this watcher speaks for itself.
@@ -179,10 +179,10 @@ impl Meeting {
     /// Has the poller do this in the folder. If that fails, the channel closes.
     pub fn errand<T: Send + 'static>(
         &self,
-        errand: impl FnOnce(&Room) -> io::Result<T> + Send + 'static,
+        errand: impl FnOnce(&Files) -> io::Result<T> + Send + 'static,
     ) -> Receiver<T> {
         let (sender, reply) = mpsc::channel();
-        let errand = move |room: &Room| drop(errand(room).map(|result| sender.send(result).is_ok()));
+        let errand = move |files: &Files| drop(errand(files).map(|result| sender.send(result).is_ok()));
         let _ = self.orders.send(Order::Errand(Box::new(errand)));
         reply
     }

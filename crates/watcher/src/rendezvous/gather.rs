@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use gpuwhy_diagnose::coalesce::distinct;
 use gpuwhy_present::words;
-use gpuwhy_recording::meeting::{Member, Room};
+use gpuwhy_recording::rendezvous::{Files, Member};
 use gpuwhy_recording::snapshot::{Gap, Snapshot};
 
 use super::poller::TOUCH_EVERY;
@@ -19,7 +19,7 @@ const TO_HEAR: Duration = Duration::from_millis(1500);
 /// For one that has heard it to look at its processes.
 const TO_ANSWER: Duration = Duration::from_secs(15);
 const LIST_EVERY: Duration = Duration::from_millis(50);
-/// A seat that has not been touched for this long is not waited for.
+/// A member whose file has not been touched for this long is not waited for.
 const STALE: Duration = TOUCH_EVERY.saturating_mul(3);
 const FEW: usize = 64;
 const HOSTS_NAMED: usize = 3;
@@ -50,31 +50,32 @@ impl Gathering {
     }
 
     /// Reads what has come, for at most `slice`. Gives whether there is nothing more to wait for.
-    pub fn collect(&mut self, room: &Room, now_ms: u64, slice: Duration) -> io::Result<bool> {
+    pub fn collect(&mut self, files: &Files, now_ms: u64, slice: Duration) -> io::Result<bool> {
         let (listed_at, mut is_complete) = (Instant::now(), true);
         let waited = listed_at - self.began;
-        let seats: Vec<Member> = room.others()?.filter(|seat| !self.answers.contains_key(&seat.id)).collect();
+        let members: Vec<Member> =
+            files.others()?.filter(|member| !self.answers.contains_key(&member.id)).collect();
         let (took, mut missing) = (listed_at.elapsed(), Vec::new());
         let ready: Vec<&Member> =
-            seats.iter().filter(|seat| seat.round == self.round && seat.has_answered).collect();
-        for (seat, answer) in read(room, &ready, listed_at + took + slice) {
-            self.first_joined_ms = self.first_joined_ms.min(seat.joined_ms);
-            self.answers.insert(seat.id.clone(), answer);
+            members.iter().filter(|member| member.round == self.round && member.has_answered).collect();
+        for (member, answer) in read(files, &ready, listed_at + took + slice) {
+            self.first_joined_ms = self.first_joined_ms.min(member.joined_ms);
+            self.answers.insert(member.id.clone(), answer);
         }
-        for seat in seats.into_iter().filter(|seat| !self.answers.contains_key(&seat.id)) {
+        for member in members.into_iter().filter(|member| !self.answers.contains_key(&member.id)) {
             if listed_at.elapsed() > took + slice {
                 return Ok(false);
             }
-            let has_heard = seat.round == self.round;
-            // A seat that has just been renamed is alive.
+            let has_heard = member.round == self.round;
+            // A member whose file has just been renamed is alive.
             let touched = *self
                 .touched_ms
-                .entry(seat.id.clone())
-                .or_insert_with(|| room.touched_ms(&seat).unwrap_or(now_ms));
+                .entry(member.id.clone())
+                .or_insert_with(|| files.touched_ms(&member).unwrap_or(now_ms));
             let is_stale = touched < now_ms.saturating_sub(millis(STALE));
             is_complete &=
                 waited >= self.to_hear + TO_ANSWER || !has_heard && (is_stale || waited >= self.to_hear);
-            missing.extend((has_heard || touched >= room.joined_ms).then_some(seat));
+            missing.extend((has_heard || touched >= files.joined_ms).then_some(member));
         }
         self.missing = missing;
         if !is_complete {
@@ -83,12 +84,12 @@ impl Gathering {
         Ok(is_complete)
     }
 
-    pub fn merge(self, own: Snapshot, room: &Room, slack_ms: u64, now_ms: u64) -> io::Result<Snapshot> {
-        let since_ms = self.first_joined_ms.min(room.joined_ms).saturating_sub(slack_ms);
+    pub fn merge(self, own: Snapshot, files: &Files, slack_ms: u64, now_ms: u64) -> io::Result<Snapshot> {
+        let since_ms = self.first_joined_ms.min(files.joined_ms).saturating_sub(slack_ms);
         let has_answered =
             |farewell: &Snapshot| farewell.watchers.iter().any(|id| self.answers.contains_key(id));
         let farewells: Vec<Snapshot> =
-            room.farewells(since_ms, now_ms)?.filter(|one| !has_answered(one)).collect();
+            files.farewells(since_ms, now_ms)?.filter(|one| !has_answered(one)).collect();
         let mut answers: Vec<Snapshot> = self.answers.into_values().collect();
         answers.sort_by_cached_key(|answer| answer.processes.iter().filter_map(|process| process.rank).min());
         let mut whole = Snapshot::merge([own].into_iter().chain(answers).chain(farewells));
@@ -99,12 +100,12 @@ impl Gathering {
 }
 
 /// Parsing takes most of a large job's time, so a second thread helps where one can be had.
-fn read<'a>(room: &Room, ready: &[&'a Member], until: Instant) -> Vec<(&'a Member, Snapshot)> {
+fn read<'a>(files: &Files, ready: &[&'a Member], until: Instant) -> Vec<(&'a Member, Snapshot)> {
     let next = AtomicUsize::new(0);
     let work = || {
         let turns =
             std::iter::from_fn(|| ready.get(next.fetch_add(1, Relaxed)).filter(|_| Instant::now() < until));
-        turns.filter_map(|seat| Some((*seat, room.read(seat).ok()?))).collect::<Vec<_>>()
+        turns.filter_map(|member| Some((*member, files.read(member).ok()?))).collect::<Vec<_>>()
     };
     std::thread::scope(|scope| {
         let helper =
@@ -117,7 +118,7 @@ fn read<'a>(room: &Room, ready: &[&'a Member], until: Instant) -> Vec<(&'a Membe
 
 fn gap(missing: &[Member]) -> Option<Gap> {
     // An id is the host, a pid and a random number.
-    let hosts = distinct(missing.iter().filter_map(|seat| seat.id.rsplitn(3, '-').nth(2)));
+    let hosts = distinct(missing.iter().filter_map(|member| member.id.rsplitn(3, '-').nth(2)));
     let named = hosts.get(..HOSTS_NAMED).unwrap_or(&hosts).join(", ");
     let more = hosts.len().checked_sub(HOSTS_NAMED).filter(|more| *more > 0);
     let more =
@@ -128,12 +129,12 @@ fn gap(missing: &[Member]) -> Option<Gap> {
 }
 
 /// Gives the folder's time to the last watcher that leaves.
-pub fn leave(room: &Room, farewell: &Snapshot) -> io::Result<Option<u64>> {
-    // The seats of a run that was killed would keep every later one from being the last. Looking no further than
-    // the first live seat keeps this from growing with the job.
-    let is_dead = |seat: &Member| {
-        room.touched_ms(seat).is_ok_and(|touched| touched.saturating_add(millis(STALE)) < room.joined_ms)
+pub fn leave(files: &Files, farewell: &Snapshot) -> io::Result<Option<u64>> {
+    // The members of a run that was killed would keep every later one from being the last. Looking no further than
+    // the first live member keeps this from growing with the job.
+    let is_dead = |member: &Member| {
+        files.touched_ms(member).is_ok_and(|touched| touched.saturating_add(millis(STALE)) < files.joined_ms)
     };
-    room.others()?.take_while(is_dead).for_each(|seat| room.clear(&seat));
-    room.leave(farewell)
+    files.others()?.take_while(is_dead).for_each(|member| files.clear(&member));
+    files.leave(farewell)
 }

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Acquire;
 use gpuwhy_inspect::proc;
 use gpuwhy_ring::nccl::{Facts, MAX_COMMUNICATORS};
 
-use crate::launch::{self, Rendezvous, variable};
+use crate::launch::{self, Endpoint, variable};
 use crate::observer::Observer;
 
 const WORLD_VARIABLES: [&str; 5] =
@@ -71,7 +71,7 @@ pub struct Evidence {
 }
 
 impl Evidence {
-    pub fn new(launch: Option<&str>, rendezvous: Option<&Rendezvous>) -> Self {
+    pub fn new(launch: Option<&str>, rendezvous: Option<&Endpoint>) -> Self {
         let number = |name| variable(name)?.parse().ok();
         let task = TASK_VARIABLES.into_iter().find_map(number);
         let own_world = World::of(variable);
