@@ -24,7 +24,7 @@ fn a_debugger_that_fails_or_hangs_keeps_what_it_gave() {
 }
 
 #[test]
-fn a_second_look_that_fails_is_not_taken_for_progress() {
+fn a_second_attach_that_fails_is_not_taken_for_progress() {
     let blind = json!({"groups": [], "warning": "warning: amd-dbgapi: unable to enable GPU debugging"});
     for (mut again, gap) in [(json!({"fault": "dispatches"}), None), (blind, Some("did not reach the GPU"))] {
         let folder = tempfile::tempdir().unwrap();

@@ -61,7 +61,7 @@ fn a_rank_in_another_call_is_named() {
 }
 
 #[test]
-fn a_job_that_moves_between_the_two_looks_is_healthy() {
+fn a_job_that_moves_between_the_two_attaches_is_healthy() {
     let mut moving = at_barrier(2);
     moving["moves"] = true.into();
     let party = Party::with_waves(&[moving, json!({})]);
