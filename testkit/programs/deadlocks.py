@@ -57,9 +57,17 @@ def crash(_: int) -> None:
     os.kill(os.getpid(), 9)
 
 
+def crash_once_followed(_: int) -> None:
+    """The pool reaps it at once, so the watcher must already hold a pidfd for it."""
+    watcher = os.environ["GPUWHY_WATCHER"].split("@")[0]
+    search = f"grep -qsx 'Pid:.{os.getpid()}' /proc/{watcher}/fdinfo/*"
+    os.system(f"until {search}; do sleep 0.1; done")
+    crash(0)
+
+
 def killed_in_pool() -> None:
     with FORK.Pool(2) as pool:
-        pool.map(crash, [1])  # at: killed_in_pool
+        pool.map(crash_once_followed, [1])  # at: killed_in_pool
 
 
 def dead_worker() -> None:

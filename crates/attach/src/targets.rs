@@ -6,16 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use gpuwhy_debugger::rocgdb::{has_amd_gpu, has_rocm};
 use gpuwhy_inspect::proc::{descendants, environment, named, open_files, program, pulse};
 use gpuwhy_recording::snapshot::RunState;
-use gpuwhy_watcher::{Launched, rank_of};
-
-/// For each launcher: a rank, the size of the job, and its ranks on this node. The innermost comes first.
-const SIZES: [[&str; 3]; 5] = [
-    ["RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"],
-    ["OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"],
-    ["PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS"],
-    ["PALS_RANKID", "PMI_SIZE", "PALS_LOCAL_SIZE"],
-    ["SLURM_PROCID", "SLURM_NTASKS", ""],
-];
+use gpuwhy_watcher::{Launched, Variables, rank_of};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Gpu {
@@ -117,13 +108,10 @@ fn gpu_of(pid: u32) -> Option<Gpu> {
 
 /// The size of the process's job, and the part of it that runs on this node.
 pub fn size_of_job(pid: u32, rank: u32) -> Option<(u32, f64)> {
-    let number = |name: &str| environment(pid, &[name]).pop()?.1.parse::<u32>().ok();
-    SIZES.into_iter().find_map(|[own, size, local]| {
-        let size = number(size).filter(|&size| rank < size && number(own) == Some(rank))?;
-        let share = match local {
-            "" => number("SLURM_STEP_NUM_NODES").map(|nodes| 1.0 / f64::from(nodes.max(1))),
-            _ => number(local).map(|local| f64::from(local) / f64::from(size)),
-        };
-        Some((size, share.unwrap_or(0.0)))
-    })
+    let fits = |size: &u32| rank < *size;
+    let mut places = Variables::of_process(pid).places().filter(|place| place.rank == Some(rank));
+    let (size, local) = places.find_map(|place| Some((place.size.filter(fits)?, place.local_size)))?;
+    let nodes = || environment(pid, &["SLURM_STEP_NUM_NODES"]).pop()?.1.parse::<u32>().ok();
+    let of_one_node = || nodes().map(|nodes| 1.0 / f64::from(nodes.max(1)));
+    Some((size, local.map(|local| f64::from(local) / f64::from(size)).or_else(of_one_node).unwrap_or(0.0)))
 }

@@ -41,9 +41,12 @@ pub(crate) fn of<'a>(job: &Job<'a>) -> Vec<Rank<'a>> {
     let is_member = |rank: &Rank| !rank.communicators().is_empty() || rank.process.attached.is_some();
     for process in job.processes() {
         let Some(number) = process.rank.or(process.attached.as_ref().map(|_| 0)) else { continue };
-        // torchrun asks the driver how many GPUs there are, which does not make it a rank.
-        let starts_ranks =
-            job.children(process).any(|child| child.rank.is_some() && child.rank != process.rank);
+        // torchrun asks the driver how many GPUs there are, which does not make it a rank. Lightning's first rank
+        // starts the others, as copies of itself.
+        let started = || job.children(process).filter(|it| it.rank.is_some() && it.rank != process.rank);
+        let starts_ranks = process.host.process_group.is_none()
+            && started().next().is_some()
+            && started().all(|child| child.host.program != process.host.program);
         let rank = Some(Rank { number, process }).filter(|rank| is_member(rank) || !starts_ranks);
         rank.into_iter().for_each(|rank| families.entry(number).or_default().push(rank));
     }
@@ -93,7 +96,8 @@ impl<'a> Rank<'a> {
         (
             self.has_ended() && !self.has_failed(),
             self.process.activity.is_none(),
-            self.has_ended(),
+            // The workers of a rank that has failed may live on.
+            self.has_ended() == self.process.activity.is_some(),
             self.host_wait(job).is_none(),
             !has_python(self.process),
             is_shell,

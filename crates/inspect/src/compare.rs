@@ -154,6 +154,7 @@ impl<'a> First<'a> {
             black_box_loaded: sample.black_box_loaded,
             threads,
             handles: None,
+            process_group: sample.process_group,
         };
         let held = Held {
             descriptors,

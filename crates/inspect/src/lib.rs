@@ -26,6 +26,7 @@ pub use access::access;
 pub use compare::{Look, look, look_closely};
 pub use native::{StackInCall, build_id, frames_in_file, is_black_box, is_libc};
 pub use python::source::source_text;
+pub use sample::process_groups;
 pub use target::{Registers, Target};
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use gpuwhy_recording::snapshot::{Blocked, Gap, LockWait, Resource, RunState, Semaphore};
+use gpuwhy_recording::snapshot::{Blocked, Gap, LockWait, ProcessGroup, Resource, RunState, Semaphore};
 
 use crate::memory::Memory;
 use crate::native::{self, AddressSpace, Location, Modules, Start, is_black_box};
@@ -34,6 +34,7 @@ pub struct Sample {
     pub black_box_loaded: Option<bool>,
     /// With their addresses.
     pub semaphores: Vec<(u64, Semaphore)>,
+    pub process_group: Option<ProcessGroup>,
     pub gap: Option<Gap>,
 }
 
@@ -90,9 +91,9 @@ impl Sample {
                     sample.threads.insert(thread.tid, seen);
                 }
                 sample.gap = match interpreters.find(reader, &memory, &space) {
-                    Ok(found) => {
-                        found.and_then(|python| sample.add_python(&python, &memory, &ids, awaited).err())
-                    }
+                    Ok(found) => found.and_then(|python| {
+                        sample.add_python(target.pid, &python, &memory, &ids, awaited).err()
+                    }),
                     Err(gap) => Some(gap),
                 };
             }
@@ -108,6 +109,7 @@ impl Sample {
 
     fn add_python(
         &mut self,
+        pid: u32,
         interpreter: &Interpreter,
         memory: &Memory,
         ids: &ThreadIds,
@@ -126,7 +128,9 @@ impl Sample {
             let wanted = self.semaphores.iter_mut().filter(|(_, semaphore)| awaited.contains(&semaphore.id));
             wanted.map(|(address, semaphore)| (*address, semaphore)).collect()
         });
-        for (tid, mut python) in python::sample(interpreter, memory, ids, &asleep, semaphores)? {
+        let sample = python::sample(pid, interpreter, memory, ids, &asleep, semaphores)?;
+        self.process_group = sample.process_group;
+        for (tid, mut python) in sample.threads {
             let thread = self.threads.entry(tid).or_default();
             match (python.wait.take(), &mut thread.blocked) {
                 (Some(Wait::Lock(wait)), _) => thread.lock = Some(wait),
@@ -143,6 +147,20 @@ impl Sample {
             self.threads.values().flat_map(|thread| &thread.blocked).flat_map(|blocked| &blocked.on);
         awaited.filter_map(|on| if let Resource::Semaphore { id } = *on { Some(id) } else { None })
     }
+}
+
+/// The process groups of those that have one. It costs far less than a look.
+pub fn process_groups(pids: &[u32]) -> Vec<(u32, ProcessGroup)> {
+    let Shared { modules, interpreters, .. } = Shared::default();
+    let group = |&pid: &u32| {
+        let (memory, mappings) = (Memory::open(pid).ok()?, Mapping::all(pid).ok()?);
+        let interpreter =
+            interpreters.find(pid, &memory, &AddressSpace::new(pid, &mappings, &modules)).ok()??;
+        let ids = ThreadIds::read(pid, &Counters::read(pid)?.threads);
+        let sample = python::sample(pid, &interpreter, &memory, &ids, &HashMap::new(), Some(HashMap::new()));
+        Some((pid, sample.ok()?.process_group?))
+    };
+    pids.iter().filter_map(group).collect()
 }
 
 impl ThreadSample {

@@ -46,3 +46,11 @@ impl Deref for MappedFile {
         &self.0
     }
 }
+
+/// The clock of processes' starts.
+pub fn uptime() -> std::time::Duration {
+    let mut now = libc::timespec::default();
+    // SAFETY: the kernel writes one `timespec`.
+    unsafe { libc::clock_gettime(libc::CLOCK_BOOTTIME, &mut now) };
+    std::time::Duration::new(now.tv_sec as u64, now.tv_nsec as u32)
+}

@@ -19,9 +19,33 @@ pub const TRACE_MESSAGE: u8 = 255;
 /// The kernel took no descriptor, so the process has [kept](Header::kept_by) it.
 pub const KEPT_MESSAGE: u8 = 254;
 
-/// The only variables whose values leave the job, the innermost launcher's first.
-pub const RANK_VARIABLES: [&CStr; 6] =
-    [c"LOCAL_RANK", c"RANK", c"OMPI_COMM_WORLD_RANK", c"PMI_RANK", c"PALS_RANKID", c"SLURM_PROCID"];
+/// The variables in which a launcher tells a process its rank, the job's size, and how many ranks share its node.
+#[derive(Clone, Copy)]
+pub struct Launcher {
+    pub rank: &'static CStr,
+    pub size: &'static CStr,
+    pub local_size: Option<&'static CStr>,
+}
+
+/// PyTorch's come first, and then the innermost. A batch script has Slurm's rank, but no step.
+#[rustfmt::skip]
+pub const LAUNCHERS: [Launcher; 5] = [
+    Launcher { rank: c"RANK", size: c"WORLD_SIZE", local_size: Some(c"LOCAL_WORLD_SIZE") },
+    Launcher { rank: c"OMPI_COMM_WORLD_RANK", size: c"OMPI_COMM_WORLD_SIZE", local_size: Some(c"OMPI_COMM_WORLD_LOCAL_SIZE") },
+    Launcher { rank: c"PMI_RANK", size: c"PMI_SIZE", local_size: Some(c"MPI_LOCALNRANKS") },
+    Launcher { rank: c"PALS_RANKID", size: c"PMI_SIZE", local_size: Some(c"PALS_LOCAL_SIZE") },
+    Launcher { rank: c"SLURM_PROCID", size: c"SLURM_STEP_NUM_TASKS", local_size: None },
+];
+
+/// The only variables whose values the black box passes on: `LOCAL_RANK`, and each launcher's rank.
+pub const RANK_VARIABLES: [&CStr; LAUNCHERS.len() + 1] = {
+    let (mut names, mut index) = ([c"LOCAL_RANK"; _], 0);
+    while index < LAUNCHERS.len() {
+        names[index + 1] = LAUNCHERS[index].rank;
+        index += 1;
+    }
+    names
+};
 
 /// In one region. A process with more threads makes more regions, of which only the rings are used.
 pub const MAX_RINGS: usize = 256;

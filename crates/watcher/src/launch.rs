@@ -6,34 +6,18 @@ use gpuwhy_inspect::proc;
 use gpuwhy_recording::rendezvous::Membership;
 use serde::{Deserialize, Serialize};
 
-/// Each launcher's rank and size, the innermost first. A batch script has Slurm's rank, but no step.
-const RANKS_AND_SIZES: [[&str; 2]; 4] = [
-    ["RANK", "WORLD_SIZE"],
-    ["OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"],
-    ["PMI_RANK", "PMI_SIZE"],
-    ["SLURM_PROCID", "SLURM_STEP_NUM_TASKS"],
-];
+use crate::ranks::Variables;
+pub use crate::tree::command_line;
 
 /// An empty variable counts as unset.
 pub fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
-fn rank_and_size(variable: impl Fn(&str) -> Option<String>) -> Option<(u32, u32)> {
-    let number = |name| variable(name)?.parse().ok();
-    RANKS_AND_SIZES.into_iter().find_map(|[rank, size]| Some((number(rank)?, number(size)?)))
-}
-
 /// The rank that a launcher gave this very process, and how many there are.
 pub fn own_rank_and_size() -> Option<(u32, u32)> {
-    rank_and_size(variable)
-}
-
-/// How many ranks the launcher that gave this process its rank has started.
-pub fn world_size(pid: u32, rank: u32) -> Option<u32> {
-    let found = proc::environment(pid, RANKS_AND_SIZES.as_flattened());
-    let variable = |name: &str| Some(found.iter().find(|(key, _)| key == name)?.1.clone());
-    rank_and_size(variable).filter(|(own, _)| *own == rank).map(|(_, size)| size)
+    let place = Variables::read(|name| variable(name)?.parse().ok()).places().next()?;
+    place.rank.zip(place.size)
 }
 
 pub fn membership() -> Membership {
@@ -95,11 +79,6 @@ pub fn hydra() -> Option<String> {
         let words = command_line(pid);
         words.iter().position(|word| word == "--control-port").and_then(|at| words.get(at + 1).cloned())
     })
-}
-
-pub fn command_line(pid: u32) -> Vec<String> {
-    let bytes = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
-    String::from_utf8_lossy(&bytes).split_terminator('\0').map(Into::into).collect()
 }
 
 /// One file name, which needs no quoting.

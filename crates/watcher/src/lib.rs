@@ -41,7 +41,7 @@ pub use child::{in_memory, ourselves};
 pub use core_file::read_core_file;
 pub use dumps::arm_dumps;
 pub use look::{Pace, look as passive_look, serve_look};
-pub use ranks::{Launched, from_environment as rank_of};
+pub use ranks::{Launched, Variables, from_environment as rank_of};
 pub use recorder::Listener;
 #[cfg(feature = "fuzzing")]
 pub use recorder::fuzzing;

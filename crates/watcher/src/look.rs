@@ -4,7 +4,7 @@ use std::io::{self, BufReader, BufWriter, Seek};
 use std::time::Duration;
 
 use gpuwhy_inspect::{Look, Target};
-use gpuwhy_recording::snapshot::{Frame, Gap};
+use gpuwhy_recording::snapshot::{Frame, Gap, ProcessGroup};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -28,6 +28,7 @@ impl Pace {
 enum Question {
     Look(Vec<Target>, Duration),
     Frames(Vec<Addresses>),
+    ProcessGroups(Vec<u32>),
 }
 
 /// A file's path, and sorted addresses in it.
@@ -36,6 +37,10 @@ pub type Addresses = (String, Vec<u64>);
 /// The frames of each address of each file. The job may cut a file short while it is read, which is SIGBUS.
 pub fn frames(files: Vec<Addresses>) -> Vec<Option<Vec<Vec<Frame>>>> {
     ask(&Question::Frames(files), Pace::USUAL.patience).unwrap_or_default()
+}
+
+pub fn process_groups(pids: Vec<u32>) -> Vec<(u32, ProcessGroup)> {
+    ask(&Question::ProcessGroups(pids), Duration::from_secs(2)).unwrap_or_default()
 }
 
 pub fn look(targets: &[Target], pace: Pace) -> Look {
@@ -65,6 +70,9 @@ pub fn serve_look() -> io::Result<()> {
     Ok(match serde_json::from_reader(io::stdin().lock())? {
         Question::Look(targets, interval) => {
             serde_json::to_writer(output, &gpuwhy_inspect::look(&targets, interval))
+        }
+        Question::ProcessGroups(pids) => {
+            serde_json::to_writer(output, &gpuwhy_inspect::process_groups(&pids))
         }
         Question::Frames(files) => {
             let frames =

@@ -10,7 +10,7 @@ use gpuwhy_recording::snapshot::{Gap, HostProcess, Process, RunState, Snapshot};
 use crate::exits::Exits;
 use crate::look::{Pace, look};
 use crate::node::Link;
-use crate::ranks::{self, Launched};
+use crate::ranks::Survey;
 use crate::recorder::SharedRecorder;
 use crate::schedule::{Suspect, Symptom};
 use crate::tree::Tree;
@@ -25,6 +25,7 @@ pub struct Observer {
     /// A warning about a launcher in the tree, until it is taken.
     pub warning: Option<String>,
     unrecorded: Unrecorded,
+    survey: Survey,
     /// The scan of the tree that was last searched for processes that the recorder lacks.
     searched: Instant,
     id: String,
@@ -39,9 +40,10 @@ impl Observer {
             recorder,
             tree,
             node,
-            exits: Exits::default(),
+            exits: Exits::start(),
             warning: None,
             unrecorded: Unrecorded::start(),
+            survey: Survey::default(),
             searched: Instant::now(),
             id,
             stall,
@@ -54,8 +56,8 @@ impl Observer {
         self.tree.scan_if_due();
         self.meet_newcomers();
         self.search_tree();
+        self.update_exits();
         let recorder = self.recorder.lock();
-        self.exits.update(&recorder.processes);
         let now = Instant::now();
         let mut suspects = Vec::new();
         let mut suspect = |symptom, pid, since: Instant, until: Instant| {
@@ -91,6 +93,7 @@ impl Observer {
         if std::mem::replace(&mut self.searched, self.tree.scanned_at()) == self.searched {
             return;
         }
+        self.survey_tree(false);
         let members = self.tree.members.keys().copied();
         self.recorder.fetch_kept(members.clone());
         let mut recorder = self.recorder.lock();
@@ -98,10 +101,19 @@ impl Observer {
         self.unrecorded.programs().iter().for_each(|program| recorder.note(not_preloaded(program)));
     }
 
+    fn survey_tree(&mut self, thoroughly: bool) {
+        self.exits.follow_all(&self.tree.members, &self.recorder.lock().roster);
+        self.survey.read(&self.tree.members, thoroughly).tell(&mut self.recorder.lock().roster);
+    }
+
+    fn update_exits(&mut self) {
+        let recorder = &mut *self.recorder.lock();
+        recorder.catch_up();
+        self.exits.update(&recorder.processes, &mut recorder.roster);
+    }
+
     fn meet_newcomers(&mut self) {
         for pid in std::mem::take(&mut self.tree.newcomers) {
-            let Some(member) = self.tree.members.get(&pid) else { continue };
-            self.exits.began(pid, member.pulse.parent);
             self.warning =
                 self.warning.take().or_else(|| launch::starts_ranks_elsewhere(&launch::command_line(pid)));
         }
@@ -112,11 +124,6 @@ impl Observer {
         let mut recorder = self.recorder.lock();
         recorder.flush();
         let mut processes = recorder.describe();
-        // torchrun calls the driver too. It is neither rank 0 nor the rank that `srun` gave it.
-        for (process, known) in processes.iter_mut().zip(&recorder.processes) {
-            let depth = known.launched.map_or(usize::MAX, |launched| launched.depth);
-            process.rank.take_if(|_| self.exits.innermost.is_some_and(|innermost| depth > innermost));
-        }
         // An `exec` ends the other threads inside their calls.
         for process in processes.iter_mut().filter(|process| process.host.state != RunState::Ended) {
             let pid = process.host.pid;
@@ -133,7 +140,7 @@ impl Observer {
             processes,
             gaps: recorder.gaps(),
             nodes: self.node.describe(),
-            world_size: self.exits.world_size,
+            world_size: recorder.roster.world_size(),
             watchers: vec![self.id.clone()],
             ending: None,
         }
@@ -143,31 +150,44 @@ impl Observer {
     pub fn snapshot(&mut self, pace: Pace) -> Snapshot {
         self.recorder.lock().force_flushes();
         self.tree.scan();
+        // A job that is about to be ended has no time for more.
+        self.survey_tree(pace == Pace::USUAL);
         let look = look(&self.targets(), pace);
         self.meet_newcomers();
-        self.exits.update(&self.recorder.lock().processes);
+        self.learn_groups(&look.processes);
+        self.update_exits();
         let mut snapshot = self.glance();
         snapshot.gaps.splice(0..0, look.gaps);
         self.tree.scan();
-        let ranks = self.ranks();
         let resumed_at = self.recorder.lock().resumed_at;
         for host in look.processes {
             let is_it = |process: &&mut Process| {
                 process.host.pid == host.pid && process.host.state != RunState::Ended
             };
             if let Some(process) = snapshot.processes.iter_mut().find(is_it) {
-                process.host = host;
+                *process = std::mem::take(process).with_host(host);
             } else if let Some(member) = self.tree.members.get(&host.pid) {
                 snapshot.gaps.extend(unrecorded(&host).filter(|gap| !snapshot.gaps.contains(gap)));
-                let rank = ranks.iter().find(|(pid, _)| *pid == host.pid).and_then(|(_, rank)| *rank);
+                let rank = self.recorder.lock().roster.rank(host.pid);
                 // A wait for the GPU may spin, and a job that gets on may use next to no processor time.
                 let since = self.unrecorded.in_call_since(&host).unwrap_or(member.worked_at);
                 let silent_ms = millis(since.max(resumed_at).elapsed());
-                snapshot.processes.push(Process { rank, silent_ms, host, ..Process::default() });
+                snapshot.processes.push(Process { rank, silent_ms, ..Process::default() }.with_host(host));
             }
+        }
+        for process in snapshot.processes.iter_mut().filter(|process| process.host.state != RunState::Ended) {
+            process.failed_children = self.exits.failed_children(process.host.pid);
         }
         snapshot.forget_replaced();
         snapshot
+    }
+
+    /// The oldest come first, since their forks have copies of their groups.
+    fn learn_groups(&self, hosts: &[HostProcess]) {
+        let mut hosts: Vec<_> = hosts.iter().filter_map(|host| Some((host, host.process_group?))).collect();
+        hosts.sort_by_key(|(host, _)| std::cmp::Reverse(host.age_ms));
+        let roster = &mut self.recorder.lock().roster;
+        hosts.into_iter().for_each(|(host, group)| roster.learn_group(host.pid, group));
     }
 
     fn targets(&self) -> Vec<Target> {
@@ -186,30 +206,6 @@ impl Observer {
             })
         };
         self.tree.members.keys().map(|pid| Target { pid: *pid, seeds: seeds(*pid).collect() }).collect()
-    }
-
-    /// A worker has the rank of the GPU process above it. A launcher's own processes have none.
-    fn ranks(&self) -> Vec<(u32, Option<u32>)> {
-        let gpu: Vec<(u32, Option<Launched>)> =
-            self.recorder.lock().processes.iter().map(|process| (process.pid, process.launched)).collect();
-        let inherited =
-            |pid| self.tree.lineage(pid).find_map(|pid| gpu.iter().find(|(other, _)| *other == pid)?.1);
-        let launched = |pid: &u32| {
-            (
-                *pid,
-                inherited(*pid)
-                    .into_iter()
-                    .chain(ranks::from_environment(*pid))
-                    .min_by_key(|found| found.depth),
-            )
-        };
-        let all: Vec<_> = self.tree.members.keys().map(launched).collect();
-        let innermost = all.iter().filter_map(|(_, launched)| Some(launched.as_ref()?.depth)).min();
-        let rank = |launched: Option<Launched>| match innermost {
-            None => Some(0),
-            Some(depth) => launched.filter(|launched| launched.depth == depth).map(|launched| launched.rank),
-        };
-        all.into_iter().map(|(pid, launched)| (pid, rank(launched))).collect()
     }
 }
 

@@ -92,12 +92,6 @@ impl Tree {
         self.next_scan = now + SCAN_EVERY.max(thread_cpu().saturating_sub(cpu_before) * SCAN_SHARE);
     }
 
-    /// A process and then its ancestors within the job.
-    pub fn lineage(&self, pid: u32) -> impl Iterator<Item = u32> {
-        std::iter::successors(Some(pid), |pid| Some(self.members.get(pid)?.pulse.parent))
-            .take(self.members.len() + 1)
-    }
-
     /// Asks every process to end, and kills those that are left after `grace`.
     pub fn end(&mut self, grace: Duration) {
         self.scan();
@@ -121,6 +115,11 @@ impl Tree {
         self.scan();
         send(&self.members, Signal::KILL);
     }
+}
+
+pub fn command_line(pid: u32) -> Vec<String> {
+    let bytes = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+    String::from_utf8_lossy(&bytes).split_terminator('\0').map(Into::into).collect()
 }
 
 pub fn thread_cpu() -> Duration {

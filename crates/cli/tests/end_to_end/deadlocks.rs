@@ -42,14 +42,23 @@ hangs! {
     unread_output: ["2 processes are deadlocked", "(head) waits to write to a full pipe", "communicate()"],
     unread_echo: ["(cat) waits to write to a full pipe"],
     join_before_get: ["to exit", "full pipe", "empty the queue before join()"],
-    killed_in_pool: ["pool of processes", "the task is lost"],
-    dead_worker: ["empty pipe", "has died"],
+    dead_worker: ["empty pipe", "Its child, pid ", "was ended by SIGKILL"],
     dead_thread: ["empty queue", "No thread is left"],
     nested_future: ["2 threads", "its own pool"],
     unset_event: ["an event to be set"],
     file_locked_twice: ["/lock, which its own process holds"],
     shared_lock_order: ["2 processes", "the same order"],
     both_receive: ["2 processes", "to read from a socket"],
+}
+
+#[test]
+fn killed_in_pool() {
+    let verdict = Job::start(&mut python("", &["killed_in_pool"])).event("stall");
+    assert_names(&verdict, "killed_in_pool", &["pool of processes", "the task is lost"]);
+    if !crate::ranks::keeps_statuses() {
+        return crate::job::skip("this kernel forgets a status as soon as the parent has it");
+    }
+    assert_has(&verdict["evidence"], &["Its child, pid ", "was ended by SIGKILL ", "s ago"]);
 }
 
 #[test]

@@ -51,9 +51,8 @@ impl Counters {
     }
 
     pub fn age_ms(&self) -> u64 {
-        let uptime = read("/proc/uptime").ok().and_then(|text| text.split(' ').next()?.parse::<f64>().ok());
         let started_ms = self.stat.started_ticks.saturating_mul(NS_PER_TICK / 1_000_000);
-        ((uptime.unwrap_or(0.0) * 1000.0) as u64).saturating_sub(started_ms)
+        (crate::sys::uptime().as_millis() as u64).saturating_sub(started_ms)
     }
 }
 

@@ -1,5 +1,7 @@
 //! The state of a process and its threads.
 
+use std::time::Duration;
+
 use gpuwhy_recording::snapshot::RunState;
 use procfs_core::FromRead;
 use procfs_core::process::Schedstat;
@@ -19,6 +21,17 @@ pub struct Pulse {
     /// The main thread's state, or another thread's once the main one has ended.
     pub state: RunState,
     pub main_thread_cpu_ns: u64,
+    /// It has not called `exec` since it was forked.
+    pub forked: bool,
+    pub threads: u64,
+}
+
+impl Pulse {
+    /// Its start is known only to a tick.
+    pub fn least_age(&self) -> Duration {
+        let started = Duration::from_nanos(self.started_ticks.saturating_add(1).saturating_mul(NS_PER_TICK));
+        crate::sys::uptime().saturating_sub(started)
+    }
 }
 
 /// `None` once the process has been reaped.
@@ -30,6 +43,8 @@ pub fn pulse(pid: u32) -> Option<Pulse> {
         started_ticks: stat.started_ticks,
         state: process_state(pid, &stat),
         main_thread_cpu_ns: thread_cpu_ns(pid, pid, &stat),
+        forked: stat.forked,
+        threads: stat.threads,
     })
 }
 
@@ -47,6 +62,11 @@ pub fn thread_exists(pid: u32, tid: u32) -> bool {
 /// The status that `waitpid` will give for a process that has ended. It is there only until its parent reaps it.
 pub fn zombie_status(pid: u32) -> Option<i32> {
     Stat::of_process(pid).filter(|stat| stat.state == RunState::Ended)?.exit_status
+}
+
+/// The names that the kernel has for its threads.
+pub fn thread_names(pid: u32) -> impl Iterator<Item = String> {
+    threads(pid).into_iter().filter_map(move |tid| read(format!("/proc/{pid}/task/{tid}/comm")).ok())
 }
 
 /// The main thread comes first.

@@ -6,7 +6,7 @@ use std::path::Path;
 use gpuwhy_recording::snapshot::RunState;
 
 use super::files::{numbered_entries, read};
-use super::process::{process_state, threads};
+use super::process::{process_state, threads, zombie_status};
 use super::stat::Stat;
 
 /// The live processes below `root`, parents before their children.
@@ -17,6 +17,11 @@ pub fn descendants(root: u32) -> Vec<u32> {
         let mut children = scanned_children();
         walk(root, |pid| children.remove(&pid).unwrap_or_default())
     }
+}
+
+/// The children that have ended and have not been reaped, with their statuses.
+pub fn zombies(parent: u32) -> impl Iterator<Item = (u32, i32)> {
+    listed_children(parent).into_iter().filter_map(|pid| Some((pid, zombie_status(pid)?)))
 }
 
 fn walk(root: u32, mut children: impl FnMut(u32) -> Vec<u32>) -> Vec<u32> {

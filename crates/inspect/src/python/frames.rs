@@ -20,6 +20,8 @@ const OWNED_BY_C: u8 = 3;
 pub struct Code {
     pub name: String,
     pub file: String,
+    /// A tuple of the names of its locals.
+    local_names: u64,
     first_line: u32,
     line_table: Vec<u8>,
     exception_table: Vec<u8>,
@@ -116,6 +118,7 @@ impl<'a> Stacks<'a> {
         let code = Code {
             name: objects.string(memory.u64(address, code.name)?)?,
             file: objects.string(memory.u64(address, code.file)?)?,
+            local_names: memory.u64(address, code.file.checked_sub(layout::local_names_before(minor))?)?,
             first_line: memory.u32(address, code.first_line)?,
             line_table: objects.bytes(memory.u64(address, code.line_table)?)?,
             exception_table: if minor >= 11 { handlers()? } else { Vec::new() },
@@ -143,6 +146,15 @@ impl PythonFrame {
     /// Arguments first.
     pub fn locals(&self, objects: &Objects) -> Vec<u64> {
         references(objects, self.address + objects.layout.frame.locals, self.code.local_count)
+    }
+
+    /// The value of one of its variables.
+    pub fn local(&self, objects: &Objects, name: &str) -> Option<u64> {
+        let names = objects.items(self.code.local_names, self.code.local_count.min(MOST_SLOTS))?;
+        let index = names.into_iter().position(|it| objects.string(it).as_deref() == Some(name))?;
+        let value = objects.memory.u64(self.address + objects.layout.frame.locals, 8 * index as u64);
+        let value = non_null(value.map(untagged))?;
+        if objects.is(value, "cell") { objects.field(value, 0) } else { Some(value) }
     }
 
     /// The frame's whole value stack. Slots above its top point to objects that may be gone.

@@ -99,6 +99,11 @@ pub const LOCK_WEAKREFS: u64 = 8;
 pub const SEMLOCK_OWNER: u64 = 8;
 pub const SEMLOCK_COUNT: u64 = 16;
 
+/// How far a code object's names of locals lie before its file's name.
+pub fn local_names_before(minor: u64) -> u64 {
+    if minor >= 11 { 16 } else { 32 }
+}
+
 impl Layout {
     /// For the versions that publish nothing.
     pub fn of(minor: u64) -> Option<Self> {

@@ -7,6 +7,7 @@ mod layout;
 mod locks;
 mod notified;
 mod objects;
+mod process_group;
 mod semaphores;
 pub mod source;
 pub mod tables;
@@ -14,7 +15,7 @@ mod threads;
 
 use std::collections::HashMap;
 
-use gpuwhy_recording::snapshot::{Frame, Gap, Semaphore};
+use gpuwhy_recording::snapshot::{Frame, Gap, ProcessGroup, Semaphore};
 
 use crate::memory::Memory;
 use crate::proc::{InKernel, ThreadIds};
@@ -35,15 +36,23 @@ pub struct PythonThread {
     pub wait: Option<Wait>,
 }
 
-/// The interpreter's threads by the kernel's thread id, with what those that are `asleep` wait for.
-/// With `semaphores`, which are keyed by their addresses, it fills those in and reads the threads' names.
+pub struct PythonSample {
+    /// By the kernel's thread id.
+    pub threads: HashMap<u32, PythonThread>,
+    pub process_group: Option<ProcessGroup>,
+}
+
+/// The interpreter's threads, with what those that are `asleep` wait for.
+/// With `semaphores`, which are keyed by their addresses, it fills those in and reads the threads' names and the
+/// process group.
 pub fn sample(
+    pid: u32,
     interpreter: &Interpreter,
     memory: &Memory,
     ids: &ThreadIds,
     asleep: &HashMap<u32, InKernel>,
     semaphores: Option<HashMap<u64, &mut Semaphore>>,
-) -> Result<HashMap<u32, PythonThread>, Gap> {
+) -> Result<PythonSample, Gap> {
     let objects = Objects::new(memory, interpreter.layout);
     let (was_collecting, gil_holder) = (interpreter.is_collecting(memory), interpreter.gil_holder(memory));
     let threads = Threads::read(&objects, interpreter.state, ids)
@@ -65,7 +74,8 @@ pub fn sample(
         };
         (tid, thread)
     };
-    Ok(threads.states.iter().map(describe).collect())
+    let process_group = modules.and_then(|modules| process_group::read(pid, &objects, &threads, modules));
+    Ok(PythonSample { threads: threads.states.iter().map(describe).collect(), process_group })
 }
 
 /// The collector is the one thread that may run, except in a finaliser, which may let others run.

@@ -86,6 +86,17 @@ impl<'a> Objects<'a> {
         }
     }
 
+    /// An `int` that is not negative.
+    pub fn natural(&self, object: u64) -> Option<u64> {
+        // From 3.12 the lowest bits of the size are 0 for positive, 1 for zero and 2 for negative.
+        let size = self.field(object, 0).filter(|_| self.is(object, "int"))?;
+        match if self.layout.minor >= 12 { size & 3 } else { u64::from(size == 0) } {
+            0 => self.integer(object),
+            1 => Some(0),
+            _ => None,
+        }
+    }
+
     /// The first items of a tuple or a list.
     pub fn items(&self, object: u64, most: u64) -> Option<Vec<u64>> {
         let first = match &*self.type_name(object)? {

@@ -4,7 +4,10 @@ use gpuwhy_diagnose::blocker::Blocker;
 use gpuwhy_diagnose::coalesce::{coalesce, distinct};
 use gpuwhy_diagnose::diagnosis::{Deadlock, Party};
 use gpuwhy_diagnose::job::{Job, stack_of, thread_of};
-use gpuwhy_recording::snapshot::{Direction, LockKind, Process, PythonObject, Resource, Wait};
+use gpuwhy_diagnose::node::was_asked_to_end;
+use gpuwhy_recording::snapshot::{
+    Direction, Ending, FailedChild, LockKind, Process, PythonObject, Resource, Wait,
+};
 
 use super::waits::sentence;
 use crate::names;
@@ -19,6 +22,8 @@ const DEAD_THREAD: &str = "Look in the job's output for the traceback of a threa
                            thread that fails wake those that wait for it, in a `finally`.";
 const DEAD_WORKER: &str = "Look in the job's output for a worker that has died. Give the wait a timeout, \
                            and check that the workers are alive.";
+const NOTICE_DEATHS: &str = "Give the wait a timeout, and check that the workers are alive.";
+const POOL_NOTICES: &str = "concurrent.futures.ProcessPoolExecutor raises an error when a worker dies.";
 
 pub fn text<'a>(job: &Job<'a>, deadlock: &Deadlock<'a>) -> Text {
     let mut text = match &deadlock.parties[..] {
@@ -161,7 +166,51 @@ fn alone<'a>(job: &Job<'a>, party: &Party<'a>, spans_processes: bool) -> Text {
              use, so that its death ends the wait.",
         ),
     };
-    Text::new(sentence(job, party, None)).saying(why).advising(advice)
+    let text = Text::new(sentence(job, party, None));
+    let is_for_worker = matches!(
+        party.resource,
+        Some(
+            Resource::Python { object: PythonObject::PoolResult, .. }
+                | Resource::Semaphore { .. }
+                | Resource::Pipe { .. }
+                | Resource::Socket { .. }
+        )
+    );
+    match dead_worker(job, process) {
+        Some((death, how)) if is_for_worker => {
+            let is_pool = matches!(party.resource, Some(Resource::Python { .. }));
+            let why = if is_pool { "The pool's workers are idle, so the task is lost.".into() } else { why };
+            let notice = if is_pool { POOL_NOTICES } else { NOTICE_DEATHS };
+            text.saying(death).saying(why).advising(why_it_died(how)).advising(notice)
+        }
+        // A thread may have been waiting for that worker.
+        Some((death, _)) => text.saying(why).saying(death).advising(advice),
+        None => text.saying(why).advising(advice),
+    }
+}
+
+/// A sentence on the last failure below a process that could be why it waits.
+fn dead_worker<'a>(job: &Job<'a>, process: &'a Process) -> Option<(String, Ending)> {
+    // Long before the wait, only a crash counts: commands fail, and pools end their workers, in healthy jobs too.
+    let bears = |child: &&FailedChild| {
+        child.ago_ms.is_none_or(|ago| ago <= process.silent_ms.saturating_add(job.snapshot.stall_ms))
+            || matches!(child.how, Ending::Signal(_)) && !was_asked_to_end(child.how)
+    };
+    let family = [process].into_iter().chain(job.descendants(process));
+    let failed = family.flat_map(|it| it.failed_children.iter().filter(bears).map(move |child| (it, child)));
+    let (parent, child) = failed.min_by_key(|(_, child)| (was_asked_to_end(child.how), child.ago_ms))?;
+    let who = if std::ptr::eq(parent, process) { "Its child" } else { "A process below it" };
+    let when = child.ago_ms.map_or_else(String::new, |ms| format!(" {} ago", words::duration(ms)));
+    Some((format!("{who}, pid {}, {}{when}.", child.pid, words::ending(child.how)), child.how))
+}
+
+fn why_it_died(how: Ending) -> &'static str {
+    const SIGKILL: i32 = 9;
+    match how {
+        Ending::Signal(SIGKILL) => "SIGKILL often comes from the out-of-memory killer: look in dmesg.",
+        Ending::Signal(_) => "Set PYTHONFAULTHANDLER=1 to have a worker that crashes print its stack.",
+        _ => "Look in the job's output for that worker's traceback.",
+    }
 }
 
 pub fn callback<'a>(

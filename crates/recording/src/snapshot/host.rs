@@ -27,6 +27,17 @@ pub struct HostProcess {
     /// `None` when its descriptors could not be read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub handles: Option<Handles>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub process_group: Option<ProcessGroup>,
+}
+
+/// The default group of `torch.distributed`. A fork has a copy of its parent's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ProcessGroup {
+    pub rank: u32,
+    pub size: u32,
+    /// A thread is inside `init_process_group`.
+    pub is_forming: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,8 +1,11 @@
 //! Joins the snapshots of several watchers or hosts into one of the whole job.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use super::{Ending, Gap, RunState, Snapshot};
+
+/// An end is seen a little late, and a start a little early.
+const RESTART_SLACK_MS: u64 = 50;
 
 impl Snapshot {
     /// The first part gives the host, the time and `stall_ms`. Its processes come first and keep their `node`.
@@ -29,14 +32,19 @@ impl Snapshot {
         whole
     }
 
-    /// Leaves out the ended processes of each rank that has been started again.
+    /// Leaves out the ended processes of each rank that has been started again. One that only shares its number
+    /// with a live process stays.
     pub fn forget_replaced(&mut self) {
-        let has_ended = |state| state == RunState::Ended;
-        let live = self.processes.iter().filter(|process| !has_ended(process.host.state));
-        let restarted: HashSet<u32> =
-            live.filter(|process| process.activity.is_some()).filter_map(|process| process.rank).collect();
+        let mut youngest = HashMap::new();
+        for live in
+            self.processes.iter().filter(|it| it.host.state != RunState::Ended && it.activity.is_some())
+        {
+            let age = youngest.entry(live.rank).or_insert(u64::MAX);
+            *age = live.host.age_ms.min(*age);
+        }
         self.processes.retain(|process| {
-            process.exit.is_none() || process.rank.is_none_or(|rank| !restarted.contains(&rank))
+            let both = process.exit.zip(process.rank.and(youngest.get(&process.rank)));
+            both.is_none_or(|(exit, age)| *age > exit.ago_ms.saturating_add(RESTART_SLACK_MS))
         });
     }
 }
@@ -51,7 +59,7 @@ impl Ending {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::snapshot::Process;
+    use crate::snapshot::{Activity, Exit, HostProcess, Process};
 
     fn part(host: &str, ending: Option<Ending>) -> Snapshot {
         let (processes, gaps) = (vec![Process::default()], vec![Gap::new("stacks", "of Yama")]);
@@ -64,6 +72,22 @@ mod tests {
         let nodes: Vec<_> = whole.processes.iter().map(|process| process.node.as_deref()).collect();
         assert_eq!((whole.host.as_str(), nodes), ("a", vec![None, Some("a"), Some("b")]));
         assert_eq!(whole.gaps.len(), 1);
+    }
+
+    #[test]
+    fn a_dead_rank_is_forgotten_only_for_one_that_began_after_it() {
+        let left = |age_ms| {
+            let of = |state, activity, exit| {
+                let host = HostProcess { state, age_ms, ..HostProcess::default() };
+                Process { rank: Some(1), host, activity, exit, ..Process::default() }
+            };
+            let dead = of(RunState::Ended, None, Some(Exit { how: None, ago_ms: 5000 }));
+            let processes = vec![dead, of(RunState::Sleeping, Some(Activity::default()), None)];
+            let mut snapshot = Snapshot { processes, ..Snapshot::default() };
+            snapshot.forget_replaced();
+            snapshot.processes.len()
+        };
+        assert_eq!((left(4000), left(9000)), (1, 2));
     }
 
     #[test]

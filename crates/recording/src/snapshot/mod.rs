@@ -71,6 +71,18 @@ pub struct Process {
     /// The group of ranks that it waits to form, in a rendezvous or while it creates a communicator.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub joining: Option<Joining>,
+    /// The last few of its children that ended by a signal or with an error, the latest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub failed_children: Vec<FailedChild>,
+}
+
+impl Process {
+    /// Adds what its stacks showed.
+    pub fn with_host(self, host: HostProcess) -> Self {
+        let forming = host.process_group.filter(|group| group.is_forming);
+        let joining = forming.map(|group| Joining { size: group.size, rank: Some(group.rank) });
+        Self { joining: self.joining.or(joining), host, ..self }
+    }
 }
 
 impl HostProcess {
@@ -93,6 +105,14 @@ pub struct Exit {
     /// `None` if its parent took the status before the watcher could.
     pub how: Option<Ending>,
     pub ago_ms: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FailedChild {
+    pub pid: u32,
+    pub how: Ending,
+    /// `None` if it was first seen when it had ended, and has not been reaped.
+    pub ago_ms: Option<u64>,
 }
 
 /// A GPU core dump that a process wrote as it ended.

@@ -1,12 +1,12 @@
 //! What a region's header and counters say of its process.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use gpuwhy_recording::snapshot::{Cupti, Gap, Totals};
-use gpuwhy_ring::{FUNCTIONS, Form, Op, flag};
+use gpuwhy_ring::{FUNCTIONS, Form, Op, RANK_VARIABLES, flag};
 
 use super::memory::Memory;
-use crate::ranks::{self, Launched};
+use crate::ranks::{Membership, Variables};
 
 #[rustfmt::skip]
 const GAPS: [(u32, &str, &str); 5] = [
@@ -18,8 +18,31 @@ const GAPS: [(u32, &str, &str); 5] = [
 ];
 
 impl Memory {
-    pub fn rank(&self) -> Option<Launched> {
-        ranks::from_values(self.header().ranks.each_ref().map(|value| value.load(Relaxed).checked_sub(1)))
+    /// The ranks among its variables at its first driver call.
+    pub fn variables(&self) -> Variables {
+        Variables::read(|name| {
+            let index = RANK_VARIABLES.iter().position(|known| known.to_bytes() == name.as_bytes())?;
+            self.header().ranks[index].load(Relaxed).checked_sub(1)
+        })
+    }
+
+    /// It changes whenever its communicators do.
+    pub fn communicator_changes(&self) -> u32 {
+        self.header().communicator_changes.load(Acquire)
+    }
+
+    /// The largest of the communicators that it shares with other processes, in the order of their making.
+    pub fn memberships(&self) -> Vec<Membership> {
+        const MOST: usize = 32;
+        let mut all: Vec<_> = self.header().communicators.iter().filter_map(|entry| entry.get()).collect();
+        all.retain(|facts| facts.id != 0 && facts.size != 1);
+        // A process that drives several GPUs has several ranks in one, of which the lowest counts.
+        all.sort_by_key(|facts| (facts.id, facts.rank));
+        all.dedup_by_key(|facts| facts.id);
+        all.sort_by_key(|facts| (std::cmp::Reverse(facts.size), facts.number));
+        all.truncate(MOST);
+        all.sort_by_key(|facts| facts.number);
+        all.iter().map(|facts| Membership { id: facts.id, rank: facts.rank, size: facts.size }).collect()
     }
 
     pub fn cupti(&self) -> Cupti {

@@ -25,14 +25,14 @@ mod waits;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use gpuwhy_inspect::proc;
+use gpuwhy_inspect::proc::{self, Pulse};
 use gpuwhy_present::render::not_seen;
 use gpuwhy_present::words;
 use gpuwhy_recording::snapshot::{Gap, HostProcess, Process, RunState, Totals};
 use gpuwhy_ring::RING_RECORDS;
 
 use crate::archive::{Archive, Entry};
-use crate::ranks::{self, Launched};
+use crate::ranks::Roster;
 use crate::voice::Voice;
 use crate::{Settings, millis};
 use clock::Clock;
@@ -66,9 +66,10 @@ pub struct GpuProcess {
     /// Unlike the pid, it changes at an `exec`.
     pub id: u64,
     pub pid: u32,
-    pub launched: Option<Launched>,
+    pub parent: u32,
     pub tap: Tap,
-    started_ticks: Option<u64>,
+    pulse: Option<Pulse>,
+    communicator_changes: u32,
     program: String,
     saved: (Instant, usize),
     /// When it was found ended, and its last state.
@@ -89,8 +90,7 @@ pub struct Recorder {
     /// No wait or silence is counted from before this: the job was paused until then.
     pub resumed_at: Instant,
     arrived: u64,
-    /// Then a process of which nothing has told the rank is not taken for rank 0.
-    has_nccl_ranks: bool,
+    pub roster: Roster,
     checked_at: Instant,
     drained_at: Instant,
     turned_away_at: Option<Instant>,
@@ -131,7 +131,7 @@ impl SharedRecorder {
             processes: Vec::new(),
             resumed_at: now,
             arrived: 0,
-            has_nccl_ranks: false,
+            roster: Roster::default(),
             checked_at: now,
             drained_at: now,
             turned_away_at: None,
@@ -142,13 +142,18 @@ impl SharedRecorder {
             gaps: Vec::from_iter(gap),
         })));
         let recorder = shared.clone();
-        std::thread::spawn(move || {
+        let drain = move || {
             loop {
                 let began = Instant::now();
                 let period = if recorder.lock().step() > HEAVY_DRAIN { DRAIN_EVERY / 2 } else { DRAIN_EVERY };
                 std::thread::sleep(period.saturating_sub(began.elapsed()).max(period / 10));
             }
-        });
+        };
+        if std::thread::Builder::new().spawn(drain).is_err() {
+            let gap =
+                Gap::new("some driver calls", "gpuwhy could not start the thread that keeps up with them");
+            shared.lock().note(gap.fix("raise `ulimit -u`"));
+        }
         shared
     }
 
@@ -168,6 +173,13 @@ impl SharedRecorder {
 impl Recorder {
     fn step(&mut self) -> usize {
         self.advance(self.checked_at.elapsed() >= SAVE_EVERY)
+    }
+
+    /// Drains in place of the recorder's thread, if that has not for a while.
+    pub fn catch_up(&mut self) {
+        if self.drained_at.elapsed() > SAVE_EVERY {
+            self.step();
+        }
     }
 
     /// Drains and saves everything now.
@@ -223,17 +235,14 @@ impl Recorder {
         most
     }
 
-    /// NCCL knows the ranks of processes that no launcher has told apart.
     fn learn_ranks(&mut self) {
-        let told: Vec<_> = self
-            .processes
-            .iter()
-            .map(|process| (process.tap.memory.rank(), process.tap.nccl_rank()))
-            .collect();
-        self.has_nccl_ranks |= told.iter().any(|(launched, nccl)| launched.is_none() && nccl.is_some());
-        for (index, process) in self.processes.iter_mut().enumerate() {
-            process.launched = ranks::with_nccl(&told, index).or(process.launched);
+        for process in self.processes.iter_mut().filter(|process| process.tap.nccl_rank().is_some()) {
+            let changes = process.tap.memory.communicator_changes();
+            if std::mem::replace(&mut process.communicator_changes, changes) != changes {
+                self.roster.learn_communicators(process.pid, process.tap.memory.memberships());
+            }
         }
+        self.roster.settle();
     }
 
     fn admit_all(&mut self) {
@@ -267,12 +276,9 @@ impl Recorder {
             return regions.into_iter().for_each(|memory| self.follow(pid, memory));
         }
         if is_trace {
+            self.roster.settle();
             let Some(process) = self.live(pid).map(|index| &mut self.processes[index]) else { return };
-            let owner = trace::Owner {
-                process: process.id,
-                pid,
-                rank: process.launched.map_or(0, |launched| launched.rank),
-            };
+            let owner = trace::Owner { process: process.id, pid, rank: self.roster.rank(pid).unwrap_or(0) };
             process.tap.trace = memory.and_then(|file| TraceTap::open(&file, owner, &self.archive)).ok();
             return;
         }
@@ -308,17 +314,22 @@ impl Recorder {
         if let Some(index) = known {
             self.processes[index].tap.drain(&self.clock, Duration::ZERO, true);
             self.processes[index].tap.records.sites.settle(NAMES_WITHIN);
+            self.learn_ranks();
             self.save(index, true);
         }
         let mut tap = Tap::new(memory);
         tap.records.threads = ThreadIds::of(pid);
         self.arrived += 1;
+        let pulse = proc::pulse(pid);
+        self.roster.meet(pid, pulse);
+        self.roster.learn_variables(pid, tap.memory.variables());
         self.processes.push(GpuProcess {
             id: self.arrived,
             pid,
-            launched: tap.memory.rank(),
+            parent: pulse.map_or(0, |pulse| pulse.parent),
             tap,
-            started_ticks: proc::pulse(pid).map(|pulse| pulse.started_ticks),
+            pulse,
+            communicator_changes: 0,
             program: proc::program(
                 pid,
                 std::fs::read_to_string(format!("/proc/{pid}/comm")).unwrap_or_default().trim_end(),
@@ -335,7 +346,7 @@ impl Recorder {
         let is_stale = longest.is_some_and(|longest| process.saved.0.elapsed() > longest / 4);
         let mut untraced = None;
         if has_ended || is_stale || process.tap.unsaved() > 0 || process.saved.1 != process.tap.waits.len() {
-            let mut state = process.describe(&self.clock, self.resumed_at, self.has_nccl_ranks, has_ended);
+            let mut state = process.describe(&self.clock, self.resumed_at, &self.roster, has_ended);
             process.saved = (Instant::now(), process.tap.waits.len());
             if has_ended {
                 state.host.state = RunState::Ended;
@@ -392,7 +403,7 @@ impl Recorder {
     pub fn describe(&mut self) -> Vec<Process> {
         self.processes
             .iter_mut()
-            .map(|process| process.describe(&self.clock, self.resumed_at, self.has_nccl_ranks, true))
+            .map(|process| process.describe(&self.clock, self.resumed_at, &self.roster, true))
             .collect()
     }
 
@@ -433,24 +444,25 @@ impl Recorder {
 impl GpuProcess {
     fn is_alive(&self) -> bool {
         proc::pulse(self.pid).is_some_and(|pulse| {
-            pulse.state != RunState::Ended && Some(pulse.started_ticks) == self.started_ticks
+            pulse.state != RunState::Ended
+                && self.pulse.is_some_and(|first| first.started_ticks == pulse.started_ticks)
         })
     }
 
-    fn describe(
-        &mut self,
-        clock: &Clock,
-        resumed_at: Instant,
-        has_nccl_ranks: bool,
-        with_streams: bool,
-    ) -> Process {
+    fn describe(&mut self, clock: &Clock, resumed_at: Instant, roster: &Roster, with_streams: bool) -> Process {
         if let Some((_, last)) = &self.ended {
-            return last.clone();
+            return Process { rank: roster.rank(self.pid), ..last.clone() };
         }
+        let age_ms = self.pulse.map_or(0, |pulse| millis(pulse.least_age()));
         Process {
-            rank: self.launched.map(|launched| launched.rank).or((!has_nccl_ranks).then_some(0)),
+            rank: roster.rank(self.pid),
             silent_ms: millis(self.tap.active_at.max(resumed_at).elapsed()),
-            host: HostProcess { pid: self.pid, program: self.program.clone(), ..HostProcess::default() },
+            host: HostProcess {
+                pid: self.pid,
+                program: self.program.clone(),
+                age_ms,
+                ..HostProcess::default()
+            },
             activity: Some(self.tap.activity(clock, resumed_at, with_streams)),
             joining: nccl::joining(&self.tap.memory),
             ..Process::default()

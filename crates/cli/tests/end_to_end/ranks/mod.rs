@@ -2,6 +2,7 @@
 
 mod joining;
 mod launchers;
+mod numbers;
 mod rendezvous;
 mod verdicts;
 mod warnings;
@@ -79,4 +80,11 @@ fn await_next_round(job: &mut Job, kind: &str) {
     job.wait_for("a later round", |job| {
         job.status(kind)["stall_seconds"].as_f64().filter(|now| *now > first)
     });
+}
+
+/// From Linux 6.15, a pidfd gives the status of a process that has been reaped.
+pub fn keeps_statuses() -> bool {
+    let release = rustix::system::uname().release().to_string_lossy().into_owned();
+    release.split(['.', '-']).take(2).map(|part| part.parse().unwrap_or(0)).collect::<Vec<u32>>()
+        >= vec![6, 15]
 }

@@ -136,12 +136,6 @@ fn the_rank_that_failed_first_is_named_when_its_launcher_ends_the_rest() {
     assert_eq!(job.explain("").status.code(), Some(3));
 }
 
-fn keeps_statuses() -> bool {
-    let release = rustix::system::uname().release().to_string_lossy().into_owned();
-    release.split(['.', '-']).take(2).map(|part| part.parse().unwrap_or(0)).collect::<Vec<u32>>()
-        >= vec![6, 15]
-}
-
 fn idle_server() -> Job {
     let folder = tempfile::tempdir().unwrap();
     let hint = "[[hint]]\nside = 'host'\nlibrary = 'ours'\nrole = 'idle'\nfunctions = ['block']\nwaits_for = 'a request'";

@@ -1,0 +1,83 @@
+//! Ranks that no variable tells plainly. `testkit/programs/launchers.py` has the jobs.
+
+use super::*;
+use crate::job::assert_has;
+
+fn program() -> String {
+    // It builds the stand-in NCCL.
+    testkit::rank();
+    testkit::source("programs/launchers.py").to_str().unwrap().into()
+}
+
+fn python(words: &str) -> Command {
+    run("--stall 2s", &with_steps("python3", &format!("{} {words}", program())))
+}
+
+/// The verdict must have the rank and the pid of the process that went wrong.
+#[track_caller]
+fn expect(mut command: Command, kind: &str, rank: u32, parts: &[&str]) {
+    let mut job = Job::start(&mut command);
+    let pid = job.wait_for("the culprit", |job| Some(job.read("culprit")).filter(|pid| !pid.is_empty()));
+    if kind == "rank-exited" {
+        // It ends once it has been seen with its peers.
+        job.wait_for("a first verdict", |job| job.events().pop());
+        std::fs::write(job.path("exit"), "").unwrap();
+    }
+    let named = format!("pid {pid}");
+    let is_it = |verdict: &Value| {
+        let said = verdict.to_string();
+        (verdict["kind"] == kind && verdict["culprits"] == json!([rank]) && verdict["busy"] == false)
+            && parts.iter().chain([&&*named]).all(|part| said.contains(part))
+    };
+    job.wait_for("the right verdict", |job| job.events().into_iter().find(|(_, verdict)| is_it(verdict)));
+    release(&mut job);
+}
+
+#[test]
+fn a_first_rank_that_sets_its_variables_late_is_a_rank_like_those_it_starts() {
+    expect(python("lightning 3 block nccl 1 4"), "rank-absent", 3, &["The other 3 ranks wait"]);
+    expect(python("lightning 0 block gloo 1 4"), "rank-absent", 0, &["block (launchers.py:"]);
+    expect(python("lightning 1 exit gloo 1 4"), "rank-exited", 1, &["exited with status 3"]);
+}
+
+#[test]
+fn local_ranks_count_on_from_node_to_node() {
+    for (how, kind) in [("block", "rank-absent"), ("late", "rank-absent"), ("exit", "rank-exited")] {
+        let mut nodes = command("sh");
+        nodes.args(["-c", r#"exec 3<&0; NODE_RANK=1 "$@" <&3 & NODE_RANK=0 "$@"; wait"#, "sh"]);
+        let words = format!("{} lightning 3 {how} nccl 2 2", program());
+        expect(inside(nodes, "", &with_steps("python3", &words)), kind, 3, &[]);
+    }
+}
+
+#[test]
+fn workers_without_variables_have_the_ranks_of_their_process_group() {
+    expect(python("spawned 1 block 4 4"), "rank-absent", 1, &["block (launchers.py:", "The other 3 ranks"]);
+    expect(python("spawned 1 late 4 4"), "rank-absent", 1, &["init_process_group"]);
+    expect(python("spawned 3 exit 4 4"), "rank-exited", 3, &["exited with status 3"]);
+}
+
+#[test]
+fn workers_have_distinct_ranks_although_no_communicator_spans_them() {
+    expect(python("grid 5 block"), "rank-absent", 5, &[]);
+}
+
+#[test]
+fn a_dead_rank_is_not_forgotten_because_another_has_its_number() {
+    expect(python("replicas 3 exit"), "rank-exited", 1, &["exited with status 3"]);
+}
+
+#[test]
+fn a_rendezvous_says_which_ranks_it_lacks() {
+    let mut job = Job::start(&mut python("spawned 9 block 2 4"));
+    assert_blames(
+        &verdict_with(&mut job, "anks 2-3 have not joined a group of 4 ranks"),
+        "rank-absent",
+        &[2, 3],
+    );
+    release(&mut job);
+
+    let mut job = Job::start(python("from_variables 9 block").env("RANK", "1").env("WORLD_SIZE", "2"));
+    assert_has(verdict_with(&mut job, "ank 0 has not joined a group of 2 ranks"), &["init_process_group"]);
+    release(&mut job);
+}
