@@ -6,6 +6,7 @@ import lzma
 import multiprocessing
 import os
 import queue
+import select
 import subprocess
 import sys
 import threading
@@ -138,13 +139,21 @@ def start_ranks() -> int | None:
     return None
 
 
+def sit() -> None:
+    """Until the input ends. A rank that only read it would be waiting for a request."""
+    input_ended = select.poll()
+    input_ended.register(0)
+    while not input_ended.poll(0):
+        time.sleep(0.5)
+
+
 def ranks() -> None:
     """Rank 2 never launches its kernel."""
     if (rank := start_ranks()) is None:
         return
     step()
     if rank == 2:
-        sys.stdin.readline()
+        sit()
     else:
         time.sleep(0.2)
         step(b"ncclDevKernel_AllReduce", HANGS)
@@ -158,7 +167,7 @@ def meet() -> None:
 def absent_rank() -> None:
     if (rank := start_ranks()) is not None:
         step()
-        sys.stdin.readline() if rank == 2 else meet()
+        sit() if rank == 2 else meet()
 
 
 def serving_rank() -> None:

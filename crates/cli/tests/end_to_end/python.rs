@@ -12,9 +12,9 @@ fn python(options: &str, name: &str) -> Command {
 }
 
 fn with_hint(function: &str, name: &str) -> Job {
-    let folder = tempfile::tempdir().unwrap();
+    let (folder, peers) = (tempfile::tempdir().unwrap(), function == "meet");
     let hint = format!(
-        "[[hint]]\nside = 'host'\nlibrary = 'ours'\nfunctions = ['{function}']\nwaits_for = 'our build'\n"
+        "[[hint]]\nside = 'host'\nlibrary = 'ours'\nfunctions = ['{function}']\nwaits_for = 'our build'\npeers = {peers}\n"
     );
     std::fs::write(folder.path().join("hints.toml"), hint).unwrap();
     Job::start_in(folder, &mut python("--hints hints.toml", name))
@@ -88,7 +88,7 @@ fn a_working_child_makes_a_wait_busy_rather_than_deadlocked() {
 
 #[test]
 fn garbage_collection_is_named() {
-    assert_has(with_hint("collecting", "collecting").event("stall"), &["collecting garbage"]);
+    assert_has(Job::start(&mut python("", "collecting")).status("idle"), &["collecting garbage"]);
 }
 
 #[test]
@@ -111,11 +111,9 @@ fn a_cycle_through_the_gil_is_a_deadlock() {
 #[test]
 fn ranks_that_wait_on_the_host_blame_the_one_that_is_elsewhere() {
     let mut job = with_hint("meet", "absent_rank");
-    let has_all = |verdict: &serde_json::Value| {
-        verdict["summary"].as_str().unwrap().contains("ranks 0-1,3 wait in absent_rank")
-    };
-    let verdict = job.wait_for("every rank to wait", |job| Some(job.status("host-wait")).filter(has_all));
-    assert_has(&verdict["summary"], &["Rank 2 (", "is in absent_rank"]);
+    let has_all = |verdict: &serde_json::Value| verdict.to_string().contains("The other 3 ranks wait");
+    let verdict = job.wait_for("every rank to wait", |job| Some(job.status("rank-absent")).filter(has_all));
+    assert_has(&verdict["summary"], &["Rank 2 (", "is in sit"]);
     assert_eq!(verdict["culprits"], json!([2]));
 }
 
