@@ -12,6 +12,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -100,14 +101,17 @@ def check(bench: Bench, case: Case) -> bool:
         time.sleep(0.2)
     verdict, status = verdict_in(folder), job.poll()
     if status is None:
+        # Ending the job replaces the last snapshot.
+        with folder.with_suffix(".json").open("w") as snapshot:
+            subprocess.run([bench.gpuwhy, "explain", str(folder), "--snapshot"], stdout=snapshot)
         os.killpg(job.pid, signal.SIGTERM)
-        try:
-            job.wait(4)
-        except subprocess.TimeoutExpired:
-            os.killpg(job.pid, signal.SIGKILL)
+        with suppress(subprocess.TimeoutExpired):
+            job.wait(3)
+    # Lightning's ranks catch SIGTERM.
+    with suppress(ProcessLookupError):
+        os.killpg(job.pid, signal.SIGKILL)
     said = [line for line in log.read_text().splitlines() if line.startswith("gpuwhy:")]
-    # On the CPU it rightly says that no GPU was used.
-    is_silent = status == 0 and all(options.backend == "gloo" and "GPU" in it for it in said)
+    is_silent = status == 0 and all("no NVIDIA driver" in line for line in said)
     passed = case.is_right(verdict) if case.kind else is_silent
     outcome = f"{verdict.get('kind')} {verdict.get('culprits')} {verdict.get('summary')}"
     print(f"{'pass' if passed else 'FAIL'} {case.name}: {outcome} (status {status})", flush=True)

@@ -56,7 +56,7 @@ def spawn() -> None:
 
 
 def accelerate() -> None:
-    from accelerate import Accelerator
+    from accelerate import Accelerator  # type: ignore[import-not-found]
 
     set_up(int(os.environ["RANK"]))
     accelerator = Accelerator(cpu=BACKEND == "gloo")
@@ -65,7 +65,7 @@ def accelerate() -> None:
 
 
 def lightning() -> None:
-    import lightning.pytorch as pl
+    import lightning.pytorch as pl  # type: ignore[import-not-found]
 
     class Model(pl.LightningModule):  # type: ignore[misc]
         def __init__(self) -> None:

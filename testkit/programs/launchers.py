@@ -125,6 +125,13 @@ def replicas():
     spawn(replica_worker, 4)
 
 
+def half_formed():
+    """Rank 1 expects a third rank, so only rank 0 gets through."""
+    rank = int(os.fork() == 0)
+    dist.init_process_group("gloo", rank=rank, world_size=2 + rank)
+    block()
+
+
 def from_variables():
     dist.init_process_group("gloo")
 

@@ -13,7 +13,7 @@ const GAPS: [(u32, &str, &str); 5] = [
     (flag::NAMES_FULL, "some kernels' names", "a process has more than 8 MiB of them"),
     (flag::UNWRAPPED, "some driver calls or callbacks", "the job uses CUDA 14 or later, or over 128 callback functions"),
     (flag::SITES_FULL, "some call sites", "a process has more than 131,071 frames or 4 MiB of names in them"),
-    (flag::UNKNOWN_PYTHON, "Python call sites", "only final releases of CPython 3.9 to 3.14 with the GIL are known"),
+    (flag::UNKNOWN_PYTHON, "Python call sites", "only final releases of CPython 3.9 to 3.15 with the GIL are known"),
     (flag::COMMUNICATORS_FULL, "some of NCCL's communicators", "a process has more than 512 at one time"),
 ];
 

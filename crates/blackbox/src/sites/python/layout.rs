@@ -33,7 +33,7 @@ impl Layout {
 }
 
 #[rustfmt::skip]
-pub const LAYOUTS: [Layout; 6] = {
+pub const LAYOUTS: [Layout; 7] = {
     const V3_9: Layout = Layout {
         thread_id: 176, top: 24, inner: None, previous: 24, code: 32, instruction: 104,
         serial: 40, first_line: 40, file: 104, table: 120, size: 176, text: [48, 72], format: Format::Steps,
@@ -52,6 +52,7 @@ pub const LAYOUTS: [Layout; 6] = {
         Layout { thread_id: 136, top: 56, inner: Some(0), size: 192, ..V3_13 },
         V3_13,
         Layout { size: 208, ..V3_13 },
+        Layout { thread_id: 176, size: 208, ..V3_13 },
     ]
 };
 

@@ -58,6 +58,22 @@ fn workers_without_variables_have_the_ranks_of_their_process_group() {
 }
 
 #[test]
+fn a_process_group_is_read_in_every_layout_of_python() {
+    for python in crate::sites::pythons(&["3.8", "3.10", "3.12", "3.14t", "3.15"]) {
+        let mut job = Job::start(&mut run("", &[&python, &program(), "half_formed", "9", "block"]));
+        let expected = [(0, 2, false), (1, 3, true)]
+            .map(|(rank, size, is_forming)| json!({"rank": rank, "size": size, "is_forming": is_forming}));
+        job.wait_for(&python, |job| {
+            let snapshot: Value = serde_json::from_slice(&job.explain("--snapshot").stdout).ok()?;
+            let processes = snapshot["processes"].as_array()?;
+            let is_there = |group: &Value| processes.iter().any(|it| it["host"]["process_group"] == *group);
+            expected.iter().all(is_there).then_some(())
+        });
+        release(&mut job);
+    }
+}
+
+#[test]
 fn workers_have_distinct_ranks_although_no_communicator_spans_them() {
     expect(python("grid 5 block"), "rank-absent", 5, &[]);
 }

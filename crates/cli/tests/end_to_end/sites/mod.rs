@@ -10,10 +10,10 @@ use serde_json::Value;
 use crate::job::{Job, assert_has, run, skip, text};
 use crate::testkit::{library, program, program_with, source};
 
-const KNOWN: [&str; 6] = ["3.9", "3.10", "3.11", "3.12", "3.13", "3.14"];
+const KNOWN: [&str; 7] = ["3.9", "3.10", "3.11", "3.12", "3.13", "3.14", "3.15"];
 
 /// Those of these that `scripts/setup-pythons` has installed.
-fn pythons(versions: &[&str]) -> Vec<String> {
+pub fn pythons(versions: &[&str]) -> Vec<String> {
     let tools = std::env::var("GPUWHY_TEST_TOOLS").unwrap_or_default();
     let paths = versions.iter().map(|version| format!("{tools}/pythons/{version}/bin/python3"));
     let (found, absent): (Vec<_>, Vec<_>) = paths.partition(|path| Path::new(path).exists());
@@ -85,10 +85,10 @@ fn the_outer_frames_of_a_deep_launch_are_sampled_until_they_vary() {
 
 #[test]
 fn an_unknown_python_is_a_gap() {
-    for python in pythons(&["3.8", "3.14t"]) {
+    for python in pythons(&["3.8", "3.13t", "3.14t"]) {
         let (job, status) = Job::complete(&mut run("", &[&python, &script(), "every_kind"]));
         assert!(status.success(), "{python}: {}", job.read("stderr"));
-        assert_has(job.explain_json("--json"), &["Python call sites", "3.9 to 3.14"]);
+        assert_has(job.explain_json("--json"), &["Python call sites", "3.9 to 3.15"]);
         assert_eq!(launches(&job).iter().filter(|(_, site)| site.is_none()).count(), 149);
     }
 }
