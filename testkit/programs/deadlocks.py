@@ -1,6 +1,6 @@
 """Jobs that hang on the host, and healthy ones that look like them. The first argument names one.
 
-A verdict's `at` must be the line that is marked `at`, and its sentences must name those marked `party`.
+A verdict's `at` must be the line marked `at`, and its sentences must name those marked `party`.
 """
 
 import asyncio

@@ -57,7 +57,7 @@ impl Variables {
 
     /// Takes in a later reading. A process keeps its rank when a library unsets it, or makes it a world of one.
     pub fn update(&mut self, later: Self) {
-        if later.torch().size == Some(1) && self.torch().size > Some(1) {
+        if later.torch().size == Some(1) && self.places().any(|place| place.size > Some(1)) {
             return;
         }
         (self.local, self.node) = (later.local.or(self.local), later.node.or(self.node));
