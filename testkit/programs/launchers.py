@@ -40,7 +40,8 @@ def driver():
 
 def communicator(slot, size, rank):
     made = ctypes.c_void_p()
-    ctypes.CDLL("libnccl.so.2").ncclCommInitRank(ctypes.byref(made), size, slot, rank)
+    nccl, unique_id = ctypes.CDLL("libnccl.so.2"), (ctypes.c_int * 32)(slot)
+    nccl.ncclCommInitRankScalable(ctypes.byref(made), size, rank, 1, unique_id, None)
     return made
 
 
@@ -130,6 +131,10 @@ def half_formed():
     rank = int(os.fork() == 0)
     dist.init_process_group("gloo", rank=rank, world_size=2 + rank)
     block()
+
+
+def too_large():
+    dist.init_process_group("gloo", rank=0, world_size=3)
 
 
 def from_variables():

@@ -59,7 +59,9 @@ fn a_worker_that_never_touched_the_gpu_is_blamed_for_its_inherited_lock() {
 #[test]
 fn an_idle_server_raises_no_alarm() {
     let mut job = Job::start(&mut python("--kill-after 1s", "idle"));
-    assert_has(job.status("idle"), &["a task from a queue"]);
+    job.wait_for("its queue", |job| {
+        job.status("idle").to_string().contains("a task from a queue").then_some(())
+    });
     let explained = job.explain("");
     assert!(explained.status.success());
     assert_has(text(&explained.stdout), &["was still running", "has not used a GPU"]);

@@ -31,6 +31,7 @@ pub struct Exits {
     filed: Vec<u64>,
     /// The depth of the launcher whose ranks count.
     pub innermost: Option<usize>,
+    pub world_size: Option<u32>,
     /// A rank has ended since this was last cleared.
     pub has_news: bool,
 }
@@ -56,6 +57,7 @@ impl Exits {
             failed: VecDeque::new(),
             filed: Vec::new(),
             innermost: None,
+            world_size: None,
             has_news: false,
         }
     }
@@ -95,6 +97,7 @@ impl Exits {
             end.iter().for_each(|end| roster.has_ended(pid, end.at));
         }
         roster.settle();
+        self.world_size = roster.world_size();
         if std::mem::replace(&mut self.innermost, roster.innermost()) != self.innermost {
             self.departed.clear();
         }

@@ -28,11 +28,11 @@ use std::time::{Duration, Instant};
 use gpuwhy_inspect::proc::{self, Pulse};
 use gpuwhy_present::render::not_seen;
 use gpuwhy_present::words;
-use gpuwhy_recording::snapshot::{Gap, HostProcess, Process, RunState, Totals};
+use gpuwhy_recording::snapshot::{Gap, HostProcess, Joining, Process, RunState, Totals};
 use gpuwhy_ring::RING_RECORDS;
 
 use crate::archive::{Archive, Entry};
-use crate::ranks::Roster;
+use crate::ranks::{Membership, Roster};
 use crate::voice::Voice;
 use crate::{Settings, millis};
 use clock::Clock;
@@ -236,10 +236,17 @@ impl Recorder {
     }
 
     fn learn_ranks(&mut self) {
-        for process in self.processes.iter_mut().filter(|process| process.tap.nccl_rank().is_some()) {
-            let changes = process.tap.memory.communicator_changes();
-            if std::mem::replace(&mut process.communicator_changes, changes) != changes {
-                self.roster.learn_communicators(process.pid, process.tap.memory.memberships());
+        for GpuProcess { pid, tap, communicator_changes, .. } in &mut self.processes {
+            let changes = tap.memory.communicator_changes();
+            if tap.nccl_rank().is_none() {
+                // Its first communicator has no id until all have joined, so the size stands for one.
+                let first = nccl::joining(&tap.memory).filter(|joining| joining.size > 1);
+                let first = first.and_then(|Joining { size, rank }| {
+                    Some(Membership { id: size.into(), rank: rank?, size })
+                });
+                self.roster.learn_communicators(*pid, Vec::from_iter(first));
+            } else if std::mem::replace(communicator_changes, changes) != changes {
+                self.roster.learn_communicators(*pid, tap.memory.memberships());
             }
         }
         self.roster.settle();
@@ -449,7 +456,13 @@ impl GpuProcess {
         })
     }
 
-    fn describe(&mut self, clock: &Clock, resumed_at: Instant, roster: &Roster, with_streams: bool) -> Process {
+    fn describe(
+        &mut self,
+        clock: &Clock,
+        resumed_at: Instant,
+        roster: &Roster,
+        with_streams: bool,
+    ) -> Process {
         if let Some((_, last)) = &self.ended {
             return Process { rank: roster.rank(self.pid), ..last.clone() };
         }

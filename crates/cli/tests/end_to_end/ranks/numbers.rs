@@ -79,21 +79,27 @@ fn workers_have_distinct_ranks_although_no_communicator_spans_them() {
 }
 
 #[test]
+fn workers_have_their_ranks_while_they_create_their_first_communicator() {
+    let script = r#"for rank in 0 1 2 3; do STANDIN_RANK=$rank STANDIN_SIZE=4 "$@" & done; wait"#;
+    let mut job =
+        Job::start(&mut run("", &["sh", "-c", script, "sh", &testkit::rank(), "1:block", "comm=1"]));
+    assert_blames(&verdict_with(&mut job, "is in block"), "rank-absent", &[1]);
+    release(&mut job);
+}
+
+#[test]
 fn a_dead_rank_is_not_forgotten_because_another_has_its_number() {
     expect(python("replicas 3 exit"), "rank-exited", 1, &["exited with status 3"]);
 }
 
 #[test]
 fn a_rendezvous_says_which_ranks_it_lacks() {
-    let mut job = Job::start(&mut python("spawned 9 block 2 4"));
-    assert_blames(
-        &verdict_with(&mut job, "anks 2-3 have not joined a group of 4 ranks"),
-        "rank-absent",
-        &[2, 3],
-    );
+    let mut job = Job::start(python("too_large 9 block").env("RANK", "0").env("WORLD_SIZE", "1"));
+    let verdict = verdict_with(&mut job, "Ranks 1-2 have not joined a group of 3 ranks");
+    assert_blames(&verdict, "rank-absent", &[1, 2]);
     release(&mut job);
 
     let mut job = Job::start(python("from_variables 9 block").env("RANK", "1").env("WORLD_SIZE", "2"));
-    assert_has(verdict_with(&mut job, "ank 0 has not joined a group of 2 ranks"), &["init_process_group"]);
+    assert_has(verdict_with(&mut job, "a group of 2 ranks"), &["Rank 0 has not", "init_process_group"]);
     release(&mut job);
 }
