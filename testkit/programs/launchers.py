@@ -1,6 +1,6 @@
 """Jobs whose ranks no launcher's variables tell plainly: `launchers.py JOB RANK HOW [ARGUMENTS]`.
 
-That rank goes wrong. HOW is `block`, `exit`, or `late` to block before it has joined the others.
+That rank goes wrong. HOW is `block` or `exit`; or before it joins, `late` to block or `slow` to work.
 """
 
 import ctypes
@@ -25,8 +25,10 @@ def block():
 
 
 def go_wrong(rank, *, joined):
-    if rank == BAD and joined != (HOW == "late"):
+    if rank == BAD and joined != (HOW in ("late", "slow")):
         Path("culprit").write_text(str(os.getpid()))
+        while HOW == "slow" and not os.path.exists("release"):
+            pass
         if HOW == "exit":
             while not os.path.exists("exit"):
                 time.sleep(0.05)

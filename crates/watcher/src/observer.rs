@@ -17,6 +17,9 @@ use crate::tree::Tree;
 use crate::{host_name, launch, millis, unix_ms};
 use unrecorded::Unrecorded;
 
+/// A rank may work this long on its imports while others wait for it in `init_process_group`.
+const LONGEST_START: Duration = Duration::from_secs(60);
+
 pub struct Observer {
     pub recorder: SharedRecorder,
     pub tree: Tree,
@@ -178,8 +181,24 @@ impl Observer {
         for process in snapshot.processes.iter_mut().filter(|process| process.host.state != RunState::Ended) {
             process.failed_children = self.exits.failed_children(process.host.pid);
         }
+        self.allow_for_starting_ranks(&mut snapshot.processes);
         snapshot.forget_replaced();
         snapshot
+    }
+
+    /// The wait for a group counts from when the ranks that are still starting last worked. Lightning's first rank
+    /// starts the others only just before it waits for them.
+    fn allow_for_starting_ranks(&self, processes: &mut [Process]) {
+        let roster = &self.recorder.lock().roster;
+        let starting = self.tree.members.iter().filter(|(pid, member)| {
+            roster.is_rank(**pid) && !roster.is_member(**pid) && member.pulse.least_age() < LONGEST_START
+        });
+        let Some(worked_at) = starting.map(|(_, member)| member.worked_at).max() else { return };
+        for process in
+            processes.iter_mut().filter(|it| it.host.process_group.is_some_and(|group| group.is_forming))
+        {
+            process.silent_ms = process.silent_ms.min(millis(worked_at.elapsed()));
+        }
     }
 
     /// The oldest come first, since their forks have copies of their groups.

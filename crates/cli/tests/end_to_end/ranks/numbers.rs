@@ -41,6 +41,18 @@ fn a_first_rank_that_sets_its_variables_late_is_a_rank_like_those_it_starts() {
 }
 
 #[test]
+fn a_rank_that_is_slow_to_start_raises_no_alarm() {
+    let mut job = Job::start(&mut python("lightning 1 slow gloo 1 2"));
+    job.wait_for("a long wait for it", |job| {
+        let snapshot: Value = serde_json::from_slice(&job.explain("--snapshot").stdout).ok()?;
+        let has_waited = |it: &Value| !it["joining"].is_null() && it["host"]["age_ms"].as_u64() > Some(4000);
+        snapshot["processes"].as_array()?.iter().any(has_waited).then_some(())
+    });
+    release(&mut job);
+    assert_eq!(job.events(), []);
+}
+
+#[test]
 fn local_ranks_count_on_from_node_to_node() {
     for (how, kind) in [("block", "rank-absent"), ("late", "rank-absent"), ("exit", "rank-exited")] {
         let mut nodes = command("sh");
