@@ -1,6 +1,6 @@
 """Jobs whose ranks no launcher's variables tell plainly: `launchers.py JOB RANK HOW [ARGUMENTS]`.
 
-That rank goes wrong. HOW is `block` or `exit`; or before it joins, `late` to block or `slow` to work.
+That rank does HOW: `block` or `exit`; or before it joins, `late` to block or `slow` to work.
 """
 
 import ctypes
