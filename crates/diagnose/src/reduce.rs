@@ -104,6 +104,7 @@ fn cut_handles(handles: &mut Handles, awaited: &HashSet<u64>) {
 }
 
 fn cut_activity(activity: &mut Activity, hints: &Hints) {
+    activity.reduce_streams();
     let one_frame = |site: &Site| Site { tie: site.tie, ..Site::new(site.frame().cloned()) };
     for communicator in &mut activity.communicators {
         communicator.digest.iter_mut().for_each(|digest| digest.history = None);
