@@ -59,7 +59,7 @@ impl State {
             Step::Write(at) => self.is_full[at].then(|| pipe(at, Direction::Write)),
             Step::Get => (self.items[process] == 0)
                 .then_some(Ok(Resource::Python { object: PythonObject::EmptyQueue, address: 9 })),
-            Step::Join => (thread % THREADS == 0 && !self.has_ended(thread + 1))
+            Step::Join => (thread.is_multiple_of(THREADS) && !self.has_ended(thread + 1))
                 .then(|| lock(LockKind::Join, 8, thread + 1)),
             Step::WaitForChild(child) => (process == 0 && !self.has_ended(child * THREADS))
                 .then(|| Ok(Resource::Child(Some(tid(child * THREADS))))),

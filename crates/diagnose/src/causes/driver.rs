@@ -115,11 +115,13 @@ pub fn callback<'a>(graph: &Graph<'_, 'a>) -> Option<Finding<'a>> {
         return None;
     };
     let busy = deadlock.is_none() && thread_of(process, wait.tid).is_some_and(|one| one.thread.moved);
+    let own = Node::Thread((graph.job.id(process), wait.tid));
+    let behind = graph.waiting_for(&[own], |_| true).into_iter().filter_map(|(node, _)| graph.thread(node));
     let (culprits, lasted_ms) = (process.rank.into_iter().collect(), Some(waits[0].1.lasted_ms));
     let mut finding =
         Finding { culprits, lasted_ms, busy, ..Finding::new(Kind::HostWait, Confidence::Certain, cause) };
     finding.give(threads, Role::Culprit);
-    finding.give(waits.iter().filter_map(|(process, wait)| thread_of(process, wait.tid)), Role::Victim);
+    finding.give(behind.filter(|one| one.wait().is_some()), Role::Victim);
     Some(finding)
 }
 
