@@ -105,9 +105,14 @@ static void *release_on_input(void *unused) {
     return unused;
 }
 
-/* With STANDIN_SPINS it spins and reads the clock, as the real driver does by default. */
+__attribute__((noinline)) static void spin(void) {
+    volatile unsigned long long scratch[1024];
+    scratch[0] = scratch[1023] = standin_now();
+}
+
+/* With STANDIN_SPINS it spins and rewrites much of its stack, as the real driver does by default. */
 static int drain(void) {
-    while (hanging && getenv("STANDIN_SPINS")) standin_now();
+    while (hanging && getenv("STANDIN_SPINS")) spin();
     while (hanging) usleep(1000);
     return fault;
 }

@@ -84,7 +84,8 @@ fn build(out: &Path, name: &str, manifest: &Path, features: &str, options: &[&st
     for name in inherited.filter(|name| name.starts_with("CARGO_PROFILE_")) {
         cargo.env_remove(name);
     }
-    let folder = out.join("target");
+    // All three libraries have one file name, so each needs a folder of its own.
+    let folder = out.join("target").join(name);
     cargo
         .env("CARGO_TARGET_DIR", &folder)
         .env("CARGO_BUILD_BUILD_DIR", &folder)

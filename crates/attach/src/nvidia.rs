@@ -89,7 +89,7 @@ pub fn dump(processes: &[&Process], request: &Request) -> Vec<Process> {
             Ok(warps) => Process { gpu: Some(warps), core, ..process.clone() },
             Err(error) => Process {
                 core,
-                ..failed(process, Gap::new("GPU warps", format!("the core dump cannot be read: {error}")))
+                ..failed(process, Gap::new(Gap::WARPS, format!("the core dump cannot be read: {error}")))
             },
         }
     })

@@ -37,7 +37,7 @@ pub const DUMP_INSTEAD: &str =
     "with --kill-after and --dump-on-fault, a core dump shows every warp's line and wait as the job is ended";
 
 fn no_warps(why: impl Into<String>) -> Gap {
-    Gap::new("GPU warps", why)
+    Gap::new(Gap::WARPS, why)
 }
 
 /// A guard must not take a variable for unset where none can be read, or `setproctitle` has overwritten them.

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use gpuwhy_diagnose::hints::Hints;
 use gpuwhy_present::verdict::{HostGroup, Kind, Role, Verdict};
-use gpuwhy_recording::snapshot::Snapshot;
+use gpuwhy_recording::snapshot::{Gap, Snapshot};
 
 use crate::schedule::{Suspect, Symptom};
 use crate::warps::Warps;
@@ -96,7 +96,7 @@ impl Episode {
     /// Diagnoses anew, after `add` has put warps into the snapshot or said why it could not.
     pub fn show_warps(&mut self, add: impl FnOnce(&mut Snapshot), hints: &Hints) {
         let snapshot = Arc::make_mut(&mut self.snapshot);
-        snapshot.gaps.retain(|gap| gap.what != "GPU warps");
+        snapshot.gaps.retain(|gap| gap.what != Gap::WARPS);
         add(snapshot);
         self.verdict = gpuwhy_present::verdict_of(&self.snapshot, hints);
     }

@@ -91,7 +91,7 @@ pub fn from_samples(Window { samples, cubins, unattributed }: Window, wait: &Wai
             .fix("run without --pc, and with --kill-after or --gpu-look")
     });
     if samples.is_empty() {
-        return Err(hidden.unwrap_or_else(|| Gap::new("GPU warps", "no PC sample has come during this wait")));
+        return Err(hidden.unwrap_or_else(|| Gap::new(Gap::WARPS, "no PC sample has come during this wait")));
     }
     let sizes = cubins.iter().map(Vec::len).collect();
     let mut gpu = ask(&Source::Samples(samples, sizes), &cubins, &AtomicBool::new(false))?;
@@ -137,7 +137,7 @@ impl LiveLook {
     pub fn results(mut self) -> Vec<(u32, Warps)> {
         let result = |reader: io::Result<JoinHandle<Warps>>| match reader {
             Ok(reader) => reader.join().ok(),
-            Err(error) => Some(Err(Gap::new("GPU warps", format!("no thread could be started ({error})")))),
+            Err(error) => Some(Err(Gap::new(Gap::WARPS, format!("no thread could be started ({error})")))),
         };
         self.readers.drain(..).filter_map(|(pid, reader)| Some((pid, result(reader)?))).collect()
     }
@@ -172,7 +172,7 @@ fn ask(source: &Source, cubins: &[Vec<u8>], cancel: &AtomicBool) -> Warps {
         answer.rewind()?;
         Ok(serde_json::from_reader(BufReader::new(answer))?)
     };
-    run().unwrap_or_else(|error| Err(Gap::new("GPU warps", error.to_string())))
+    run().unwrap_or_else(|error| Err(Gap::new(Gap::WARPS, error.to_string())))
 }
 
 /// The other end: the hidden command `gpuwhy warps`.
@@ -194,7 +194,7 @@ pub fn serve_warps() -> io::Result<()> {
     let warps: Warps = match source {
         Source::Samples(samples, _) => Ok(gpuwhy_cubin::read_samples(&cubins, &samples, &mut sources)),
         Source::Core(path) => read_core_file(path.as_ref())
-            .map_err(|error| Gap::new("GPU warps", format!("{} cannot be read: {error}", path.display()))),
+            .map_err(|error| Gap::new(Gap::WARPS, format!("{} cannot be read: {error}", path.display()))),
         Source::Live(process) => SafeToAttach::prove(&process).and_then(|proof| {
             gpuwhy_debugger::read_warps(&find_debugger()?, proof, DEBUGGER_DEADLINE, &CANCEL, &mut sources)
         }),

@@ -33,7 +33,7 @@ fn gpu_command() -> String {
 }
 
 pub fn offer_of_debugger() -> Gap {
-    Gap::new("GPU warps", COST).fix(gpu_command())
+    Gap::new(Gap::WARPS, COST).fix(gpu_command())
 }
 
 /// Nobody should be led to attach a debugger to a job that is well.

@@ -80,6 +80,11 @@ impl StackInCall {
         Some(false)
     }
 
+    /// Whether only the driver's own frames differ. A loop that is back in the same call looks so too.
+    pub fn has_callers_of(&self, earlier: &Self) -> bool {
+        self.range == earlier.range && earlier.words.get(self.entry..) == Some(&self.words[self.entry..])
+    }
+
     /// For readings that lie far apart. In doubt it is another call.
     pub fn continues(&self, earlier: &Self) -> bool {
         self.range == earlier.range && is_same_call(&earlier.words, &self.words, self.entry)

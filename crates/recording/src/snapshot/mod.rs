@@ -152,6 +152,9 @@ pub struct Gap {
 }
 
 impl Gap {
+    /// The `what` of every gap that a reading of the warps closes.
+    pub const WARPS: &str = "GPU warps";
+
     pub fn new(what: impl Into<String>, why: impl Into<String>) -> Self {
         Self { what: what.into(), why: why.into(), fix: None }
     }

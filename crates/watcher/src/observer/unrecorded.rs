@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use gpuwhy_inspect::proc::{self, Mapping};
 use gpuwhy_inspect::{StackInCall, is_black_box, is_libc};
@@ -15,6 +15,10 @@ use crate::worker::Worker;
 
 /// Readings are spaced out so that they take this small a part of a core.
 const SHARE: u32 = 100;
+const LONGEST_REST: Duration = Duration::from_secs(20);
+/// Where readings cannot tell one long call from a loop, the thread is watched without a break for this long, and again
+/// whenever the call's age has doubled.
+const WATCH: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 struct Found {
@@ -39,10 +43,14 @@ impl Unrecorded {
         let (found, mut reader) = (Arc::<Mutex<Found>>::default(), Reader::default());
         let shared = found.clone();
         let read = move |(pids, callers): (Vec<u32>, HashSet<u32>)| {
+            let found = || shared.lock().unwrap_or_else(PoisonError::into_inner);
             let before = thread_cpu();
-            let now = reader.read(&pids, &callers);
-            *shared.lock().unwrap_or_else(PoisonError::into_inner) = now;
-            std::thread::sleep(thread_cpu().saturating_sub(before) * SHARE);
+            let (now, doubtful) = reader.read(&pids, &callers);
+            *found() = now;
+            if let Some(thread) = doubtful.filter(|thread| !reader.stays(*thread)) {
+                found().still.remove(&thread);
+            }
+            std::thread::sleep((thread_cpu().saturating_sub(before) * SHARE).min(LONGEST_REST));
         };
         Self { reader: Worker::start(1, read), found, elsewhere: HashSet::new(), callers: HashSet::new() }
     }
@@ -103,13 +111,21 @@ fn is_in_call(thread: &Thread) -> bool {
 struct Reader {
     /// The processes that have the black box, each with its auxiliary vector, which is new after an `exec`.
     preloaded: HashMap<u32, Vec<u8>>,
-    /// By pid and tid, each with the beginning of its call.
-    stacks: HashMap<(u32, u32), (StackInCall, Instant)>,
+    /// By pid and tid.
+    calls: HashMap<(u32, u32), Call>,
+}
+
+struct Call {
+    stack: StackInCall,
+    since: Instant,
+    /// A watch has shown that it is one call, which is believed until then.
+    believed_until: Option<Instant>,
 }
 
 impl Reader {
-    fn read(&mut self, pids: &[u32], callers: &HashSet<u32>) -> Found {
-        let (mut found, mut before) = (Found::default(), std::mem::take(self));
+    /// Also gives a thread whose call counts as lasting only if it [`Self::stays`].
+    fn read(&mut self, pids: &[u32], callers: &HashSet<u32>) -> (Found, Option<(u32, u32)>) {
+        let (mut found, mut before, mut doubtful) = (Found::default(), std::mem::take(self), None);
         for &pid in pids {
             let Ok(program) = fs::read(format!("/proc/{pid}/auxv")) else { continue };
             let is_known = before.preloaded.get(&pid) == Some(&program) && !callers.contains(&pid);
@@ -128,12 +144,31 @@ impl Reader {
                 let Some(stack) = StackInCall::read(pid, tid, &mappings, is_driver) else {
                     continue;
                 };
-                let last = before.stacks.remove(&(pid, tid)).filter(|(last, _)| stack.continues(last));
-                let since = last.map_or_else(Instant::now, |(_, since)| since);
+                let (now, last) = (Instant::now(), before.calls.remove(&(pid, tid)));
+                let (since, believed_until) = match last.filter(|last| stack.has_callers_of(&last.stack)) {
+                    Some(last) if stack.continues(&last.stack) || last.believed_until > Some(now) => {
+                        (last.since, last.believed_until)
+                    }
+                    Some(last) if doubtful.is_none() => {
+                        doubtful = Some((pid, tid));
+                        (if last.believed_until.is_some() { last.since } else { now }, None)
+                    }
+                    _ => (now, None),
+                };
                 found.still.insert((pid, tid), since);
-                self.stacks.insert((pid, tid), (stack, since));
+                self.calls.insert((pid, tid), Call { stack, since, believed_until });
             }
         }
-        found
+        (found, doubtful)
+    }
+
+    fn stays(&mut self, (pid, tid): (u32, u32)) -> bool {
+        let (mappings, until) = (Mapping::all(pid).unwrap_or_default(), Instant::now() + WATCH);
+        let stays = |call: &Call| {
+            call.stack.is_left(pid, &mappings, is_driver, || Instant::now() < until) == Some(false)
+        };
+        let Some(call) = self.calls.remove(&(pid, tid)).filter(stays) else { return false };
+        self.calls.insert((pid, tid), Call { believed_until: Some(until + call.since.elapsed()), ..call });
+        true
     }
 }

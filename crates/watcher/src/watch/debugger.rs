@@ -53,7 +53,7 @@ impl Watcher {
 
     fn why_no_warps(&self, process: &Process) -> Option<Gap> {
         let only_after = |what, after, option| {
-            Gap::new("GPU warps", format!("{what} only after {} ({option})", words::duration(millis(after))))
+            Gap::new(Gap::WARPS, format!("{what} only after {} ({option})", words::duration(millis(after))))
         };
         let can_dump = dumps::is_dumpable(process, &self.attached);
         let by_debugger = |after, option| {
@@ -63,12 +63,12 @@ impl Watcher {
             _ if self.settings.trace => return None,
             (Some(after), _) => by_debugger(after, "--gpu-look"),
             _ if process.activity.as_ref().is_some_and(|activity| activity.cupti == Cupti::Started) => {
-                Gap::new("GPU warps", "neither a debugger nor a dump works once a profiler has started CUPTI")
+                Gap::new(Gap::WARPS, "neither a debugger nor a dump works once a profiler has started CUPTI")
             }
             (None, Some(after)) if can_dump => only_after("the job is dumped", after, "--kill-after"),
             (None, Some(after)) => by_debugger(after, "--kill-after"),
             (None, None) => {
-                Gap::new("GPU warps", "that takes --gpu-look, or --kill-after as the job is ended")
+                Gap::new(Gap::WARPS, "that takes --gpu-look, or --kill-after as the job is ended")
             }
         })
     }
