@@ -318,6 +318,8 @@ pub enum Missed<'a> {
     Through(Call<'a>, Vec<u32>),
     /// The job has ended, and left its other ranks in this one.
     Left(Call<'a>),
+    /// The job has ended, and no collective of it was recorded.
+    Rest,
     Peers(Rank<'a>, PeerWait<'a>),
 }
 

@@ -105,7 +105,13 @@ pub fn aftermath<'a>(graph: &Graph<'_, 'a>) -> Option<Finding<'a>> {
     // Such a signal goes to a whole job, so the rank that it ends first is no culprit.
     all[first].process.exit?.how.filter(|how| !was_asked_to_end(*how))?;
     let missed = graph.ranks.collectives.all.iter().filter(|instance| instance.absent == [first]);
-    let instance = missed.min_by_key(|instance| instance.oldest().collective.order)?;
+    let Some(instance) = missed.min_by_key(|instance| instance.oldest().collective.order) else {
+        // Where several end alike, as from one bug in all, none stands out.
+        let how = |rank: &Rank| rank.process.exit.and_then(|exit| exit.how);
+        let rest: Vec<Rank> = all.iter().copied().filter(|rank| how(rank) != how(&all[first])).collect();
+        return (!rest.is_empty() && rest.len() + 1 == all.len())
+            .then(|| finding(culprits::choose(graph, &[first]), rest, Missed::Rest, Confidence::Likely));
+    };
     let left = graph.ranks_at(instance.entries.iter().map(|entry| entry.member.rank));
     let from = Missed::Left(graph.call(instance.oldest()));
     let finding = finding(culprits::choose(graph, &[first]), left, from, Confidence::Likely);

@@ -54,6 +54,8 @@ pub fn text<'a>(
             .saying(format!("{wait} for it.")),
         Missed::Left(call) => Text::new(format!("{name} {doing} before {}", label(call.collective)))
             .saying(format!("It failed first, and left {} waiting there.", words::ranks(&numbers(waiting)))),
+        Missed::Rest => Text::new(format!("{name} {doing}"))
+            .saying(format!("It failed first, before {}.", words::ranks(&numbers(waiting)))),
         Missed::Through(call, between) => Text::new(format!(
             "{name} {}",
             if has_ended { &doing } else { "is at the end of a chain of waits" }

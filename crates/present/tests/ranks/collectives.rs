@@ -88,6 +88,18 @@ fn the_first_to_fail_is_named_after_the_launcher_has_ended_the_rest() {
 }
 
 #[test]
+fn the_first_to_fail_is_named_without_a_collective_unless_others_end_alike() {
+    let ended = |second| {
+        let mut job = Job::new(3);
+        job.0.ending = Some(Ending::Status(1));
+        job.end(2, Ending::Signal(9), 300).end(0, Ending::Signal(15), 100).end(1, second, 90);
+        job
+    };
+    ended(Ending::Signal(15)).gives(RankExited, &[2], &["SIGKILL", "It failed first, before ranks 0-1"]);
+    ended(Ending::Signal(9)).gives(Healthy, &[], &[]);
+}
+
+#[test]
 fn a_mismatch_is_a_table_of_the_odd_ranks_against_the_majority() {
     let usual = "ranks 0-1,3 all_reduce #7 2,097,152 × bfloat16 launched at train.py:52";
     for (odd, what, row) in [
