@@ -132,7 +132,7 @@ fn hosts(family: &Family, may_stop: bool) -> Snapshot {
             parent: family.0[&pid].parent,
             ..HostProcess::default()
         });
-        snapshot.processes.push(Process { host, ..Process::default() });
+        snapshot.processes.push(Process::default().with_host(host));
     }
     snapshot
 }

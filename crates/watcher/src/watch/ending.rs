@@ -45,11 +45,19 @@ impl Watcher {
         // Whoever ends a silent job wants to know where it sat.
         let is_silent =
             self.episode.as_ref().is_some_and(|episode| !episode.verdict.busy && !episode.is_over(&suspects));
-        if !is_saved
-            && self.together.may_call()
-            && (is_silent || self.schedule.take_turn(Instant::now(), &suspects, &[]))
-        {
+        let may_look = !is_saved && self.together.may_call();
+        if may_look && self.schedule.take_turn(Instant::now(), &suspects, &[]) {
             self.examine(Pace::HURRIED);
+        } else if may_look && is_silent {
+            let snapshot = self.look(Pace::HURRIED);
+            // The signal may have gone to the whole job at once, and the earlier look is then the better one.
+            if snapshot
+                .processes
+                .iter()
+                .all(|process| process.exit.is_some() || !process.host.threads.is_empty())
+            {
+                self.reporter.save_look(&snapshot);
+            }
         }
         if let Some(episode) = self.episode.as_mut().filter(|episode| episode.is_stall()) {
             self.reporter.save_incident(episode, None);
