@@ -1,7 +1,7 @@
 //! The verdict. Its JSON keys are a promise to scripts: add freely, never rename or remove.
 
 pub use gpuwhy_diagnose::diagnosis::{Confidence, Kind, Role};
-use gpuwhy_recording::snapshot::{Frame, Gap, Tie};
+use gpuwhy_recording::snapshot::{Frame, Gap, SiteKind};
 use serde::Serialize;
 
 pub use crate::warps::GpuGroup;
@@ -115,7 +115,7 @@ pub struct Launch {
     pub kernel: Option<String>,
     /// "launched at train.py:52"
     pub launched: String,
-    pub tie: Tie,
+    pub tie: SiteKind,
     /// The user's own first, from the innermost; then the framework's innermost.
     pub frames: Vec<Frame>,
 }

@@ -8,7 +8,7 @@
 
 use std::error::Error;
 
-use gpuwhy_recording::snapshot::{Frame, HostProcess, Process, Site, Tie};
+use gpuwhy_recording::snapshot::{Frame, HostProcess, Process, Site, SiteKind};
 use gpuwhy_recording::{Call, Manifest, Name, Op, Origin, Span, SpanKind, Store};
 
 const STEP: u64 = 1000;
@@ -59,7 +59,7 @@ impl Program {
         let (upload, download) = ("Memcpy HtoD (Pageable -> Device)", "Memcpy DtoH (Device -> Pinned)");
         Self {
             kernels: (0..200).map(kernel).collect(),
-            backward: Site { tie: Tie::Backward, ..site(&[], 44) },
+            backward: Site { tie: SiteKind::Backward, ..site(&[], 44) },
             launch: "cuLaunchKernel".into(),
             copies: [
                 ("cuMemcpyHtoDAsync".into(), upload.into(), 1 << 16, site(&[], 42), LOADER_NS),

@@ -1,7 +1,7 @@
 //! Numbers the call sites of a recording, so that rows are grouped without hashing their frames.
 
 use foldhash::HashMap;
-use gpuwhy_recording::snapshot::{Site, Tie};
+use gpuwhy_recording::snapshot::{Site, SiteKind};
 
 pub type SiteId = u32;
 
@@ -14,7 +14,7 @@ pub struct Sites {
     list: Vec<Site>,
     by_frames: HashMap<Site, SiteId>,
     /// A segment's rows share one allocation for each stack. It is held here, so its address is not reused.
-    by_address: HashMap<(usize, Tie), (SiteId, Site)>,
+    by_address: HashMap<(usize, SiteKind), (SiteId, Site)>,
 }
 
 impl Sites {

@@ -1,7 +1,7 @@
 //! A segment gives back what was written, and a damaged one gives a true beginning of it.
 
 use gpuwhy_recording::segment::{self, Encoder, Item, Packer};
-use gpuwhy_recording::snapshot::{Frame, Process, Site, Tie};
+use gpuwhy_recording::snapshot::{Frame, Process, Site, SiteKind};
 use gpuwhy_recording::{Call, Message, Origin, Span, SpanKind};
 use gpuwhy_ring::Op;
 use proptest::prelude::*;
@@ -17,7 +17,7 @@ fn site() -> impl Strategy<Value = Site> {
         module,
         source: None,
     });
-    let tie = prop::sample::select(&[Tie::Direct, Tie::Backward, Tie::Capture][..]);
+    let tie = prop::sample::select(&[SiteKind::Direct, SiteKind::Backward, SiteKind::Capture][..]);
     (prop::collection::vec(frame, 0..4), tie).prop_map(|(frames, tie)| Site { tie, ..Site::new(frames) })
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use gpuwhy_recording::snapshot::{Site, Tie};
+use gpuwhy_recording::snapshot::{Site, SiteKind};
 use gpuwhy_recording::{Call, Name, Op};
 
 use super::queues::Stream;
@@ -34,7 +34,7 @@ pub struct Graphs {
 }
 
 fn captured(site: &Option<Site>) -> Option<Site> {
-    site.clone().map(|site| Site { tie: Tie::Capture, ..site })
+    site.clone().map(|site| Site { tie: SiteKind::Capture, ..site })
 }
 
 impl Graphs {

@@ -7,7 +7,7 @@ use gpuwhy_diagnose::coalesce::distinct;
 use gpuwhy_present::words;
 use gpuwhy_recording::snapshot::{Gap, Snapshot};
 
-use super::Case;
+use super::case::Case;
 
 /// Each node has its own, so that attaches on several can share a folder.
 pub fn snapshot_name(node: &str) -> String {

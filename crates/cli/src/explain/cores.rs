@@ -7,7 +7,7 @@ use gpuwhy_present::words;
 use gpuwhy_recording::snapshot::{Gap, GpuLook, Process, Snapshot};
 use gpuwhy_watcher::read_core_file;
 
-use super::Case;
+use super::case::Case;
 
 const MOST_LISTED: usize = 4;
 

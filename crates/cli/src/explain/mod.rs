@@ -2,6 +2,7 @@
 
 mod attached;
 mod calls;
+mod case;
 mod cores;
 mod recording;
 mod saved;
@@ -13,7 +14,6 @@ use anyhow::{Result, bail};
 use gpuwhy_present::render::{Detail, render};
 use gpuwhy_present::verdict::Verdict;
 use gpuwhy_present::verdict_of;
-use gpuwhy_recording::snapshot::Snapshot;
 use serde::Serialize;
 
 use crate::args::{Explain, Showing};
@@ -21,28 +21,19 @@ use crate::console::is_unread;
 use crate::output::print_json;
 use crate::{colour, hints};
 pub use attached::{extent, snapshot_name};
+pub use case::Case;
+use case::Facts;
 pub use recording::latest;
 pub use recording::verdicts::verdicts;
 
 const FOUND_TROUBLE: u8 = 3;
-
-/// The evidence, and where it came from.
-#[derive(Default)]
-pub struct Case {
-    pub snapshot: Snapshot,
-    pub heading: Vec<String>,
-    pub footer: Vec<String>,
-    pub facts: Option<recording::Facts>,
-    /// The summary, should the snapshot show no trouble although there may have been some.
-    pub doubt: Option<String>,
-}
 
 #[derive(Serialize)]
 struct Json<'a, More> {
     #[serde(flatten)]
     verdict: &'a Verdict,
     #[serde(flatten)]
-    facts: Option<&'a recording::Facts>,
+    facts: Option<&'a Facts>,
     #[serde(flatten)]
     more: Option<More>,
 }

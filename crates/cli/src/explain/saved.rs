@@ -11,8 +11,10 @@ use gpuwhy_present::words;
 use gpuwhy_recording::Error;
 use gpuwhy_recording::snapshot::{Gap, Process, Snapshot};
 
+use super::attached;
+use super::case::Case;
+use super::recording::latest;
 use super::text::{Content, content_of, text_of};
-use super::{Case, attached, latest};
 
 const NOTHING: &str = "it is not a GPU core dump, and holds no backtrace of gdb, rocgdb, cuda-gdb or py-spy and no rocSHMEM report";
 

@@ -64,7 +64,7 @@ pub fn solve(needs: &[Needs]) -> Solution {
         need.nodes().iter().for_each(|awaited| solution.waiters[*awaited].push(node));
     }
     solution.free(needs);
-    solution.tie(needs);
+    solution.find_knots(needs);
     solution
 }
 
@@ -96,7 +96,7 @@ impl Solution {
     }
 
     /// The knots are the strongly connected parts of what is left, from which no edge leads to another.
-    fn tie(&mut self, needs: &[Needs]) {
+    fn find_knots(&mut self, needs: &[Needs]) {
         let stuck: Vec<usize> =
             (0..needs.len()).filter(|node| self.outlooks[*node] == Outlook::Never).collect();
         let mut graph = DiGraph::<usize, (), usize>::default();

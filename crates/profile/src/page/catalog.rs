@@ -5,7 +5,7 @@
 use std::borrow::Cow;
 
 use foldhash::HashMap;
-use gpuwhy_recording::snapshot::Tie;
+use gpuwhy_recording::snapshot::SiteKind;
 use gpuwhy_recording::unpack_dimensions;
 use serde::Serialize;
 
@@ -85,7 +85,7 @@ pub struct Catalog<'a> {
     /// A frame and the link of its caller. The first is the root.
     links: Numbered<(u32, u32)>,
     /// The innermost link, the place, and the tie. The first is no site.
-    sites: Vec<(u32, u32, Tie)>,
+    sites: Vec<(u32, u32, SiteKind)>,
     /// The kind, name, site and detail.
     shapes: Numbered<(Kind, u32, u32, u32)>,
     /// A site, a name, the kind of that, and the fields of a [`Cost`].
@@ -117,7 +117,7 @@ impl<'a> Catalog<'a> {
             texts: Numbered::new(["", "(other)"].map(String::from)),
             frames: Numbered::new([]),
             links: Numbered::new([(u32::MAX, 0)]),
-            sites: vec![(0, NOTHING, Tie::Direct)],
+            sites: vec![(0, NOTHING, SiteKind::Direct)],
             shapes: Numbered::new([]),
             stacks: Vec::new(),
             known: Known { room: room as usize, text_bytes: 0, labels, sites, shapes, is_full: false },

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::snapshot::{Frame, Site, Tie};
+use crate::snapshot::{Frame, Site, SiteKind};
 
 /// A reader refuses more. A writer's segment is full long before.
 const MOST_NODES: usize = 1 << 20;
 const DEEPEST: usize = 1024;
-const TIES: [Tie; 3] = [Tie::Direct, Tie::Backward, Tie::Capture];
+const KINDS: [SiteKind; 3] = [SiteKind::Direct, SiteKind::Backward, SiteKind::Capture];
 
 type Frames = Arc<[Arc<Frame>]>;
 
@@ -77,7 +77,7 @@ impl Reader {
 
     /// `None` for a number that makes no sense.
     pub fn site(&mut self, number: u64) -> Option<Option<Site>> {
-        let Some(tie) = (number as usize & 3).checked_sub(1).map(|index| TIES[index]) else {
+        let Some(tie) = (number as usize & 3).checked_sub(1).map(|index| KINDS[index]) else {
             return Some(None);
         };
         let innermost = u32::try_from(number >> 2).ok()?;

@@ -53,7 +53,7 @@ impl Aggregator {
     pub fn add(&mut self, batch: Batch, store: Option<&mut SampleStore>) -> io::Result<()> {
         let sums = self.0.entry(batch.process).or_insert_with(|| Sums::new(batch.origin.clone()));
         batch.pcs.iter().for_each(|pc| sums.add(pc));
-        batch.kernels.iter().for_each(|kernel| sums.tie(kernel));
+        batch.kernels.iter().for_each(|kernel| sums.correlate(kernel));
         sums.bound();
         sums.has_changed = true;
         let period = (sums.began.elapsed() / 4).clamp(Duration::from_secs(1), Duration::from_secs(60));
@@ -105,7 +105,7 @@ impl Sums {
         }
     }
 
-    fn tie(&mut self, kernel: &Span) {
+    fn correlate(&mut self, kernel: &Span) {
         for launch in
             self.samples.launches.iter_mut().filter(|launch| launch.correlation == kernel.correlation)
         {

@@ -2,6 +2,7 @@
 
 mod builds;
 mod clock;
+mod correlate;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
 mod header;
@@ -18,7 +19,6 @@ mod records;
 mod sites;
 mod symbols;
 mod tap;
-mod ties;
 mod trace;
 mod waits;
 

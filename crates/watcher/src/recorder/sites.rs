@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
-use gpuwhy_recording::snapshot::{Frame, Site, Tie};
+use gpuwhy_recording::snapshot::{Frame, Site, SiteKind};
 use gpuwhy_ring::site::{MAX_PYTHON_FRAMES, Place};
 
 use super::memory::Memory;
@@ -91,10 +91,13 @@ impl Sites {
         }
         // Within a backward function of the user's own, that is the place to show.
         let has_own = |count: usize| {
-            Site { frames: frames[..count].into(), tie: Tie::Direct }.own_frames().next().is_some()
+            Site { frames: frames[..count].into(), tie: SiteKind::Direct }.own_frames().next().is_some()
         };
-        let tie =
-            if within_backward.is_some_and(|count| !has_own(count)) { Tie::Backward } else { Tie::Direct };
+        let tie = if within_backward.is_some_and(|count| !has_own(count)) {
+            SiteKind::Backward
+        } else {
+            SiteKind::Direct
+        };
         let frames: Frames = frames.into();
         if !addresses.is_empty() {
             self.unasked.push((number, frames.clone(), addresses));
@@ -123,7 +126,7 @@ impl Sites {
                 return false;
             };
             self.asked -= 1;
-            self.known.sites.insert(number, Some(Site { frames: frames.clone(), tie: Tie::Direct }));
+            self.known.sites.insert(number, Some(Site { frames: frames.clone(), tie: SiteKind::Direct }));
             self.named.insert(key, frames);
         }
         true

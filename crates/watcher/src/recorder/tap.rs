@@ -163,7 +163,7 @@ impl Tap {
             self.active_at = now;
         } else if let Some(mut call) = self.records.call(&self.memory, record, clock) {
             if let (Some(place), Some(trace)) = (self.tracker.record(&call), &mut self.trace) {
-                trace.ties.launched(&call, place);
+                trace.correlator.launched(&call, place);
             }
             let op = call.op;
             if matches!(op, Op::EnqueueCallback | Op::Callback) {

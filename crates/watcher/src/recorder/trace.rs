@@ -16,10 +16,10 @@ use gpuwhy_ring::{Names, Record};
 use gpuwhy_track::Tracker;
 
 use super::clock::Clock;
+use super::correlate::Correlator;
 use super::memory::TraceMemory;
 use super::names::NameCache;
 use super::namespace::ThreadIds;
-use super::ties::Ties;
 use crate::archive::Archive;
 use samples::SampleTap;
 pub use troubles::no_burst;
@@ -41,7 +41,7 @@ pub struct TraceTap {
     pub samples: Option<SampleTap>,
     tail: u64,
     names: NameCache,
-    pub ties: Ties,
+    pub correlator: Correlator,
     /// Drained at that time, and not yet tied.
     held: (Instant, Vec<Record>),
     /// The last forced flush whose records are among those held, and the last whose records have been tied.
@@ -61,7 +61,7 @@ impl TraceTap {
             memory,
             tail: 0,
             names: NameCache::default(),
-            ties: Ties::default(),
+            correlator: Correlator::default(),
             held,
             flushes: [0; 2],
             asked_at: None,
@@ -111,7 +111,7 @@ impl TraceTap {
         self.flushes[1] = self.flushes[0];
         for record in std::mem::replace(&mut self.held, (Instant::now(), Vec::new())).1 {
             let Some(kind) = SpanKind::from_code(record.function) else {
-                self.ties.buffer_began_ns = clock.unix_ns(record.start);
+                self.correlator.buffer_began_ns = clock.unix_ns(record.start);
                 continue;
             };
             let start_ns = if record.start == 0 { 0 } else { clock.unix_ns(record.start) };
@@ -130,7 +130,7 @@ impl TraceTap {
                 b: record.b,
             };
             if kind.is_work() {
-                let launch = self.ties.launch_of(&span);
+                let launch = self.correlator.launch_of(&span);
                 (span.stream, span.origin) = (record.tid, launch.map(|launch| launch.origin));
                 self.untied += u64::from(launch.is_none() && start_ns != 0);
                 // One finished node does not finish its graph.

@@ -17,26 +17,13 @@ use gpuwhy_present::{verdict_of, words};
 use gpuwhy_recording::snapshot::{Ending, Gap, Process, Snapshot, Totals};
 use gpuwhy_recording::{Error, Manifest, Recording, WatcherFolder};
 use gpuwhy_watcher::shell_word;
-use serde::Serialize;
 
-use super::Case;
+use super::case::{Case, Facts};
 use crate::args::Explain;
 use crate::hints;
 
 /// A job may take this long to end after the stacks that its signal had taken.
 const END_GRACE_MS: u64 = 5000;
-
-/// The keys that `explain --json` adds to a recording's verdict.
-#[derive(Serialize)]
-pub struct Facts {
-    incident: Option<usize>,
-    incidents: usize,
-    /// Stalls and faults that were only counted, because they were like an earlier one.
-    repeats: u64,
-    pub resumed_after_seconds: Option<f64>,
-    ending: Option<Ending>,
-    totals: Totals,
-}
 
 /// A folder of jobs, such as `gpuwhy-out`, stands for the one that ran last.
 pub fn latest(folder: &Path) -> Result<(PathBuf, Recording), Error> {

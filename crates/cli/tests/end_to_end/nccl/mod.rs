@@ -4,7 +4,7 @@ mod plugins;
 
 use std::process::Command;
 
-use gpuwhy_recording::snapshot::{Activity, Collective, Snapshot, Tie, WaitKind};
+use gpuwhy_recording::snapshot::{Activity, Collective, SiteKind, Snapshot, WaitKind};
 
 use crate::job::{Job, assert_has, run};
 use crate::testkit::rank;
@@ -153,7 +153,7 @@ fn each_replay_of_a_graph_counts_and_its_capture_does_not() {
         let (snapshot, waiting) = stalled(&mut job, |activity| !activity.waits.is_empty());
         let awaited = &waiting.waits[0].behind.collectives[0].collective;
         assert_eq!(written(awaited), "all_reduce #8 2 float32");
-        assert_eq!((awaited.replayed, awaited.site.as_ref().unwrap().tie), (true, Tie::Capture));
+        assert_eq!((awaited.replayed, awaited.site.as_ref().unwrap().tie), (true, SiteKind::Capture));
         let absent = &of_rank(&snapshot, 1).communicators[0];
         assert_eq!((absent.collectives, absent.finished, absent.miscounted), (7, 7, false));
         assert_eq!(job.calls().iter().filter(|call| call["replayed"] == true).count(), 2 * 8);

@@ -20,7 +20,7 @@ pub struct Site {
     /// The innermost first: a Python stack, or else native frames.
     #[serde(deserialize_with = "shared")]
     pub frames: Frames,
-    pub tie: Tie,
+    pub tie: SiteKind,
 }
 
 /// The ranks of a large job have the same few sites, so each is kept once.
@@ -42,7 +42,7 @@ fn shared<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Frames, D::Error
 /// How the work is tied to the frames.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Tie {
+pub enum SiteKind {
     /// They made the call.
     #[default]
     Direct,
@@ -54,7 +54,7 @@ pub enum Tie {
 
 impl Site {
     pub fn new(frames: impl IntoIterator<Item = Frame>) -> Self {
-        Self { frames: frames.into_iter().map(Arc::new).collect(), tie: Tie::Direct }
+        Self { frames: frames.into_iter().map(Arc::new).collect(), tie: SiteKind::Direct }
     }
 
     /// The frames of the user's own code, the innermost first.
@@ -107,9 +107,9 @@ impl Site {
     /// "launched at train.py:52", "launched by backward() at train.py:55", "captured at train.py:31"
     pub fn phrase(&self) -> Option<String> {
         let how = match self.tie {
-            Tie::Direct => "launched",
-            Tie::Backward => "launched by backward()",
-            Tie::Capture => "captured",
+            SiteKind::Direct => "launched",
+            SiteKind::Backward => "launched by backward()",
+            SiteKind::Capture => "captured",
         };
         let word = if self.frame()?.line.is_some() { "at" } else { "in" };
         Some(format!("{how} {word} {}", self.place()?))

@@ -1,4 +1,4 @@
-//! Ties work that CUPTI has timed to the call that launched it.
+//! Correlates work that CUPTI has timed with the call that launched it.
 //!
 //! Only CUPTI's callbacks would tell a launch its correlation id, and they cost time and shut out other
 //! profilers. But records lie in the order of their launches, and each buffer was handed out at a known
@@ -27,7 +27,7 @@ pub struct Launch {
 }
 
 #[derive(Default)]
-pub struct Ties {
+pub struct Correlator {
     waiting: HashMap<Likeness, VecDeque<Launch>>,
     count: usize,
     graphs: VecDeque<(u32, Option<Launch>)>,
@@ -35,7 +35,7 @@ pub struct Ties {
     pub buffer_began_ns: u64,
 }
 
-impl Ties {
+impl Correlator {
     pub fn launched(&mut self, call: &Call, point: Point) {
         let likeness = match call.op {
             Op::Launch | Op::CooperativeLaunch => {
@@ -117,7 +117,7 @@ mod tests {
 
     const MS: u64 = 1_000_000;
 
-    fn launch(ties: &mut Ties, kernel: &str, ms: u64) {
+    fn launch(correlator: &mut Correlator, kernel: &str, ms: u64) {
         let (function, kernel) = ("cuLaunchKernel".into(), Some(kernel.into()));
         let call = Call {
             start_ns: ms * MS,
@@ -129,38 +129,41 @@ mod tests {
             stream: 9,
             ..Call::default()
         };
-        ties.launched(&call, Tracker::default().record(&call).unwrap());
+        correlator.launched(&call, Tracker::default().record(&call).unwrap());
     }
 
-    fn tie(ties: &mut Ties, kernel: &str, ran_ms: u64) -> Option<u64> {
+    fn correlate(correlator: &mut Correlator, kernel: &str, ran_ms: u64) -> Option<u64> {
         let work =
             Span::of_thread(SpanKind::Kernel, Some(kernel.into()), Origin { tid: 1, ns: ran_ms * MS }, 0);
-        ties.launch_of(&work).map(|launch| launch.origin.ns / MS)
+        correlator.launch_of(&work).map(|launch| launch.origin.ns / MS)
     }
 
     #[test]
     fn a_buffer_that_is_held_back_does_not_shift_the_later_ones() {
-        let mut ties = Ties::default();
+        let mut correlator = Correlator::default();
         [("a", 10), ("b", 20), ("a", 30), ("a", 40), ("b", 50), ("a", 60)]
             .into_iter()
-            .for_each(|(kernel, ms)| launch(&mut ties, kernel, ms));
-        ties.buffer_began_ns = 40 * MS + 2;
+            .for_each(|(kernel, ms)| launch(&mut correlator, kernel, ms));
+        correlator.buffer_began_ns = 40 * MS + 2;
         assert_eq!(
-            ["a", "b", "a", "a"].map(|kernel| tie(&mut ties, kernel, 100)),
+            ["a", "b", "a", "a"].map(|kernel| correlate(&mut correlator, kernel, 100)),
             [Some(40), Some(50), Some(60), None]
         );
-        ties.buffer_began_ns = 10 * MS + 2;
-        assert_eq!(tie(&mut ties, "b", 15), None, "it cannot have run before its launch");
-        assert_eq!(["a", "b", "a"].map(|kernel| tie(&mut ties, kernel, 100)), [Some(10), Some(20), Some(30)]);
-        assert!(ties.waiting.is_empty() && ties.count == 0);
+        correlator.buffer_began_ns = 10 * MS + 2;
+        assert_eq!(correlate(&mut correlator, "b", 15), None, "it cannot have run before its launch");
+        assert_eq!(
+            ["a", "b", "a"].map(|kernel| correlate(&mut correlator, kernel, 100)),
+            [Some(10), Some(20), Some(30)]
+        );
+        assert!(correlator.waiting.is_empty() && correlator.count == 0);
     }
 
     #[test]
     fn launches_that_never_get_a_record_are_forgotten() {
-        let mut ties = Ties::default();
-        (1..200_000).for_each(|ms| launch(&mut ties, "a", ms));
-        assert!(ties.count <= MOST_WAITING);
-        ties.buffer_began_ns = 199_000 * MS;
-        assert_eq!(tie(&mut ties, "a", 300_000), Some(199_000));
+        let mut correlator = Correlator::default();
+        (1..200_000).for_each(|ms| launch(&mut correlator, "a", ms));
+        assert!(correlator.count <= MOST_WAITING);
+        correlator.buffer_began_ns = 199_000 * MS;
+        assert_eq!(correlate(&mut correlator, "a", 300_000), Some(199_000));
     }
 }
