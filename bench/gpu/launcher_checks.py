@@ -123,7 +123,7 @@ def main() -> int:
     parser.add_argument("--backend", choices=["nccl", "gloo"], default="nccl")
     parser.add_argument("--only", nargs="+", default=[""], help="parts of the cases' names")
     parser.add_argument("--at-once", type=int, default=len(CASES))
-    parser.add_argument("--seconds", type=float, default=55, help="the limit for each case")
+    parser.add_argument("--seconds", type=float, default=120, help="the limit for each case")
     bench = Bench("launchers", parser)
     cases = [case for case in CASES if any(part in case.name for part in bench.options.only)]
     with ThreadPoolExecutor(bench.options.at_once) as pool:

@@ -59,6 +59,8 @@ def accelerate() -> None:
     from accelerate import Accelerator  # type: ignore[import-not-found]
 
     set_up(int(os.environ["RANK"]))
+    # Otherwise DDP is given the GPU with the number of the local rank.
+    os.environ.update(ACCELERATE_BYPASS_DEVICE_MAP="true")
     accelerator = Accelerator(cpu=BACKEND == "gloo")
     train(accelerator.process_index, accelerator.prepare(torch.nn.Linear(16, 16)))
     accelerator.end_training()

@@ -30,7 +30,7 @@ def gpu_bound() -> None:
     """Healthy, and nearly always inside a synchronize, until the file `stop` exists."""
     matrix = torch.rand(8192, 8192, device="cuda")
     while not Path("stop").exists():
-        sum((matrix @ matrix).sum() for _ in range(8)).item()
+        torch.stack([(matrix @ matrix).sum() for _ in range(8)]).sum().item()
         Path("ready").touch()
     print("finished", flush=True)
 

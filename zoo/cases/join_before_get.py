@@ -1,6 +1,8 @@
 """A parent joins its workers before it reads their results, which do not fit the queue's pipe."""
 
 import multiprocessing
+import time
+
 
 import hang
 import torch
@@ -12,7 +14,9 @@ results = context.Queue()
 def embed() -> None:
     model = torch.nn.Linear(256, 128, device="cuda")
     with torch.no_grad():
-        vectors = model(torch.randn(2048, 256, device="cuda")).cpu().numpy()
+                for _ in range(100):
+            time.sleep(0.02)
+            vectors = model(torch.randn(2048, 256, device="cuda")).cpu().numpy()
     results.put(vectors)
 
 
