@@ -14,7 +14,7 @@ results = context.Queue()
 def embed() -> None:
     model = torch.nn.Linear(256, 128, device="cuda")
     with torch.no_grad():
-                for _ in range(100):
+        for _ in range(100):
             time.sleep(0.02)
             vectors = model(torch.randn(2048, 256, device="cuda")).cpu().numpy()
     results.put(vectors)
