@@ -52,8 +52,8 @@ pub fn idle<'a>(mut culprits: Culprits<'a>, waiting: Vec<Rank<'a>>, from: Missed
 }
 
 pub fn from_collective<'a>(graph: &Graph<'_, 'a>, reached: &[Node], roots: &[usize]) -> Option<Finding<'a>> {
-    let culprits = culprits::choose(graph, roots);
-    let (place, first) = culprits.first()?;
+    let mut culprits = culprits::choose(graph, roots);
+    let (place, first) = culprits.first_mut()?;
     let lacking = || {
         let all = instances(reached.iter().copied()).map(|instance| &graph.ranks.collectives.all[instance]);
         all.filter(|instance| !instance.absent.is_empty())
@@ -71,6 +71,9 @@ pub fn from_collective<'a>(graph: &Graph<'_, 'a>, reached: &[Node], roots: &[usi
     let (call, waiting) = (graph.call(instance.oldest()), graph.ranks_at(instance.queued.iter().copied()));
     let between = graph.ranks_at(instance.absent.iter().copied());
 
+    if call.collective.operation.contains("reduce") {
+        culprits::doubt_idleness(graph, first);
+    }
     if matches!(first.doing, Doing::Idle(_)) && hands_out_work(&call) {
         return Some(idle(culprits, waiting, Missed::Collective(call)));
     }

@@ -1,6 +1,6 @@
 //! What a rank that others wait for is doing instead.
 
-use gpuwhy_recording::snapshot::WaitKind;
+use gpuwhy_recording::snapshot::{PythonObject, Resource, WaitKind};
 
 use super::{deadlock, driver};
 use crate::diagnosis::{Cause, Culprit, Doing};
@@ -105,6 +105,17 @@ fn doing<'a>(graph: &Graph<'_, 'a>, place: usize) -> Doing<'a> {
             Doing::Idle(hint)
         }
         _ => Doing::Sitting(Some(deadlock::party(graph, last_thread(graph, node).unwrap_or(one)))),
+    }
+}
+
+/// For a rank that others await in a barrier or a sum, which hand out no work. Unless it waits for a request itself or
+/// at a queue, a thread beside it that listens, as one for metrics does, does not make it a server.
+pub fn doubt_idleness<'a>(graph: &Graph<'_, 'a>, culprit: &mut Culprit<'a>) {
+    let brings_no_request = |resource: &Resource| matches!(resource, Resource::Python { object, .. } if !matches!(object, PythonObject::EmptyQueue | PythonObject::Condition));
+    let waits_so =
+        |one: &ThreadRef| one.thread.blocked.iter().flat_map(|blocked| &blocked.on).any(brings_no_request);
+    if let (Doing::Idle(None), Some(one)) = (&culprit.doing, culprit.rank.thread().filter(waits_so)) {
+        culprit.doing = Doing::Sitting(Some(deadlock::party(graph, one)));
     }
 }
 

@@ -69,8 +69,12 @@ fn elsewhere<'a>(
         PeerWait::Synchronize(_) if awaited.len() > waiting.len() => return None,
         _ => {}
     }
-    let culprits = culprits::choose(graph, &awaited);
-    let (from, first) = (Missed::Peers(waiter, wait), &culprits.first()?.1);
+    let mut culprits = culprits::choose(graph, &awaited);
+    let (from, first) = (Missed::Peers(waiter, wait), &mut culprits.first_mut()?.1);
+    let call = waiter.thread().and_then(|one| one.thread.python.first()?.function.as_deref());
+    if call.is_some_and(|call| call.contains("barrier") || call.contains("reduce")) {
+        culprits::doubt_idleness(graph, first);
+    }
     match first.doing {
         Doing::Exited | Doing::Idle(_) if matches!(wait, PeerWait::Kernel(_, _, None)) => return None,
         Doing::Exited if !wait.is_sure() => return None,

@@ -1,7 +1,7 @@
 //! Ranks whose waits do not say for whom.
 
 use gpuwhy_present::verdict::Kind::*;
-use gpuwhy_recording::snapshot::Ending;
+use gpuwhy_recording::snapshot::{Blocked, Ending, PythonObject, Resource, Thread};
 
 use crate::job::{Job, WORLD};
 
@@ -22,6 +22,23 @@ fn the_rank_that_is_not_in_gloo_is_absent() {
             .busy
     );
     in_barrier(&[0, 1, 3]).end(2, Ending::Status(3), 11_000).gives(RankExited, &[2], &["status 3"]);
+}
+
+#[test]
+fn a_thread_that_listens_makes_a_server_only_of_a_rank_that_a_request_could_reach() {
+    let job = |call, object| {
+        let mut job = Job::new(4);
+        job.sit(&[0, 2, 3], call, C10D, 1).sit(&[1], "wait", "/usr/lib/python3.12/threading.py", 1);
+        let on = |resource| Some(Blocked { on: vec![resource], has_timeout: false });
+        let threads = &mut job.process(1).host.threads;
+        threads[0].blocked = on(Resource::Python { object, address: 8 });
+        threads.push(Thread { tid: 9999, blocked: on(Resource::Terminal), ..threads[0].clone() });
+        job
+    };
+    job("barrier", PythonObject::Event).gives(RankAbsent, &[1], &["train.py:40"]);
+    job("all_reduce", PythonObject::Future).gives(RankAbsent, &[1], &[]);
+    job("barrier", PythonObject::EmptyQueue).gives(Idle, &[], &[]);
+    job("broadcast", PythonObject::Event).gives(Idle, &[], &[]);
 }
 
 #[test]
