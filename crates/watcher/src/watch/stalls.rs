@@ -48,8 +48,14 @@ impl Watcher {
             Some(old) if old.is_stall() && is_pause && old.verdict.kind == episode.verdict.kind => {
                 return self.episode = Some(Episode { work: episode.work, ..old });
             }
-            // A process that has died cannot be looked at again, so what was seen before stands.
-            Some(old) if old.is_stall() && !old.verdict.busy && has_lost_a_process(&old) => {
+            // A process that has died cannot be looked at again, nor can a node that has gone with it. So what was
+            // seen before stands.
+            Some(old)
+                if old.is_stall()
+                    && (!old.verdict.busy
+                        || episode.snapshot.watchers.len() < old.snapshot.watchers.len())
+                    && has_lost_a_process(&old) =>
+            {
                 return self.episode = Some(Episode { work: episode.work, ..old });
             }
             Some(old) if old.is_stall() && episode.verdict.kind == Kind::Idle => {
