@@ -75,7 +75,6 @@ impl StackInCall {
             if now != callers {
                 return (now.len() == callers.len()).then_some(true);
             }
-            std::thread::yield_now();
         }
         Some(false)
     }
