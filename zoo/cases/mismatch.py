@@ -5,6 +5,7 @@ NCCL hangs at once on this size, two collectives later on the operation, and nev
 
 import sys
 
+import hang
 import ranks
 import torch
 import torch.distributed as dist
@@ -16,7 +17,10 @@ for step in ranks.STEPS:
     odd = sys.argv[1] if ranks.goes_wrong(step) else None
     count = 1 << 8 if odd == "size" else 1 << 20
     gradients = ranks.gradients(count, torch.float32 if odd == "type" else torch.bfloat16)
-    ranks.will_not_recover(step)
+    if sys.argv[1] != "type":
+        ranks.will_not_recover(step)
+    elif odd:
+        hang.announce()
     if odd == "operation":
         dist.broadcast(gradients, 0)  # mark: broadcast
     else:
