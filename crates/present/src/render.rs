@@ -19,8 +19,8 @@ pub enum Detail {
 /// The lines between the heading and the pointer to more.
 pub fn render(verdict: &Verdict, detail: Detail) -> Vec<String> {
     let most = |one_screen| if detail == Detail::OneScreen { one_screen } else { usize::MAX };
-    let mut head = wrap(&format!("{}.", verdict.summary));
-    head.extend(verdict.evidence.iter().take(most(4)).flat_map(|sentence| wrap(sentence)));
+    let mut head = wrap(&format!("{}.", verdict.summary), detail);
+    head.extend(verdict.evidence.iter().take(most(4)).flat_map(|sentence| wrap(sentence, detail)));
 
     let warps = warps::render(&verdict.gpu_groups, most(12));
     let calls = compared(&verdict.collectives[..verdict.compared], most(6));
@@ -33,7 +33,7 @@ pub fn render(verdict: &Verdict, detail: Detail) -> Vec<String> {
     let advice = verdict.next_steps.iter().take(most(2)).map(|step| format!("Try: {step}"));
     let builds = verdict.odd_builds.iter().take(most(2)).map(odd_build);
     let gaps = verdict.gaps.iter().take(most(3)).map(not_seen);
-    let tail = builds.chain(advice).chain(gaps).flat_map(|text| wrap(&text)).collect();
+    let tail = builds.chain(advice).chain(gaps).flat_map(|text| wrap(&text, detail)).collect();
     let parts: Vec<Vec<String>> =
         [head, calls, warps, threads, tail].into_iter().filter(|part| !part.is_empty()).collect();
     parts.join(&String::new()).iter().map(|line| as_text(line.trim_end())).collect()
@@ -101,8 +101,11 @@ pub fn as_text(text: &str) -> String {
         .collect()
 }
 
-fn wrap(text: &str) -> Vec<String> {
-    wrap_at(WIDTH, "  ", text.split(' ').map(|word| cut(word, 2 * WIDTH)))
+/// A path stays whole enough to be copied. On one screen, a name gets a line at most.
+fn wrap(text: &str, detail: Detail) -> Vec<String> {
+    let room =
+        |word: &str| if detail == Detail::OneScreen && !word.contains('/') { WIDTH - 2 } else { 2 * WIDTH };
+    wrap_at(WIDTH, "  ", text.split(' ').map(|word| cut(word, room(word))))
 }
 
 /// Lines after the first are indented.
