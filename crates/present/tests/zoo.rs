@@ -77,6 +77,16 @@ fn every_case_gets_its_verdict_and_no_twin_an_alarm() {
     );
 }
 
+/// A job that has ended tests no rule about stalls.
+#[test]
+fn every_twin_was_recorded_while_it_ran() {
+    for (case, _) in cases().iter().filter(|(_, expected)| expected.twin) {
+        let Snapshot { ending, processes, .. } = snapshot(case);
+        let runs = |process: &Process| process.activity.is_some() && !process.host.threads.is_empty();
+        assert!(ending.is_none() && processes.iter().any(runs), "{case}");
+    }
+}
+
 #[track_caller]
 fn assert_fits_one_screen(case: &str, snapshot: &Snapshot) {
     let lines = render(&verdict_of(snapshot, &Hints::built_in()), Detail::OneScreen);
@@ -109,7 +119,7 @@ fn a_thousand_ranks_fit_one_screen() {
 /// No run of nvcc lasted from one look to the next.
 #[test]
 fn children_that_come_and_go_are_the_work_of_their_parent() {
-    let verdict = verdict_of(&snapshot("rank-compiles"), &Hints::built_in());
+    let verdict = verdict_of(&snapshot("short-compiles"), &Hints::built_in());
     assert!(verdict.evidence.iter().any(|text| text.contains("one short child process after another")));
     assert!(verdict.next_steps[0].contains("compile"), "{:?}", verdict.next_steps);
 }
