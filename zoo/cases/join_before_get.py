@@ -3,7 +3,6 @@
 import multiprocessing
 import time
 
-
 import hang
 import torch
 
