@@ -60,7 +60,8 @@ def merge(gpuwhy: str, folder: Path) -> tuple[str, float, float, float]:
 
 def explain(gpuwhy: str, folder: Path, culprit: int) -> tuple[float, float, float]:
     began = time.monotonic()
-    with subprocess.Popen([gpuwhy, "explain", "out", "--json"], cwd=folder, stdout=PIPE) as done:
+    words = [gpuwhy, "explain", "out", "--json", "--incident", "1"]
+    with subprocess.Popen(words, cwd=folder, stdout=PIPE) as done:
         assert done.stdout
         output = done.stdout.read()
         usage = os.wait4(done.pid, 0)[2]

@@ -43,6 +43,8 @@ impl Watcher {
             episode.work = old.work;
         }
         episode.work.sample(Instant::now(), episode.verdict.busy);
+        let has_lost_nodes =
+            old.as_ref().is_some_and(|old| episode.snapshot.watchers.len() < old.snapshot.watchers.len());
         let is_pause = !episode.verdict.busy && episode.work.may_go_on(self.settings.stall);
         match old {
             Some(old) if old.is_stall() && is_pause && old.verdict.kind == episode.verdict.kind => {
@@ -51,10 +53,7 @@ impl Watcher {
             // A process that has died cannot be looked at again, nor can a node that has gone with it. So what was
             // seen before stands.
             Some(old)
-                if old.is_stall()
-                    && (!old.verdict.busy
-                        || episode.snapshot.watchers.len() < old.snapshot.watchers.len())
-                    && has_lost_a_process(&old) =>
+                if old.is_stall() && (!old.verdict.busy || has_lost_nodes) && has_lost_a_process(&old) =>
             {
                 return self.episode = Some(Episode { work: episode.work, ..old });
             }
@@ -63,8 +62,9 @@ impl Watcher {
                 self.close();
             }
             Some(old) if old.is_stall() == episode.is_stall() => {
-                (episode.since, episode.incident, episode.told) =
-                    (old.since.min(episode.since), old.incident, old.told);
+                (episode.since, episode.told) = (old.since.min(episode.since), old.told);
+                // What was saved of the whole job is not overwritten with a part of it.
+                episode.incident = old.incident.filter(|_| !has_lost_nodes);
                 episode.warps = old.warps;
             }
             _ => {}
