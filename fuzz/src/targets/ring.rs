@@ -110,6 +110,8 @@ pub fn read(input: &[u8]) {
                     name: 1,
                     created_ticks: now,
                     is_destroyed,
+                    is_miscounted: ended == 2,
+                    is_captured: ended == 3,
                 });
                 header.communicator_changes.fetch_add(1, Relaxed);
             }

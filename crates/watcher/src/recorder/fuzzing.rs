@@ -35,8 +35,8 @@ impl Reader {
         self.0.waits.iter_mut().for_each(|wait| wait.since = self.1);
         self.0.trace.iter().flat_map(|trace| &trace.samples).for_each(|samples| drop(samples.window(WAITED)));
         let _ = (self.0.gaps().count(), self.0.memory.missing_function(), self.0.nccl_rank());
-        let rank = self.0.memory.rank().map(|launched| launched.rank);
-        Process { rank, activity: Some(self.0.activity(&CLOCK, self.1)), ..Process::default() }
+        let rank = self.0.memory.variables().launched().map(|launched| launched.rank);
+        Process { rank, activity: Some(self.0.activity(&CLOCK, self.1, true)), ..Process::default() }
     }
 
     pub fn take(&mut self) -> (Vec<Call>, Vec<Span>) {
