@@ -186,14 +186,16 @@ fn native_side(
     ids: &ThreadIds,
 ) -> ThreadSample {
     let seed = target.seeds.iter().find(|(seeded, _)| *seeded == tid).map(|&(_, registers)| registers);
-    let mut blocked = InKernel::read(target.pid, tid);
+    let may_poll = tid == target.pid && seed.is_none();
+    let in_kernel = || InKernel::read(target.pid, tid).or_else(|| may_poll.then(|| next_nap(tid))?);
+    let mut blocked = in_kernel();
     let unchanged = resting.filter(|earlier| blocked.is_some() && earlier.in_kernel == blocked);
     let mut native = unchanged.map(|earlier| earlier.native.clone()).unwrap_or_default();
     // A thread that woke meanwhile has rewritten the stack that was being read.
     for _ in 0..3 {
         let Some(start) = start(seed, blocked).filter(|_| native.is_empty()) else { break };
         let read = native::unwind(memory, space, start);
-        let before = std::mem::replace(&mut blocked, InKernel::read(target.pid, tid));
+        let before = std::mem::replace(&mut blocked, in_kernel());
         let place = |blocked: Option<InKernel>| blocked.map(|blocked| (blocked.pc, blocked.sp));
         if start.fp.is_some() || place(before) == place(blocked) {
             native = read.into_iter().map(|address| space.locate(address)).collect();
@@ -206,6 +208,17 @@ fn native_side(
         lock: blocked.and_then(|blocked| pthread::lock_wait(memory, space, ids, &blocked)),
         ..ThreadSample::default()
     }
+}
+
+/// On a busy host, a main thread that polls between short sleeps is mostly waiting for a core, and shows no registers.
+fn next_nap(pid: u32) -> Option<InKernel> {
+    const TRIES: usize = 20;
+    let is_nap =
+        |thread: &InKernel| matches!(thread.call, Some((libc::SYS_nanosleep | libc::SYS_clock_nanosleep, _)));
+    (0..TRIES).find_map(|_| {
+        std::thread::sleep(std::time::Duration::from_millis(1));
+        InKernel::read(pid, pid).filter(is_nap)
+    })
 }
 
 fn start(seed: Option<Registers>, blocked: Option<InKernel>) -> Option<Start> {
