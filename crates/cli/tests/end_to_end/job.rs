@@ -135,7 +135,9 @@ impl Job {
         let has_part = |pid: &u32| {
             let words =
                 text(&fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default()).replace('\0', " ");
-            words.contains(part) && !words.contains(" run ")
+            // The launcher's forks and its witness bear the job's command too.
+            let is_witness = words.starts_with("signal-witness") && !part.contains("witness");
+            words.contains(part) && !words.contains(" run ") && !is_witness
         };
         self.wait_for(part, |job| gpuwhy_inspect::proc::descendants(job.pid()).into_iter().find(has_part))
     }

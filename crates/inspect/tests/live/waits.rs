@@ -4,7 +4,9 @@ use std::process::Command;
 
 use gpuwhy_inspect::proc;
 use gpuwhy_recording::snapshot::Direction::{Read, Write};
-use gpuwhy_recording::snapshot::{Blocked, Direction, HostProcess, PythonObject, Resource, SocketPeer};
+use gpuwhy_recording::snapshot::{
+    Blocked, Direction, HostProcess, PythonObject, Resource, SocketPeer, Thread,
+};
 
 use crate::support::*;
 
@@ -133,12 +135,12 @@ fn pythons_objects_are_named() {
     use PythonObject::*;
     for python in pythons() {
         let (job, _folder) = with_scratch(&python, "waits.py", "objects");
-        let process = sample_until(job.pid(), |process| {
-            process
-                .threads
-                .iter()
-                .all(|thread| thread.blocked.is_some() || thread.name.starts_with("Thread-"))
-        });
+        // One that waits in a loop can be seen between two waits.
+        let has_settled = |thread: &Thread| match &thread.blocked {
+            Some(blocked) => thread.name != "looping event" || blocked.on != [Resource::Wakeup],
+            None => thread.name.starts_with("Thread-"),
+        };
+        let process = sample_until(job.pid(), |process| process.threads.iter().all(has_settled));
         let object = |name| match thread(&process, name).blocked.as_ref().map(|b| (&b.on[..], b.has_timeout))
         {
             Some((&[Resource::Python { object, address }], has_timeout)) => (object, has_timeout, address),
