@@ -12,6 +12,9 @@ use crate::target::{Registers, Target};
 use crate::waits::Calls;
 use crate::{access, pause, pthread};
 
+/// This many of a process's first threads are given time to be caught asleep.
+const MOST_AWAITED: usize = 4;
+
 /// What is worked out once for all processes and both samples.
 #[derive(Default)]
 pub struct Shared {
@@ -76,9 +79,10 @@ impl Sample {
             (Ok(memory), Some(space)) => {
                 let ids = ThreadIds::read(target.pid, &counters.threads);
                 let mut calls = Calls::new(target.pid, reader, &memory, &mappings, &ids);
-                for thread in &counters.threads {
+                for (index, thread) in counters.threads.iter().enumerate() {
                     let resting = earlier.and_then(|earlier| earlier.resting.get(&thread.tid).copied());
-                    let mut seen = native_side(target, thread.tid, resting, &memory, &space, &ids);
+                    let mut seen =
+                        native_side(target, thread.tid, index < MOST_AWAITED, resting, &memory, &space, &ids);
                     if *pauses && seen.native.is_empty() && is_running(target.pid, thread.tid) {
                         seen.add_paused_stack(thread.tid, &memory, &space);
                     }
@@ -180,14 +184,16 @@ fn is_running(pid: u32, tid: u32) -> bool {
 fn native_side(
     target: &Target,
     tid: u32,
+    is_awaited: bool,
     resting: Option<&ThreadSample>,
     memory: &Memory,
     space: &AddressSpace,
     ids: &ThreadIds,
 ) -> ThreadSample {
     let seed = target.seeds.iter().find(|(seeded, _)| *seeded == tid).map(|&(_, registers)| registers);
-    let may_poll = tid == target.pid && seed.is_none();
-    let in_kernel = || InKernel::read(target.pid, tid).or_else(|| may_poll.then(|| next_nap(tid))?);
+    let may_poll = is_awaited && seed.is_none();
+    let in_kernel =
+        || InKernel::read(target.pid, tid).or_else(|| may_poll.then(|| next_nap(target.pid, tid))?);
     let mut blocked = in_kernel();
     let unchanged = resting.filter(|earlier| blocked.is_some() && earlier.in_kernel == blocked);
     let mut native = unchanged.map(|earlier| earlier.native.clone()).unwrap_or_default();
@@ -210,14 +216,14 @@ fn native_side(
     }
 }
 
-/// On a busy host, a main thread that polls between short sleeps is mostly waiting for a core, and shows no registers.
-fn next_nap(pid: u32) -> Option<InKernel> {
+/// On a busy host, a thread that polls between short sleeps is mostly waiting for a core, and shows no registers.
+fn next_nap(pid: u32, tid: u32) -> Option<InKernel> {
     const TRIES: usize = 20;
     let is_nap =
         |thread: &InKernel| matches!(thread.call, Some((libc::SYS_nanosleep | libc::SYS_clock_nanosleep, _)));
     (0..TRIES).find_map(|_| {
         std::thread::sleep(std::time::Duration::from_millis(1));
-        InKernel::read(pid, pid).filter(is_nap)
+        InKernel::read(pid, tid).filter(is_nap)
     })
 }
 
