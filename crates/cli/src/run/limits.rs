@@ -1,4 +1,4 @@
-//! gpuwhy's threads count against the same `ulimit -u` as the job's.
+//! gpuwhy runs under the job's limits, and its threads count against the same `ulimit -u`.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -22,6 +22,12 @@ pub fn too_few_processes() -> Option<u64> {
     let own =
         tasks.filter(|tasks| tasks.uid() == getuid().as_raw()).map(|tasks| tasks.nlink().saturating_sub(2));
     (own.sum::<u64>() + NEEDED > limit).then_some(limit)
+}
+
+/// The limit in KiB, if the watcher could not even start within it.
+pub fn too_little_data() -> Option<u64> {
+    const LEAST: u64 = 32 << 20;
+    getrlimit(Resource::Data).current.filter(|limit| *limit < LEAST).map(|limit| limit >> 10)
 }
 
 /// For the limits that counting misses: a cgroup's, and the user's processes in other containers. It tries as many

@@ -33,6 +33,12 @@ pub fn run(options: Run) -> ! {
         ));
         job.replace_launcher()
     }
+    if let Some(limit) = limits::too_little_data() {
+        say(&format!(
+            "`ulimit -d` is {limit}, which is too little memory for gpuwhy. The job runs unwatched."
+        ));
+        job.replace_launcher()
+    }
     let Some(program) = program::find(&job.program) else {
         // The launcher says why it cannot be run.
         gpuwhy_launcher::run(job, None)
