@@ -1,7 +1,5 @@
 //! Opens the snapshots that `--snapshot` prints, and that `attach` saves beside its reports.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
@@ -10,6 +8,7 @@ use gpuwhy_present::words;
 use gpuwhy_recording::snapshot::{Gap, Snapshot};
 
 use super::case::Case;
+use super::text::{Content, content_of, unpacked};
 
 /// Each node has its own, so that attaches on several can share a folder.
 pub fn snapshot_name(node: &str) -> String {
@@ -28,26 +27,17 @@ pub fn extent(snapshot: &Snapshot) -> String {
 
 pub fn is_snapshot(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    (name.starts_with("snapshot") && name.ends_with(".json")) || (path.is_file() && begins_as_one(path))
+    (name.starts_with("snapshot") && name.ends_with(".json")) || content_of(path) == Content::Snapshot
 }
 
-/// Read as a log, it would show no failure.
-fn begins_as_one(path: &Path) -> bool {
-    let mut head = Vec::new();
-    let _ = File::open(path).and_then(|file| file.take(512).read_to_end(&mut head));
-    head.starts_with(b"{") && String::from_utf8_lossy(&head).contains(r#""taken_unix_ms":"#)
-}
-
-/// `files` are what was found at the `given` paths. A folder of such folders stands for the latest.
+/// `paths` are the snapshots that were found at the `given` paths. A folder of such folders stands for the latest.
 ///
 /// A snapshot that cannot be read is a gap. If none can, those gaps are all that is returned.
-pub fn open(files: &[PathBuf], given: &[PathBuf]) -> Result<Case, Vec<Gap>> {
-    let mut paths: Vec<&PathBuf> = files.iter().filter(|path| is_snapshot(path)).collect();
+pub fn open(paths: &[PathBuf], given: &[PathBuf]) -> Result<Case, Vec<Gap>> {
     let latest = paths.iter().max_by_key(|path| path.metadata().and_then(|file| file.modified()).ok());
     let folder = latest.and_then(|path| path.parent());
-    paths.retain(|path| given.len() > 1 || path.parent() == folder);
     let (mut parts, mut gaps) = (Vec::new(), Vec::new());
-    for path in paths {
+    for path in paths.iter().filter(|path| given.len() > 1 || path.parent() == folder) {
         match read(path) {
             Ok(part) => parts.push(part),
             Err(error) => gaps.push(Gap::new(path.display().to_string(), error.to_string())),
@@ -66,7 +56,7 @@ pub fn open(files: &[PathBuf], given: &[PathBuf]) -> Result<Case, Vec<Gap>> {
 }
 
 fn read(path: &Path) -> Result<Snapshot> {
-    let snapshot = Snapshot::read(&mut File::open(path)?)?;
+    let snapshot = Snapshot::read(&mut unpacked(path)?)?;
     // Every key is optional, so another program's JSON reads as a job in which nothing is wrong.
     ensure!(!(snapshot.host.is_empty() && snapshot.processes.is_empty()), "it is not a snapshot of gpuwhy's");
     Ok(snapshot)

@@ -33,16 +33,14 @@ pub fn open(paths: &[PathBuf], hints: &Hints) -> Result<Option<Case>> {
     }
     let named: Vec<_> = paths.iter().filter(|path| !path.is_dir()).map(|path| content_of(path)).collect();
     let has_folder = named.len() < paths.len();
-    if named.contains(&Content::Binary)
-        || !(has_folder || named.iter().any(|it| matches!(it, Content::Text | Content::Dump)))
-    {
+    if named.contains(&Content::Binary) || !(has_folder || named.iter().any(|it| *it != Content::Unknown)) {
         return Ok(None);
     }
-    let mut failed = match attached::open(&files, paths) {
+    let (snapshots, files): (Vec<_>, Vec<_>) = files.into_iter().partition(|it| attached::is_snapshot(it));
+    let mut failed = match attached::open(&snapshots, paths) {
         Ok(case) => return Ok(Some(case)),
         Err(gaps) => gaps,
     };
-    files.retain(|path| !attached::is_snapshot(path));
     let (patterns, threads) =
         (Patterns::new(hints)?, std::thread::available_parallelism().map_or(1, usize::from));
     let read = parallel::map_on(threads, &files, |path| {

@@ -21,6 +21,7 @@ const HEAD_BYTES: usize = 4096;
 pub enum Content {
     Text,
     Dump,
+    Snapshot,
     Binary,
     /// It cannot be read.
     Unknown,
@@ -28,7 +29,8 @@ pub enum Content {
 
 pub fn content_of(path: &Path) -> Content {
     if path == Path::new("-") {
-        return Content::Text;
+        let is_snapshot = content_of(Path::new("/dev/stdin")) == Content::Snapshot;
+        return if is_snapshot { Content::Snapshot } else { Content::Text };
     }
     let head = || {
         let (file, mut head) = (path.is_file().then(|| File::open(path).ok())??, Vec::new());
@@ -40,6 +42,7 @@ pub fn content_of(path: &Path) -> Content {
     let _ = decompress(&head[..]).and_then(|plain| plain.take(HEAD_BYTES as u64).read_to_end(&mut start));
     match UTF_8.decode(&start).0 {
         _ if is_dump(&start) => Content::Dump,
+        text if text.starts_with('{') && text.contains(r#""taken_unix_ms":"#) => Content::Snapshot,
         text if text.is_empty() && !head.is_empty() => Content::Unknown,
         // A signal handler or a network file system may leave NUL bytes in a log.
         text if text.contains('\0') && text.contains(|c| ('\x01'..='\x06').contains(&c)) => Content::Binary,
@@ -69,11 +72,15 @@ pub struct Contents {
     pub damage: Option<io::Error>,
 }
 
-/// One thread unpacks and decodes while another reads the lines. Neither holds more than a few pieces.
-pub fn read(path: &Path, patterns: &Patterns) -> io::Result<Contents> {
+pub fn unpacked(path: &Path) -> io::Result<Box<dyn Read>> {
     let source: Box<dyn Read> =
         if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
-    let (mut source, mut bytes) = (decompress(io::BufReader::with_capacity(64 << 10, source))?, Vec::new());
+    decompress(io::BufReader::with_capacity(64 << 10, source))
+}
+
+/// One thread unpacks and decodes while another reads the lines. Neither holds more than a few pieces.
+pub fn read(path: &Path, patterns: &Patterns) -> io::Result<Contents> {
+    let (mut source, mut bytes) = (unpacked(path)?, Vec::new());
     let mut fill =
         |bytes: &mut Vec<u8>, most: usize| source.by_ref().take(most as u64).read_to_end(bytes).err();
     let mut damage = fill(&mut bytes, PIECE_BYTES);

@@ -62,9 +62,17 @@ fn a_folder_may_have_logs_and_dumps() {
 }
 
 #[test]
-fn a_snapshot_under_any_name_is_not_taken_for_a_log() {
-    let script = "zcat $LOGS/../fixtures/rank-compiles.json.gz >evidence; gpuwhy explain evidence";
-    assert_has(ends_with(3, script), &["a snapshot from", "Rank 2", "rank_compiles.py:18"]);
+fn a_snapshot_in_any_form_is_not_taken_for_a_log() {
+    for way in [
+        "zcat $S >evidence; gpuwhy explain evidence",
+        "gpuwhy explain $S",
+        "zcat $S | gpuwhy explain -",
+        "cat $S | gpuwhy explain /dev/stdin",
+        "gpuwhy explain - <$S",
+    ] {
+        let script = format!("S=$LOGS/../fixtures/rank-compiles.json.gz; {way}");
+        assert_has(ends_with(3, &script), &["a snapshot from", "Rank 2", "rank_compiles.py:18"]);
+    }
 }
 
 #[test]
