@@ -16,7 +16,7 @@ pub struct Explain {
     /// with one for each rank; - for stdin
     #[arg(required = true, value_name = "PATH")]
     pub paths: Vec<PathBuf>,
-    /// Explain this incident, counted from 1 [default: the latest]
+    /// Explain this incident, counted from 1 [default: the latest, or a mismatch that led to it]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     pub incident: Option<u32>,
     /// List the recorded driver calls, one JSON object on each line

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use gpuwhy_diagnose::MOST_WHOLE_RANKS;
 use gpuwhy_diagnose::hints::Hints;
 use gpuwhy_diagnose::job::was_asked_to_end;
-use gpuwhy_present::verdict::Kind;
+use gpuwhy_present::verdict::{Kind, Verdict};
 use gpuwhy_present::{verdict_of, words};
 use gpuwhy_recording::snapshot::{Ending, Gap, Snapshot, Totals};
 use gpuwhy_recording::{Error, Incident, Manifest, Recording, Saved, WatcherFolder};
@@ -84,9 +84,17 @@ pub fn open(folders: &[PathBuf], options: &Explain) -> Result<Case> {
     // A stall or a fault that did not end says more than the kill that followed it.
     let is_over = |file: &Saved<Incident>| file.read().is_ok_and(|it| it.resumed_after_ms.is_some());
     let killed = killed.filter(|_| incidents.last().is_none_or(is_over));
-    let latest = || killed.is_none().then(|| most_telling(&incidents, &hints)).flatten();
+    let chosen = match options.incident.map(|number| number as usize) {
+        Some(number) => {
+            let kept = words::count(incidents.len() as u64, "incident");
+            let missing = || format!("there is no incident {number}: {} has {kept}", folders[0].display());
+            Some((number, incidents.get(number - 1).with_context(missing)?.read()?))
+        }
+        None if killed.is_none() => most_telling(&incidents, &hints)?,
+        None => None,
+    };
     let mut facts = Facts {
-        incident: options.incident.map(|number| number as usize).or_else(latest),
+        incident: chosen.as_ref().map(|(number, _)| *number),
         incidents: incidents.len(),
         repeats: manifests().map(|manifest| manifest.repeats).fold(0, u64::saturating_add),
         resumed_after_seconds: None,
@@ -96,11 +104,7 @@ pub fn open(folders: &[PathBuf], options: &Explain) -> Result<Case> {
     manifests().for_each(|manifest| facts.totals += manifest.totals);
 
     let mut heading = vec![title(&recording, &facts)];
-    let mut snapshot = if let Some(number) = facts.incident {
-        let kept = words::count(incidents.len() as u64, "incident");
-        let missing = || format!("there is no incident {number}: {} has {kept}", folders[0].display());
-        let file = incidents.get(number - 1).with_context(missing)?;
-        let incident = file.read()?;
+    let mut snapshot = if let Some((number, incident)) = chosen {
         facts.resumed_after_seconds = incident.resumed_after_ms.map(|ms| ms as f64 / 1000.0);
         let outcome =
             incident.resumed_after_ms.map(|ms| format!(" It was over after {}.", words::duration(ms)));
@@ -114,7 +118,7 @@ pub fn open(folders: &[PathBuf], options: &Explain) -> Result<Case> {
         if recording.tracks().nth(MOST_WHOLE_RANKS).is_none() {
             gaps.extend(recording.last_state().gaps);
         }
-        complete(std::sync::Arc::unwrap_or_clone(incident.snapshot), file.watcher, &mut gaps)
+        complete(std::sync::Arc::unwrap_or_clone(incident.snapshot), incidents[number - 1].watcher, &mut gaps)
     } else if let Some(end) = killed {
         end
     } else {
@@ -133,17 +137,21 @@ pub fn open(folders: &[PathBuf], options: &Explain) -> Result<Case> {
     })
 }
 
-/// The latest incident's number. But NCCL gets through some mismatches, with wrong data, and a crash after one
-/// that has no line of its own says less.
-fn most_telling(incidents: &[Saved<Incident>], hints: &Hints) -> Option<usize> {
-    let verdict = |file: &Saved<Incident>| Some(verdict_of(&file.read().ok()?.snapshot, hints));
-    if let [.., before, last] = incidents
-        && verdict(last).is_some_and(|last| last.kind == Kind::Crash && last.at.is_none())
-        && verdict(before).is_some_and(|before| before.kind == Kind::CollectiveMismatch)
+/// The latest incident, with its number. But NCCL gets through some mismatches, with wrong data, and a crash after
+/// one that has no line of its own says less.
+fn most_telling(incidents: &[Saved<Incident>], hints: &Hints) -> Result<Option<(usize, Incident)>, Error> {
+    let Some(last) = incidents.last().map(|file| file.read()).transpose()? else { return Ok(None) };
+    // A large job's verdict takes seconds, and only one in which something has ended can be a crash.
+    let has_ended = last.snapshot.ending.is_some() || !last.snapshot.deaths.is_empty();
+    if let [.., before, _] = incidents
+        && has_ended
+        && let Verdict { kind: Kind::Crash, at: None, .. } = verdict_of(&last.snapshot, hints)
+        && let Ok(before) = before.read()
+        && verdict_of(&before.snapshot, hints).kind == Kind::CollectiveMismatch
     {
-        return Some(incidents.len() - 1);
+        return Ok(Some((incidents.len() - 1, before)));
     }
-    Some(incidents.len()).filter(|last| *last > 0)
+    Ok(Some((incidents.len(), last)))
 }
 
 fn without_incident(
