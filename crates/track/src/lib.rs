@@ -91,7 +91,11 @@ impl Tracker {
         let mut place = (call.op == Op::CopyToHost).then_some(point);
         self.handles.record(call);
         match call.op {
-            Op::DestroyStream => self.queues.destroy(stream),
+            Op::DestroyStream => {
+                self.queues.destroy(stream);
+                // Its handle has just been forgotten, so an earlier poll now finds another stream under it.
+                self.drained_at.insert(self.stream(call), call.end_ns());
+            }
             Op::Teardown => {
                 self.has_left_fault |= self.pending_at_fault.is_some();
                 self.queues.meters().for_each(progress::Meter::may_restart);
@@ -171,7 +175,11 @@ impl Tracker {
     }
 
     fn finish(&mut self, points: Vec<Point>) {
-        self.queues.finish(points, |communicator, serial| self.nccl.finish(communicator, serial));
+        self.queues.finish(
+            points,
+            |communicator, serial| self.nccl.finish(communicator, serial),
+            |stream, time_ns| self.drained_at.insert(stream, time_ns),
+        );
     }
 
     fn wait_in_stream(&mut self, point: Point, context: Context, awaited: Point) {
@@ -347,13 +355,13 @@ impl Tracker {
 
     /// When what a poll asks about was last finished or replaced. Failures before then were about other work.
     pub fn poll_renewed_ns(&self, poll: &Call) -> u64 {
-        let renewed = match poll.op {
-            Op::PollEvent => self.events.get(&poll.a).map(|event| match event {
-                Event::Stream(Point { time_ns, .. }) | Event::Context(_, time_ns) => *time_ns,
-            }),
-            _ => self.drained_at.get(&self.stream(poll)).copied(),
-        };
-        renewed.unwrap_or(0)
+        let drained_ns = |stream| self.drained_at.get(&stream).copied().unwrap_or(0);
+        match (poll.op, self.events.get(&poll.a)) {
+            (Op::PollEvent, Some(Event::Stream(point))) => point.time_ns.max(drained_ns(point.stream)),
+            (Op::PollEvent, Some(Event::Context(_, time_ns))) => *time_ns,
+            (Op::PollEvent, None) => 0,
+            _ => drained_ns(self.stream(poll)),
+        }
     }
 
     /// A thread can wait for its stream without a call, by sleeping until its callback has run, as JAX does. These
@@ -361,7 +369,7 @@ impl Tracker {
     pub fn waits_for_callbacks(&self) -> impl Iterator<Item = Call> + use<> {
         self.callbacks.latest().map(|Callback { point, tid, handle, .. }| Call {
             op: Op::WaitStream,
-            function: "a wait for the GPU".into(),
+            function: "native code".into(),
             start_ns: point.time_ns,
             tid,
             stream: handle,

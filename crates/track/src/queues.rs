@@ -274,16 +274,26 @@ impl Queues {
         self.whole_context(Context::default(), u64::MAX)
     }
 
-    /// These points have been reached, and so has all that they waited for in other streams.
-    pub fn finish(&mut self, mut points: Vec<Point>, mut collectives: impl FnMut(u32, u64)) {
+    /// These points have been reached, and so has all that they waited for in other streams. `drained` is told of each
+    /// stream whose last work that was.
+    pub fn finish(
+        &mut self,
+        mut points: Vec<Point>,
+        mut collectives: impl FnMut(u32, u64),
+        mut drained: impl FnMut(Stream, u64),
+    ) {
         while let Some(point) = points.pop() {
-            for (_, queue) in self.queues.iter_mut().filter(|(stream, _)| stream.may_be(point.stream)) {
+            for (stream, queue) in self.queues.iter_mut().filter(|(stream, _)| stream.may_be(point.stream)) {
+                let had_work = !queue.entries.is_empty();
                 while let Some(item) = queue.pop(point.time_ns) {
                     match item {
                         Item::After(earlier) => points.push(earlier),
                         Item::Collectives(communicator, serial) => collectives(communicator, serial),
                         _ => {}
                     }
+                }
+                if had_work && queue.entries.is_empty() {
+                    drained(*stream, point.time_ns);
                 }
             }
         }

@@ -247,3 +247,24 @@ fn a_graphs_callback_is_queued_at_each_launch_and_does_not_finish_the_graph() {
     assert_eq!(job.does(Op::GraphLaunch, A, 7).callbacks(), [(A, Some(1))]);
     assert_eq!(job.does(Op::Callback, 0, 5).callbacks(), [(A, None)]);
 }
+
+#[test]
+fn a_poll_that_has_failed_is_answered_by_whatever_shows_that_its_stream_has_drained() {
+    let proofs: [fn(&mut Job) -> &mut Job; 3] = [
+        |job| job.does(Op::Callback, 0, 7),
+        |job| job.does(Op::WaitContext, 0, 0),
+        |job| job.does(Op::WaitContext, 0, 0).does(Op::DestroyStream, A, 0),
+    ];
+    for proof in proofs {
+        let mut job = Job::default();
+        job.creates(A, false).creates(B, false).launches("long", A);
+        job.does(Op::EventRecord, A, EVENT).does(Op::EnqueueCallback, A, 7);
+        let polls = [job.call(Op::PollStream, A, 0, None), job.call(Op::PollEvent, 0, EVENT, None)];
+        let renewed = |job: &Job| polls.each_ref().map(|poll| job.tracker.poll_renewed_ns(poll));
+        let before = renewed(&job);
+        job.launches("short", B).does(Op::WaitStream, B, 0);
+        assert_eq!(renewed(&job), before, "another stream says nothing");
+        let after = renewed(proof(&mut job));
+        assert!(after[0] != before[0] && after[1] != before[1], "{before:?} {after:?}");
+    }
+}
