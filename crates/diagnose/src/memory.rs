@@ -13,6 +13,8 @@ use crate::job::Job;
 
 /// More than a context takes, with the kernels that it has loaded.
 const CONTEXT: u64 = 1 << 30;
+/// With this much free, it was not memory that a context lacked.
+const ROOMY: u64 = 4 * CONTEXT;
 /// An allocator rounds a request up by as much.
 const ROUNDING: u64 = 22 << 20;
 /// A cause holds at least one part in this many of the limit. Less is the usual overhead.
@@ -64,6 +66,8 @@ pub struct OutOfMemory<'a> {
     pub has_idle_gpus: bool,
     /// The siblings are other ranks, which hold more on GPUs of their own.
     pub has_strays: bool,
+    /// It could not make its context although there was room: how many processes the GPU had.
+    pub crowd: Option<usize>,
 }
 
 fn memory_of(process: &Process) -> &[GpuMemory] {
@@ -115,8 +119,17 @@ pub(crate) fn explain<'a>(job: &Job<'a>, deaths: &mut [Failed<'a>]) {
 pub(crate) fn of<'a>(job: &Job<'a>, one: &Failed<'a>) -> Option<OutOfMemory<'a>> {
     one.meaning.filter(|meaning| *meaning == Meaning::GpuMemory)?;
     let process = one.process(job);
-    let (memory, failure) =
+    let (mut memory, mut failure) =
         evidence(process, one.death.exception.as_ref().and_then(|it| it.memory_figures()))?;
+    let node = job.snapshot.nodes.iter().find(|node| node.host == one.host(job));
+    let gpus = node.map_or(&[][..], |node| &node.gpus);
+    let gpu = gpus.iter().find(|gpu| gpu.uuid.is_some() && gpu.uuid == memory.uuid);
+    // Without a context, the process could not ask how full the GPU was.
+    let sampled =
+        gpu.and_then(|gpu| gpu.memory_total.zip(gpu.memory_used)).filter(|_| lacks_context(&failure));
+    if let Some((total, used)) = sampled {
+        (memory.capacity, failure.free) = (Some(total as u64), Some((total - used) as u64));
+    }
     let (held, requested) = (&failure.held, failure.requested.unwrap_or(0));
     let wanted = requested.saturating_add(ROUNDING);
     let is_capped = failure.call.is_none()
@@ -128,9 +141,6 @@ pub(crate) fn of<'a>(job: &Job<'a>, one: &Failed<'a>) -> Option<OutOfMemory<'a>>
             None => failure.free.is_some_and(|free| free >= wanted),
         };
 
-    let node = job.snapshot.nodes.iter().find(|node| node.host == one.host(job));
-    let gpus = node.map_or(&[][..], |node| &node.gpus);
-    let gpu = gpus.iter().find(|gpu| gpu.uuid.is_some() && gpu.uuid == memory.uuid);
     // Unless the driver has listed one of the job's, its pids may be of another namespace.
     let is_told_apart = |gpu: &&NodeGpu| !gpu.pids.is_empty() || held.taken() == 0;
     let listed = gpu.filter(is_told_apart).map_or(&[][..], |gpu| &gpu.other_processes);
@@ -149,6 +159,7 @@ pub(crate) fn of<'a>(job: &Job<'a>, one: &Failed<'a>) -> Option<OutOfMemory<'a>>
         .zip(failure.free)
         .map(|(all, free)| all.saturating_sub(free).saturating_sub(held.taken()));
     let foreign = match (not_own, failure.process_bytes) {
+        (Some(not_own), _) if sampled.is_some() => not_own,
         (Some(not_own), Some(own)) => not_own.saturating_sub(own.saturating_sub(held.taken())),
         _ => {
             let from_the_start = memory.taken_at_start.unwrap_or(0).saturating_sub(CONTEXT);
@@ -166,6 +177,7 @@ pub(crate) fn of<'a>(job: &Job<'a>, one: &Failed<'a>) -> Option<OutOfMemory<'a>>
     };
     let mut found = OutOfMemory {
         has_strays: !siblings.is_empty() && siblings.iter().all(is_stray),
+        crowd: gpu.filter(|_| sampled.is_some() && failure.free >= Some(ROOMY)).map(|gpu| gpu.processes),
         reason: Reason::Peak,
         device: memory.device,
         source: memory.source,
@@ -181,6 +193,10 @@ pub(crate) fn of<'a>(job: &Job<'a>, one: &Failed<'a>) -> Option<OutOfMemory<'a>>
     };
     found.reason = found.weigh();
     Some(found)
+}
+
+fn lacks_context(failure: &FailedAllocation) -> bool {
+    failure.requested.is_none() && failure.held.taken() == 0
 }
 
 fn sum(all: impl IntoIterator<Item = u64>) -> u64 {
@@ -272,8 +288,7 @@ impl OutOfMemory<'_> {
         match rival {
             _ if is_leak && (rival.is_none() || leaked >= held.taken() / 4) => Reason::Leak,
             Some((_, reason)) => reason,
-            // It has nothing, and there was no room even for its context.
-            None if self.failure.requested.is_none() && held.taken() == 0 => others,
+            None if lacks_context(&self.failure) => others,
             None if requested >= held.allocated
                 && (held.allocated > 0 || self.source != MemorySource::Message) =>
             {

@@ -200,6 +200,15 @@ pub(crate) fn text<'a>(
     let at = place(found.failure.site.as_ref()).map_or(died_at, |line| format!(" at {line}"));
     let request = requested.map_or_else(|| "memory".into(), bytes);
     let head = |why: String| Text::new(format!("{name} ran out of GPU memory: {why}"));
+    if let Some((processes, free)) = found.crowd.zip(found.failure.free) {
+        let users = count(processes as u64, "process");
+        return Text::new(format!("{name} could not start on {gpu}{at}: the driver said that it was out of memory"))
+            .saying(format!("But about {} were free, with {users} on that GPU.", bytes(free)))
+            .advising(
+                "The driver also says that when it lacks something else. Run fewer processes on that GPU, since it \
+                 takes only some dozens, and check that `ulimit -v` is unlimited.",
+            );
+    }
     let mut text = match (found.reason, held.leaks.first()) {
         (Reason::Leak, Some(leak)) => {
             let mut text = head(leaks(leak)).advising(mend(leak, found.source));

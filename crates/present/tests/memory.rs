@@ -105,6 +105,29 @@ fn a_stranger_has_its_pid_unless_the_driver_numbers_processes_in_another_way() {
 }
 
 #[test]
+fn a_context_that_is_refused_is_blamed_on_the_memory_of_others_only_if_the_gpu_is_full() {
+    let beside = |used: u64| {
+        let failure =
+            FailedAllocation { call: Some("cuDevicePrimaryCtxRetain".into()), ..Default::default() };
+        let memory = GpuMemory { failure: Some(failure), capacity: None, ..gpu(0, 0) };
+        let mut snapshot = out_of_memory(vec![process(0, vec![memory])]);
+        let gpu = NodeGpu {
+            uuid: Some("GPU-0".into()),
+            other_processes: (1..=8).map(|pid| (pid, GIB)).collect(),
+            processes: 40,
+            memory_used: Some((used * GIB) as f64),
+            memory_total: Some((80 * GIB) as f64),
+            ..NodeGpu::default()
+        };
+        snapshot.nodes.push(Node { gpus: vec![gpu], ..Node::default() });
+        snapshot
+    };
+    expect(&beside(80), Reason::OtherProcess, &["hold 80 GiB of the 80 GiB"]);
+    let verdict = expect(&beside(30), Reason::OtherProcess, &["50 GiB were free, with 40 processes"]);
+    assert!(verdict.summary.contains("could not start on GPU 0"), "{}", verdict.summary);
+}
+
+#[test]
 fn a_message_alone_gives_a_cause_and_names_its_gap() {
     let message = |own: u64, allocated: u64, cached: u64| {
         let message = format!(

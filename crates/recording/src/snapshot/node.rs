@@ -50,6 +50,10 @@ pub struct NodeGpu {
     /// pids may be those outside: then `pids` is empty, and the job's own are among these.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub other_processes: Vec<(u32, u64)>,
+    /// How many the driver lists in all.
+    pub processes: usize,
+    pub memory_used: Option<f64>,
+    pub memory_total: Option<f64>,
     pub utilization: Option<f64>,
     pub power: Option<f64>,
     pub power_limit: Option<f64>,

@@ -20,7 +20,7 @@ pub struct Tracked {
     pub source: String,
     pub device: Device,
     /// Those that the driver lists now, with their bytes.
-    users: Vec<(u32, u64)>,
+    pub users: Vec<(u32, u64)>,
     /// The job's among all that it has listed.
     pub pids: Vec<u32>,
     was_opened: bool,
