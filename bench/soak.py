@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import json
 import os
+import re
 import statistics
 import subprocess
 import sys
@@ -26,7 +27,7 @@ def tree(pid: int) -> list[int]:
 
 
 def measure(launcher: int, folder: Path) -> dict[str, float]:
-    """Each process's resident memory, descriptors and processor time, and the disk."""
+    """Each process's own memory, descriptors and processor time, and the disk."""
     found: dict[str, float] = {
         "disk": sum(path.stat().st_blocks * 512 for path in folder.rglob("*"))
     }
@@ -36,7 +37,9 @@ def measure(launcher: int, folder: Path) -> dict[str, float]:
         name = "job" if is_job else (process / "cmdline").read_text().split("\0")[1:2]
         if (key := "".join(name)) in MOST_GROWTH and key not in found:
             fields = (process / "stat").read_text().rpartition(")")[2].split()
-            found[key] = int(fields[21]) * os.sysconf("SC_PAGESIZE")
+            # The pages of files come and go with the machine's other work.
+            kib = re.findall(r"Rss(?:Anon|Shmem):\s*(\d+)", (process / "status").read_text())
+            found[key] = 1024 * sum(map(int, kib))
             found[f"{key} cpu"] = (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
             found[f"{key} files"] = len(os.listdir(process / "fd"))
     return found
