@@ -18,8 +18,8 @@ from harness import HERE, Bench
 # In turn, so that any ten seeds have this mix.
 FRAMEWORKS = ("torch", "cuda", "cupy", "torch", "jax", "torch", "cupy", "cuda", "torch", "cupy")
 HANGS = 0.25
-# Each of its processes holds a context on the GPU.
-WAVE = 64
+# Each of its processes holds a context, and an H200 began to refuse them at about 38.
+WAVE = 28
 ENVIRONMENT = {
     "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
     "OMP_NUM_THREADS": "1",
