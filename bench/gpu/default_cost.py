@@ -1,4 +1,4 @@
-"""What all of a default run adds to the launch-bound step, and to a tensor."""
+"""What all of a default run adds to a training step, and to a tensor."""
 
 import argparse
 import json
@@ -12,8 +12,10 @@ from harness import HERE, Bench
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=40, help="for the step")
+    parser.add_argument("--gpu-bound", action="store_true", help="and not launch-bound")
     bench = Bench("default-cost", parser)
     worker = [sys.executable, str(HERE / "default_worker.py"), str(bench.options.seconds)]
+    worker += [str(bench.folder / "turn")] if bench.options.gpu_bound else []
     commands = [[*bench.under_gpuwhy(str(n)), *worker] for n in range(max(bench.options.copies, 3))]
     workers = [subprocess.Popen(command, stdout=subprocess.PIPE) for command in commands]
     results = [json.loads(worker.communicate()[0]) for worker in workers]

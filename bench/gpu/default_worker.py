@@ -1,7 +1,12 @@
-"""What a default run adds: a worker for default_cost.py. It prints one line of JSON."""
+"""A worker for default_cost.py: `default_worker.py SECONDS [LOCK]`. It prints one line of JSON.
 
+With LOCK its step is GPU-bound, and it has the GPU to itself while it holds that file's lock.
+"""
+
+import fcntl
 import functools
 import json
+import os
 import statistics
 import sys
 
@@ -19,13 +24,19 @@ def record_history(is_on: bool) -> None:
 
 
 def main() -> None:
-    seconds = float(sys.argv[1])
-    training = Training().start()
-    timed(training.step, WARM_UP_STEPS)
+    seconds, locks = float(sys.argv[1]), sys.argv[2:]
+    training = Training(1024).start(32, 512) if locks else Training().start()
+    timed(training.step, 3)
     switch = everything()
+    for lock in locks:
+        fcntl.flock(os.open(lock, os.O_CREAT), fcntl.LOCK_EX)
+    timed(training.step, WARM_UP_STEPS - 3)
 
     def steps() -> float:
         training.step()
+        if locks:
+            torch.cuda.synchronize()
+            return training.seconds_per_step(STEPS_IN_A_TURN - 1)
         return timed(training.step, STEPS_IN_A_TURN - 1)
 
     pairs = take_turns(steps, switch, seconds)
@@ -36,12 +47,12 @@ def main() -> None:
         "Added to its mean, %": 100 * statistics.mean(on - off for off, on in pairs) / without,
         "Added to its median, %": 100 * median_added(pairs) / without,
     }
-    for name, part in (("tensors", tensors()), ("call sites", call_sites())):
+    for name, part in () if locks else (("tensors", tensors()), ("call sites", call_sites())):
         its = take_turns(steps, part, seconds / 3)
         figures[f"Of the median, {name}, %"] = 100 * median_added(its) / without
         recorded += 2 * STEPS_IN_A_TURN * len(its)
     empty = functools.partial(torch.empty, 1000, device="cuda")
-    for depth in (5, 50):
+    for depth in () if locks else (5, 50):
         turn = at_depth(depth, empty, 10_000)
         ours = median_added(take_turns(turn, switch, seconds / 8))
         switch(False)
