@@ -48,6 +48,7 @@ class Case:
     beside: str | None = None
     values: dict[str, str] = field(default_factory=dict)
     plain: dict[str, str] = field(default_factory=dict)
+    plain_miss: str | None = None
     culprits: list[int] = field(default_factory=list)
     stall_seconds: float = STALL_SECONDS
     # It is a case without its options, and is over with its first verdict.
@@ -142,6 +143,7 @@ def _without_options(case: Case) -> Case:
         nvshmem=case.nvshmem,
         nsys=case.nsys,
         values={path: resolve(text, case.source) for path, text in case.plain.items()},
+        known_miss=case.plain_miss,
         headline_only=not case.twin,
     )
 
