@@ -121,6 +121,14 @@ def attach_finds_a_graphs_replays_in_python_well(folder: Path) -> bool:
     return is_found_well(folder, sys.executable, SCRIPT, "replay")
 
 
+def attach_finds_one_long_queue_well(folder: Path) -> bool:
+    """The job stays in one wait, so only the driver's counters can tell."""
+    with started(folder, CUDA, "queue") as job:
+        time.sleep(1)
+        status, said = gpuwhy(folder, "attach", "--pid", str(job.pid))
+        return status == 0 and "shows no hang" in said and job.poll() is None
+
+
 def attach_finds_python_stuck(folder: Path) -> bool:
     with started(folder, sys.executable, SCRIPT, "stuck") as job:
         status, said = gpuwhy(folder, "attach", "--pid", str(job.pid))
@@ -164,6 +172,7 @@ WAVES = [
         attach_finds_a_gpu_bound_job_well,
         attach_finds_a_graphs_replays_well,
         attach_finds_a_graphs_replays_in_python_well,
+        attach_finds_one_long_queue_well,
         attach_finds_python_stuck,
         a_hang_without_the_black_box_is_found,
     ],

@@ -78,6 +78,10 @@ int main(int, char** arguments) {
     if (job == "store" || job == "reset-store") store<<<1, 1>>>((int*)8);
     if (job == "callback") cudaLaunchHostFunc(own_stream(), [](void*) { sleep(3); }, nullptr);
     if (job == "waits" || job == "callback") time_waits();
+    if (job == "queue") {
+        for (int i = 0; i < 900; i++) work<<<1, 1>>>(30'000);
+        fclose(fopen("ready", "w"));
+    }
     if (job == "replay") {
         cudaStream_t stream = own_stream();
         cudaGraphExec_t graph = captured(stream);

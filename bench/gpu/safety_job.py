@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -49,7 +50,8 @@ def replay() -> None:
 
 def stuck() -> None:
     torch.cuda._sleep(10**12)
-    Path("ready").touch()
+    # Until it is inside the wait, its stack moves.
+    threading.Timer(1, Path("ready").touch).start()
     torch.cuda.synchronize()
 
 
