@@ -249,9 +249,10 @@ int cuDeviceGetAttribute(int *value, int attribute, int device) {
 
 static int resource(int id, const void *image) { return standin_on_resource ? standin_on_resource(id, image), 0 : 0; }
 
-/* With STANDIN_SLOW_CONTEXT, it returns once stdin has something to read. */
+/* With STANDIN_SLOW_CONTEXT, it returns once stdin has something to read. With STANDIN_NO_CONTEXT, it fails. */
 int cuDevicePrimaryCtxRetain(Handle *context, int device) {
     if (getenv("STANDIN_SLOW_CONTEXT")) getchar();
+    if (getenv("STANDIN_NO_CONTEXT")) return OUT_OF_MEMORY;
     return *context = counters.context, resource(1, NULL);
 }
 

@@ -51,7 +51,10 @@ int nvmlDeviceGetCount_v2(unsigned *count) {
 }
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, Gpu *gpu) { return *gpu = index + 1, SUCCESS; }
 int nvmlDeviceGetName(Gpu gpu, char *name, unsigned size) { return snprintf(name, size, "Stand-in"), SUCCESS; }
-int nvmlDeviceGetUUID(Gpu gpu, char *name, unsigned size) { return snprintf(name, size, "GPU-%d", (int)gpu), SUCCESS; }
+/* The first is the stand-in driver's. */
+int nvmlDeviceGetUUID(Gpu gpu, char *name, unsigned size) {
+    return snprintf(name, size, gpu == 1 ? "GPU-61207374-616e-642d-696e-277320475055" : "GPU-%d", (int)gpu), SUCCESS;
+}
 
 int nvmlDeviceGetUtilizationRates(Gpu gpu, unsigned rates[2]) {
     if (has(gpu, "crash")) abort();

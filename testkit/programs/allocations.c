@@ -12,7 +12,7 @@ static void *take(size_t bytes) {
 
 int main(int argc, char **argv) {
     Handle function = kernel("work"), context;
-    CHECK(cuDevicePrimaryCtxRetain(&context, 0) == 0);
+    if (cuDevicePrimaryCtxRetain(&context, 0)) return 1;
     void *memory;
     if (!strcmp(argv[1], "leak")) {
         for (;;) {

@@ -5,6 +5,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::job::{GPUWHY, Job, assert_has, command, run, text};
+use crate::node::support::{await_series, folder_with, with_nvml};
 use crate::testkit::{library, program, source, torch};
 
 const MIB: u64 = 1 << 20;
@@ -179,6 +180,18 @@ fn another_process_on_the_gpu_is_blamed_and_no_line() {
     let (_, verdict) =
         runs_out(job.env("STANDIN_MIB", "16384").env("STANDIN_TAKEN_MIB", "14336"), "other-process");
     assert_eq!(verdict["at"], Value::Null);
+}
+
+#[test]
+fn a_refused_context_is_told_how_full_the_gpu_was() {
+    for (used, said) in [(80u64 << 30, "hold 80 GiB of the 80 GiB"), (3 << 30, "about 77 GiB were free")] {
+        let mut command = run("", &[&program("allocations"), "hold", "1"]);
+        with_nvml(&mut command).env("STANDIN_SLOW_CONTEXT", "1").env("STANDIN_NO_CONTEXT", "1");
+        let mut job = Job::start_in(folder_with(&[("nvml/0.memory", &used.to_string())]), &mut command);
+        await_series(&mut job, "nvml gpu0 memory_total");
+        assert_eq!(job.end().code(), Some(1));
+        assert_has(job.explain_json("--json"), &["out-of-memory", said]);
+    }
 }
 
 #[test]
