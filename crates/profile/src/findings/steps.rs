@@ -18,6 +18,8 @@ use crate::survey::Phase;
 const FEWEST_STEPS: usize = gpuwhy_track::steps::FEWEST_STEPS as usize;
 /// A step is a pause if it is this many times as long as any other, and this share of them all.
 const PAUSE: (f64, f64) = (4.0, 0.1);
+/// Fewer do not show what is usual.
+const FEWEST_BESIDE_A_PAUSE: f64 = 3.0;
 const LONGEST_WARM_UP: usize = 3;
 const PARTS: usize = 20;
 /// Without steps, fewer calls than this show no steady state.
@@ -166,7 +168,7 @@ impl Steady {
         let stands_out =
             self.lengths.iter().filter(|other| PAUSE.0 * **other > ns).count() == 1 && ns > PAUSE.1 * self.ns;
         if !stands_out
-            || others < FEWEST_STEPS as f64
+            || others < FEWEST_BESIDE_A_PAUSE
             || own.clone().any(|at| events.shape(at).class == Class::Load)
         {
             return None;

@@ -296,3 +296,12 @@ fn one_long_pause_is_named_and_dilutes_nothing() {
     let pause = its_steps.pause.unwrap();
     assert_eq!((steps.pause, pause.step, pause.ns > 25_000_000_000), (None, 30, true));
 }
+
+#[test]
+fn a_stall_in_a_loop_of_few_steps_is_a_pause_too() {
+    let machine = training(1, 6, |machine, step| {
+        forward(machine.0[0].think(if step == 4 { 10e6 } else { 10e3 }), &[("gemm", 2500.0)]);
+    });
+    let steps = machine.findings(Trace).1.unwrap();
+    assert!(steps.count <= 5 && steps.pause.is_some() && steps.mean_ns <= steps.high_ns, "{steps:?}");
+}
