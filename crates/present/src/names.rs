@@ -101,7 +101,7 @@ pub fn work<'a>(job: &Job<'a>, work: Work<'a>, main: Option<ThreadRef<'a>>) -> S
         WorkKind::Starting => format!("the driver is setting up its GPU{place}"),
         WorkKind::Launching => format!("it keeps using its GPU{}", whereabouts(job, main)),
         WorkKind::Kernels => "its kernels are making progress".into(),
-        WorkKind::Stepping => "its stack has moved".into(),
+        WorkKind::Stepping => "it made progress while gpuwhy watched".into(),
     }
 }
 

@@ -60,7 +60,8 @@ pub fn find(Subject { events, steady, .. }: &Subject, causes: &mut Causes) -> Ve
     let Some(&(site, top)) = lines.first() else { return Vec::new() };
     let (launches, ns) =
         lines.iter().fold((0, 0.0), |(count, ns), (_, tally)| (count + tally.count, ns + tally.ns));
-    let (all, each) = (count(launches, "launch"), time(ns as u64 / launches));
+    // Copies and sets are among them.
+    let (all, each) = (count(launches, "driver call"), time(ns as u64 / launches));
     let pace = match events.is_timed() {
         true => format!(
             "{all} found the GPU idle. Each took the host {each}, and the GPU {}.",
