@@ -149,9 +149,9 @@ fn a_job_that_repeats_the_groups_signal_spares_our_parent() {
 
 #[test]
 fn the_launcher_stops_and_continues_with_the_job() {
-    let mut running = Running::start(launched(&["sh", "-c", "echo $$; exec cat"]));
+    let script = "trap 'echo awake' USR1; echo $$; while sleep 0.02; do :; done";
+    let mut running = Running::start(launched(&["sh", "-c", script]));
     let (launcher, job) = (running.pid, running.job());
-    let mut stdin = running.stdin();
     for (stop, stopped, continued) in
         [(SIGSTOP, job, job), (SIGSTOP, job, launcher), (SIGTSTP, launcher, -launcher)]
     {
@@ -159,7 +159,8 @@ fn the_launcher_stops_and_continues_with_the_job() {
         eventually(|| is_stopped(launcher) && is_stopped(job));
         kill(continued, SIGCONT);
         eventually(|| !is_stopped(launcher) && !is_stopped(job));
-        stdin.write("awake\n");
+        // Once this has been relayed, no SIGCONT is still on its way to undo the next stop.
+        kill(launcher, SIGUSR1);
         assert_eq!(running.stdout.line(), "awake");
     }
     kill(job, SIGSTOP);
