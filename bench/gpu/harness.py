@@ -1,6 +1,7 @@
 """What the GPU benchmarks share: options, compiling, and reading a recording's totals."""
 
 import argparse
+import importlib.util
 import json
 import shutil
 import subprocess
@@ -10,6 +11,15 @@ from pathlib import Path
 from typing import Any
 
 HERE = Path(__file__).resolve().parent
+
+
+def nccl_flags() -> list[str]:
+    """What nvcc needs to link with the NCCL that PyTorch uses."""
+    wheel = importlib.util.find_spec("nvidia.nccl")
+    if not wheel or not wheel.submodule_search_locations:
+        raise SystemExit("NCCL's wheel is not installed; PyTorch brings it")
+    folder = Path(wheel.submodule_search_locations[0], "lib")
+    return ["-Xlinker", f"{folder}/libnccl.so.2,-rpath,{folder}"]
 
 
 class Bench:

@@ -16,6 +16,7 @@ RUNS = {
     "usual": ("lines", ""),
     "expandable": ("lines", "expandable_segments:True"),
     "many": ("many", ""),
+    "profiled": ("profiled", ""),
 }
 
 
@@ -29,6 +30,21 @@ def run(bench: Bench, name: str) -> tuple[Any, dict[str, Any]]:
     explain = [bench.gpuwhy, "explain", str(bench.folder / name), "--json"]
     verdict = subprocess.run(explain, stdout=subprocess.PIPE).stdout
     return json.loads(done.stdout), json.loads(verdict)
+
+
+def profiler_is_unharmed(beside: dict[str, Any], verdict: dict[str, Any]) -> bool:
+    """It must hear of the same tensors as it does alone, and gpuwhy must hear of them too."""
+    command = [sys.executable, str(HERE / "memory_job.py"), "profiled"]
+    alone = json.loads(subprocess.run(command, capture_output=True).stdout)["events"]
+    on_gpu = sum(device == "CUDA" for _, device, _ in alone)
+    is_same = alone == beside["events"]
+    print(
+        f"\ntorch.profiler got {len(alone):,} events of memory alone, {on_gpu:,} of them the GPU's,"
+        f" and {len(beside['events']):,} under gpuwhy: {'the same' if is_same else 'OTHERS'}."
+    )
+    largest = verdict["memory"]["holders"][0]
+    print(f"Meanwhile {largest['at']} took {largest['bytes']:,} bytes, of {beside['kept']:,}.")
+    return is_same and on_gpu > 0 and largest["bytes"] == beside["kept"]
 
 
 def main() -> int:
@@ -52,6 +68,7 @@ def main() -> int:
         print(f"| {int(count):,} | {watcher:.1f} | {shared:.1f} |")
     largest = verdict["memory"]["holders"][0]
     print(f"\n{largest['at']} has {largest['count']:,} of them. Gaps: {verdict['gaps']}")
+    is_right &= profiler_is_unharmed(*results["profiled"])
     bench.save(results)
     return 0 if is_right else 1
 

@@ -1,6 +1,7 @@
-"""The jobs of memory_checks.py, `lines` and `many`. Each prints one line of JSON."""
+"""The jobs of memory_checks.py, `lines`, `many` and `profiled`. Each prints one line of JSON."""
 
 import collections
+import contextlib
 import json
 import re
 import sys
@@ -54,5 +55,23 @@ def many() -> None:
     kept[0].new_empty(1 << 40)
 
 
+def profiled() -> None:
+    """Prints what torch.profiler hears of tensors in three steps, and runs out of memory."""
+    training = Training(256).start(4, 64)
+    with torch.profiler.profile(profile_memory=True) as profile:
+        for _ in range(3):
+            training.model(training.batch).square().mean().backward()
+            training.optimizer.step()
+            training.optimizer.zero_grad()
+        kept = training.batch.new_empty(1 << 28)
+        with contextlib.suppress(torch.OutOfMemoryError):
+            kept.new_empty(1 << 40)
+    assert profile.profiler and profile.profiler.kineto_results
+    events = [it for it in profile.profiler.kineto_results.events() if it.name().startswith("[")]
+    heard = sorted((it.name(), it.device_type().name, it.nbytes()) for it in events)
+    print(json.dumps({"events": heard, "kept": kept.nbytes}), flush=True)
+    kept.new_empty(1 << 40)
+
+
 if __name__ == "__main__":
-    {"lines": lines, "many": many}[sys.argv[1]]()
+    {"lines": lines, "many": many, "profiled": profiled}[sys.argv[1]]()
