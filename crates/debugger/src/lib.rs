@@ -26,6 +26,7 @@ mod warps;
 
 pub use cupti::{Signs, cupti_signs};
 pub use find::{Debugger, find};
+pub use mps::serves as is_client_of_mps;
 pub use proof::SafeToAttach;
 pub use warps::{read_warps, timed_read_warps};
 

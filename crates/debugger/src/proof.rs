@@ -1,6 +1,6 @@
 //! The proof that a debugger will not harm a process.
 
-use gpuwhy_inspect::proc::{own_id, pulse};
+use gpuwhy_inspect::proc::{has_inner_pid, pulse};
 use gpuwhy_recording::snapshot::{Cupti, Gap, Process, RunState, Thread, WaitKind};
 
 use crate::{DUMP_INSTEAD, Signs, check_environment, cupti_signs, freeze, mps, no_warps};
@@ -87,7 +87,7 @@ impl SafeToAttach {
         if activity().flat_map(|activity| &activity.waits).any(|wait| wait.kind == WaitKind::Enqueue) {
             return Err(proof.advising(no_warps(FULL_QUEUE), DUMP_INSTEAD));
         }
-        if own_id(pid, pid).is_some_and(|inner| inner != pid) {
+        if has_inner_pid(pid) {
             return Err(no_warps("cuda-gdb hangs on a process in another PID namespace")
                 .fix("run gpuwhy inside the job's container"));
         }

@@ -1,6 +1,7 @@
 //! Says which of the unfinished work hangs or has faulted.
 
 use gpuwhy_cubin::readable_name;
+use gpuwhy_recording::FaultClass;
 use gpuwhy_recording::snapshot::{Activity, Counting, Failure, Frame, PendingWork, Process, Work, WorkKind};
 
 use crate::confidence::Confidence;
@@ -21,6 +22,8 @@ pub struct Suspects<'a> {
     pub may_be_later: bool,
     /// The fault could also be that of a kernel which had just ended.
     pub may_be_earlier: bool,
+    /// The fault could also be that of another process's kernel.
+    pub may_be_foreign: bool,
     /// What the likeliest is known to wait for.
     pub hint: Option<&'a Hint>,
 }
@@ -71,6 +74,7 @@ impl<'a> Suspects<'a> {
             is_exact,
             may_be_later: false,
             may_be_earlier: false,
+            may_be_foreign: false,
         }
     }
 
@@ -92,7 +96,11 @@ impl<'a> Suspects<'a> {
             suspects.work.splice(end..end, ended);
             (suspects.candidates, suspects.may_be_earlier) = (end + ended.len(), true);
         }
-        Self { likeliest: suspects.candidates, ..suspects }
+        let is_own = matches!(
+            fault.status().fault(),
+            Some(FaultClass::Assertion | FaultClass::Terminated | FaultClass::ExternalDevice)
+        );
+        Self { likeliest: suspects.candidates, may_be_foreign: fault.is_shared && !is_own, ..suspects }
     }
 
     /// Those that could be the one.
@@ -110,7 +118,7 @@ impl<'a> Suspects<'a> {
         let (first, rest) = self.candidates().split_first()?;
         let has_not_begun = self.pending.counters == Some(Counting::Read) && first.running_ms.is_none();
         let is_alone = rest.iter().all(|other| other.kernel == first.kernel);
-        (first.kernel.is_some() && is_alone && !has_not_begun).then_some(*first)
+        (first.kernel.is_some() && is_alone && !has_not_begun && !self.may_be_foreign).then_some(*first)
     }
 
     /// How long the counters have shown all of the candidates to be running.

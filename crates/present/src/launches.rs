@@ -33,7 +33,7 @@ pub fn describe(work: &Work) -> String {
         (WorkKind::Graph, None) => "a graph".into(),
         (WorkKind::Copy, _) => "a copy".into(),
         (WorkKind::Callback, _) => "a host callback".into(),
-        (WorkKind::ValueWait, _) => "a cuStreamWaitValue".into(),
+        (WorkKind::ValueWait, _) => "a stream's wait for a value in memory".into(),
     }
 }
 
@@ -181,7 +181,7 @@ pub fn of(job: &Job, diagnosis: &Diagnosis, warps: &[GpuGroup]) -> Launches {
     Launches {
         kernel: suspects.kernel().and_then(|work| work.kernel.as_deref()).map(readable_name),
         sentence: launches.sentence.filter(|_| !is_told),
-        line: launches.line.or_else(|| replayed?.frame().cloned()),
+        line: launches.line.or_else(|| replayed?.frame().cloned()).filter(|_| !suspects.may_be_foreign),
         all: launches.all,
     }
 }

@@ -114,6 +114,31 @@ fn a_fault_that_can_come_late_makes_no_kernel_certain() {
     assert_has(&beside["launches"], &["top_k"]);
 }
 
+/// On an H200, a client's illegal address gave its neighbour the same error and Xid. Its assertion did not.
+#[test]
+fn under_mps_only_an_assertion_is_known_to_be_the_processs_own() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("control"), "").unwrap();
+    let fault = |counters: Option<&str>, error| {
+        // The job's own script joins MPS, so gpuwhy's variables do not tell.
+        let joins = format!("CUDA_MPS_PIPE_DIRECTORY={}", folder.path().display());
+        let mut command = run("", &["env", &joins, &program("progress"), "fault"]);
+        command.envs(counters.map(|mode| ("STANDIN_COUNTERS", mode))).env("STANDIN_FAULT", error);
+        let (job, _) = Job::complete(&mut command);
+        job.explain_json("--json")
+    };
+    for counters in [Some("true"), None] {
+        let verdict = fault(counters, "700");
+        assert_eq!([&verdict["kind"], &verdict["confidence"]], ["gpu-fault", "guess"]);
+        assert_eq!([&verdict["kernel"], &verdict["at"], &verdict["culprits"][0]], [&Value::Null; 3]);
+        assert_has(&verdict["summary"], &["A kernel used an illegal address", "another client of its MPS"]);
+        assert_has(&verdict["launches"], &["top_k"]);
+    }
+    let own = fault(Some("true"), "710");
+    assert_names_top_k(&own);
+    assert!(!own.to_string().contains("--dump-on-fault"), "MPS allows no dump");
+}
+
 #[test]
 fn a_stall_before_or_after_a_fault_does_not_hide_it() {
     for (how, stall) in [("slow-fault", "gpu-wait"), ("slow-return", "gpu-fault")] {

@@ -59,6 +59,7 @@ fn an_updated_graph_has_its_new_kernels() {
 fn a_batch_is_work_only_if_it_waits_for_a_value() {
     let (verdict, activity, _) = stall("batch");
     assert_eq!(verdict["kind"], "gpu-wait");
+    assert_has(&verdict, &["wait for a value in memory has not finished", "should have written the value"]);
     let work: Vec<_> = activity.waits[0].blocked_on.work.iter().map(|work| (work.kind, work.count)).collect();
     assert_eq!(work, [(WorkKind::ValueWait, 1)]);
 }

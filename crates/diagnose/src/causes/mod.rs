@@ -217,10 +217,12 @@ fn fault<'a>(job: &Job<'a>) -> Option<Finding<'a>> {
         .as_ref()
         .map(|(_, suspects)| suspects)
         .filter(|it| it.pending.length != 1 || it.work.len() != 1);
-    let confidence = several.map_or(Confidence::Certain, Suspects::confidence);
+    let is_own = !failure.as_ref().is_some_and(|(_, suspects)| suspects.may_be_foreign);
+    let confidence =
+        if is_own { several.map_or(Confidence::Certain, Suspects::confidence) } else { Confidence::Guess };
     let cause = Cause::Fault { process, failure, later: faults.count().saturating_sub(1) };
     let mut finding = Finding::new(Kind::GpuFault, confidence, cause);
-    finding.culprits.extend(process.rank);
+    finding.culprits.extend(process.rank.filter(|_| is_own));
     // The abort after a dump leaves no traceback, so the stack of the last wait stands in for it.
     finding.give(threads_of(process).take(usize::from(has_dumped(&process))), Role::Victim);
     Some(finding)

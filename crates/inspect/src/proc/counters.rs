@@ -6,7 +6,7 @@ use std::time::Instant;
 use gpuwhy_recording::snapshot::RunState;
 
 use super::files::{field, read};
-use super::process::{NS_PER_TICK, own_id, scheduled, threads};
+use super::process::{NS_PER_TICK, has_inner_pid, own_id, scheduled, threads};
 use super::stat::Stat;
 use super::tree::listed_children;
 
@@ -69,7 +69,7 @@ impl ThreadIds {
     }
 
     pub fn of(pid: u32, tids: impl IntoIterator<Item = u32>) -> Self {
-        let nested = own_id(pid, pid).is_some_and(|inner| inner != pid);
+        let nested = has_inner_pid(pid);
         let pair = |tid| Some((if nested { own_id(pid, tid)? } else { tid }, tid));
         Self { nested, live: tids.into_iter().filter_map(pair).collect() }
     }

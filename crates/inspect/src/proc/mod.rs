@@ -20,8 +20,8 @@ pub(crate) use files::{field, link, numbered_entries, open_plain, read};
 pub use maps::{Mapping, loaded_name};
 pub use named::named;
 pub use process::{
-    Pulse, anonymous_bytes, is_ours, own_id, pulse, stack_top, thread_exists, thread_names, threads,
-    zombie_status,
+    Pulse, anonymous_bytes, has_inner_pid, is_ours, own_id, pulse, stack_top, thread_exists, thread_names,
+    threads, zombie_status,
 };
 pub(crate) use process::{live_thread, process_state, scheduled, thread_cpu_ns};
 pub use program::{is_python, program, program_of, safe_thread_name};

@@ -87,6 +87,11 @@ pub fn own_id(pid: u32, tid: u32) -> Option<u32> {
     field(&status, "NSpid").map_or(Some(tid), |ids| ids.split_ascii_whitespace().last()?.parse().ok())
 }
 
+/// Whether the process knows itself by another pid, in a PID namespace of its own.
+pub fn has_inner_pid(pid: u32) -> bool {
+    own_id(pid, pid).is_some_and(|inner| inner != pid)
+}
+
 /// The main thread comes first.
 pub fn threads(pid: u32) -> Vec<u32> {
     numbered_entries(format!("/proc/{pid}/task"))

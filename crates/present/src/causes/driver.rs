@@ -5,7 +5,7 @@ use gpuwhy_diagnose::diagnosis::DriverWait;
 use gpuwhy_diagnose::job::{Job, Marks, ThreadRef, thread_of};
 use gpuwhy_diagnose::ranks::Rank;
 use gpuwhy_diagnose::suspects::Suspects;
-use gpuwhy_recording::snapshot::{DeviceAssertion, Failure, Process, Site, Wait, WaitKind};
+use gpuwhy_recording::snapshot::{DeviceAssertion, Failure, Process, Site, Wait, WaitKind, WorkKind};
 
 use crate::launches::{add_doubts, headline, list, subject};
 use crate::names::{self, whereabouts};
@@ -15,6 +15,7 @@ use crate::{errors, words};
 const EAGER: &str =
     "Set CUDA_MODULE_LOADING=EAGER, or launch each kernel once before any that waits for another.";
 const NO_ANSWER: &str = "Find who should have answered it.";
+const NO_VALUE: &str = "Find the kernel, stream or thread that should have written the value.";
 
 /// For a kernel of which nothing is known but that it has not finished.
 pub fn if_too_long(process: &Process) -> String {
@@ -41,7 +42,19 @@ pub fn fault<'a>(
     let name = names::process(job, process);
     let Some((fault, suspects)) = failure else { return Text::new(format!("a kernel faulted in {name}")) };
     let class = fault.status().fault();
-    let mut text = Text::new(errors::summary(class, &subject(suspects), &name));
+    let mut text = if suspects.may_be_foreign {
+        Text::new(errors::summary(
+            class,
+            "a kernel",
+            &format!("{name}, or in another client of its MPS server"),
+        ))
+        .saying(format!(
+            "MPS passes a fault on to all of its clients. If the fault is this one's own, it is in {}.",
+            headline(suspects)
+        ))
+    } else {
+        Text::new(errors::summary(class, &subject(suspects), &name))
+    };
     if let Some(DeviceAssertion { file, line, condition, .. }) = &fault.assertion {
         text.summary += &format!(": `{condition}`");
         text.say(format!("The assertion is at {}:{line}.", file.rsplit('/').next().unwrap_or(file)));
@@ -55,9 +68,12 @@ pub fn fault<'a>(
     if later > 0 {
         text.say(format!("{} faulted later.", words::count(later as u64, "other process")));
     }
+    if suspects.may_be_foreign && errors::is_in_a_kernel(class) {
+        return text.advising("Run the job without MPS, by setting CUDA_MPS_PIPE_DIRECTORY to an empty folder. If it faults again, the fault is its own.");
+    }
     let known = fault.assertion.as_ref().and_then(|assertion| job.hints.advice_for(assertion));
     text.advice.extend(known.into_iter().chain(errors::advice(class)).map(Into::into));
-    if known.is_none() && errors::is_in_a_kernel(class) {
+    if known.is_none() && errors::is_in_a_kernel(class) && !fault.is_shared {
         text.advice.push(
             "Run again with --dump-on-fault to get the block, the warp and the line in the kernel.".into(),
         );
@@ -117,7 +133,11 @@ fn behind_work<'a>(
     };
     let is_kernel = suspects.candidates().iter().any(|work| work.kind.is_kernel());
     let known = suspects.hint.and_then(|hint| hint.advice.clone());
-    let known = known.unwrap_or_else(|| if is_kernel { if_too_long(process) } else { NO_ANSWER.into() });
+    let known = known.unwrap_or_else(|| match suspects.candidates() {
+        _ if is_kernel => if_too_long(process),
+        [only] if only.kind == WorkKind::ValueWait => NO_VALUE.into(),
+        _ => NO_ANSWER.into(),
+    });
     let mut text = match why {
         DriverWait::Work if wait.polls > 0 => stuck
             .saying(format!(

@@ -49,7 +49,7 @@ impl Reader {
             polled: polled.map(|polled| (polled, false)),
             streams: HashMap::default(),
             pulse: None,
-            fault: Failure::default(),
+            fault: Failure { is_shared: gpuwhy_debugger::is_client_of_mps(pid), ..Failure::default() },
             xid_at: Instant::now(),
             has_sought_assertion: false,
         }
@@ -108,9 +108,9 @@ impl Reader {
         })
     }
 
-    /// Gives only the assertion and the Xid. `class` is that of the fault which a call has returned.
+    /// Gives only the assertion, the Xid and whether it is shared. `class` is that of the fault which a call has returned.
     pub fn read_fault(&mut self, class: Option<FaultClass>, is_urgent: bool, now_ns: u64) -> Failure {
-        let Ok(driver) = &mut self.driver else { return Failure::default() };
+        let Ok(driver) = &mut self.driver else { return self.fault.clone() };
         if self.fault.xid.is_none() && (is_urgent || self.xid_at.elapsed() >= XID_EVERY) {
             (self.fault.xid, self.xid_at) = (driver.xid(now_ns), Instant::now());
         }

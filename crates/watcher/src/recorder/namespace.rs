@@ -4,7 +4,7 @@ use std::fs;
 use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashSet};
-use gpuwhy_inspect::proc::{own_id, threads};
+use gpuwhy_inspect::proc::{has_inner_pid, own_id, threads};
 
 /// Ids are reused, so what is known of them is checked this often.
 const TRUSTED_FOR: Duration = Duration::from_secs(1);
@@ -23,7 +23,7 @@ impl ThreadIds {
     pub fn of(pid: u32) -> Self {
         let namespace = |process: &str| fs::read_link(format!("/proc/{process}/ns/pid")).ok();
         // The link is refused in a process that is not dumpable, and the ids can be equal by chance.
-        let is_nested = own_id(pid, pid).is_some_and(|own| own != pid)
+        let is_nested = has_inner_pid(pid)
             || namespace(&pid.to_string()).is_some_and(|its| Some(its) != namespace("self"));
         Self { nested: is_nested.then_some(pid), ..Self::default() }
     }

@@ -149,6 +149,7 @@ impl Progress {
     }
 
     pub fn complete(&self, fault: Failure) -> Failure {
-        Failure { assertion: self.told.assertion.clone(), xid: self.told.xid, ..fault }
+        let Failure { assertion, xid, is_shared, .. } = self.told.clone();
+        Failure { assertion, xid, is_shared, ..fault }
     }
 }

@@ -213,6 +213,9 @@ pub struct Failure {
     /// The Xid that the driver has told this very process of.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub xid: Option<u32>,
+    /// It shares its context on the GPU with other processes, as under MPS. Their faults reach it as if they were its own.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_shared: bool,
 }
 
 /// Attaching a debugger kills a process in which CUPTI has ever started.
