@@ -1,7 +1,9 @@
 //! Ranks a process's suspects. The first is the one whose fix gains most, and each later one is costed as if those
 //! before it were fixed, so the costs add up to what fixing all of them gains.
 
-use super::causes::{Explanation, Fixes, Part, Suspect};
+use foldhash::HashMap;
+
+use super::causes::{Cause, Explanation, Fixes, Part, Suspect};
 use super::kind::Kind;
 use super::replay::Gain;
 
@@ -9,6 +11,7 @@ use super::replay::Gain;
 const NEARLY: f64 = 0.85;
 
 pub struct Chosen {
+    /// That of its explanation.
     pub kind: &'static Kind,
     pub explanation: Explanation,
     /// The other parts that must be fixed with it.
@@ -26,10 +29,13 @@ fn fixes_of<'a>(parts: impl IntoIterator<Item = &'a Part>) -> Fixes {
 
 /// `play` gives the gain of each set of fixes. No finding costs less than `least` nanoseconds.
 pub fn choose(
-    mut suspects: Vec<(&'static Kind, Suspect)>,
+    suspects: Vec<(&'static Kind, Suspect)>,
     least: f64,
     play: impl Fn(&[Fixes]) -> Vec<Gain>,
 ) -> Vec<Chosen> {
+    let kinds: HashMap<Cause, &Kind> =
+        suspects.iter().flat_map(|(kind, parts)| parts.iter().map(|part| (part.cause, *kind))).collect();
+    let mut suspects: Vec<Suspect> = suspects.into_iter().map(|(_, parts)| parts).collect();
     let (mut chosen, mut gained) = (Vec::<Chosen>::new(), Gain::default());
     // What each suspect would have gained in place of the latest choice.
     let mut before: Vec<f64> = Vec::new();
@@ -39,14 +45,13 @@ pub fn choose(
             let sets: Vec<Fixes> = sets.iter().map(|set| set | fixed).collect();
             play(&sets).iter().map(|gain| gain.beyond(&gained)).collect()
         };
-        let own: Vec<Fixes> = suspects.iter().map(|(_, parts)| fixes_of(parts)).collect();
+        let own: Vec<Fixes> = suspects.iter().map(fixes_of).collect();
         let mut gains = more(&[&own[..], &[own.iter().fold(0, |all, set| all | set)]].concat());
         let of_all = gains.pop().unwrap_or_default().total();
         let mut totals: Vec<f64> = gains.iter().map(Gain::total).collect();
         if let Some(last) = chosen.last_mut() {
             let hidden = before.iter().zip(&totals).zip(&suspects);
-            let shared =
-                hidden.map(|((before, now), (_, parts))| ((before - now) / last.gain.total(), parts));
+            let shared = hidden.map(|((before, now), parts)| ((before - now) / last.gain.total(), parts));
             let most = shared.filter(|(share, _)| *share >= 0.5).max_by(|a, b| a.0.total_cmp(&b.0));
             last.instead = most.map(|(share, parts)| (parts[0].explanation.clone(), share.min(1.0)));
         }
@@ -54,10 +59,9 @@ pub fn choose(
             break;
         }
 
-        let (kind, parts, gain) = if let Some(at) = first_of_the_best(&totals, least) {
+        let (parts, gain) = if let Some(at) = first_of_the_best(&totals, least) {
             totals.remove(at);
-            let (kind, parts) = suspects.remove(at);
-            (kind, parts, gains.swap_remove(at))
+            (suspects.remove(at), gains.swap_remove(at))
         } else {
             // Two kinds can hide each other, as a free and a wait do that both empty the queue.
             let pairs: Vec<_> =
@@ -66,15 +70,15 @@ pub fn choose(
             let sums: Vec<f64> = gains.iter().map(Gain::total).collect();
             let Some(at) = first_of_the_best(&sums, least) else { break };
             let (a, b) = pairs[at];
-            let ((_, second), (kind, mut parts)) = (suspects.remove(b), suspects.remove(a));
+            let (second, mut parts) = (suspects.remove(b), suspects.remove(a));
             parts.extend(second);
             totals.clear();
-            (kind, parts, gains.swap_remove(at))
+            (parts, gains.swap_remove(at))
         };
         let (parts, gain) = needed(parts, gain, more);
         gained = gain.and(&gained);
         before = totals;
-        let fixes = fixed | fixes_of(&parts);
+        let (kind, fixes) = (kinds[&parts[0].cause], fixed | fixes_of(&parts));
         let mut stories = parts.into_iter().map(|part| part.explanation);
         let explanation = stories.next().unwrap_or_default();
         let next = Chosen { kind, explanation, with: stories.collect(), gain, fixes, instead: None };
@@ -122,4 +126,25 @@ fn needed(parts: Vec<Part>, gain: Gain, play: impl Fn(&[Fixes]) -> Vec<Gain>) ->
     let kept = if smaller.is_some() { few } else { all };
     let parts = parts.into_iter().map(|(_, part)| part).filter(|part| kept & 1 << part.cause != 0);
     (parts.collect(), smaller.unwrap_or(gain))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::findings::kinds::KINDS;
+
+    #[test]
+    fn of_two_kinds_that_hide_each_other_the_one_in_the_title_is_the_findings() {
+        for (alone, leader) in [([4.0, 1.0], 0), ([1.0, 4.0], 1)] {
+            let suspect = |at: usize| {
+                let explanation = Explanation { title: KINDS[at].name.into(), ..Explanation::default() };
+                (&KINDS[at], vec![Part { cause: 1 + at as u8, explanation }])
+            };
+            let gain = |set: &Fixes| Gain(vec![[0.0, alone[0], alone[1], 8.0][*set as usize >> 1]]);
+            let chosen = choose(vec![suspect(0), suspect(1)], 5.0, |sets| sets.iter().map(gain).collect());
+            let [Chosen { kind, explanation, with, .. }] = &chosen[..] else { panic!("{}", chosen.len()) };
+            assert_eq!([kind.name, &explanation.title], [KINDS[leader].name; 2]);
+            assert_eq!(with.len(), 1);
+        }
+    }
 }
