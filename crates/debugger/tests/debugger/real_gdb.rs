@@ -1,6 +1,7 @@
 //! Plain gdb really stops the job. It finds no GPU, so these attaches all end in a gap.
 
 use std::io::{self, Write};
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
@@ -101,9 +102,14 @@ fn a_second_debugger_is_refused() {
 /// Release 13.2 kills the job if it gets input during the attach, and never lets go unless it is woken.
 #[test]
 fn cuda_gdb_lets_go_of_a_job_without_a_gpu() {
-    let Ok(debugger) = gpuwhy_debugger::find() else {
+    let installed =
+        env::var_os("GPUWHY_TEST_TOOLS").map(|tools| Path::new(&tools).join("cuda-gdb/bin/cuda-gdb"));
+    let installed = installed.filter(|path| path.exists()).map(Debugger::at);
+    let Some(debugger) = gpuwhy_debugger::find().ok().or(installed) else {
         // The test harness would swallow `eprintln!`.
-        return io::stderr().write_all(b"SKIPPED: cuda-gdb was not found; set GPUWHY_CUDA_GDB\n").unwrap();
+        return io::stderr()
+            .write_all(b"SKIPPED: cuda-gdb was not found; run scripts/setup-cuda-gdb\n")
+            .unwrap();
     };
     let mut job = Job::start();
     let gap = job.read_warps(&debugger.with_patience(LONG)).unwrap_err();
