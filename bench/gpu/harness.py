@@ -66,6 +66,11 @@ class Bench:
             commands |= {(name, copy): [*words, *program] for name, words in wrappers.items()}
         return commands
 
+    def explain(self, recording: str, *options: str) -> str:
+        """Empty if there is nothing to explain."""
+        command = [self.gpuwhy, "explain", str(self.folder / recording), *options]
+        return subprocess.run(command, capture_output=True, text=True).stdout
+
     def totals(self, recording: str) -> dict[str, int]:
         command = [self.gpuwhy, "explain", str(self.folder / recording), "--json"]
         done = subprocess.run(command, stdout=subprocess.PIPE, check=False)

@@ -27,9 +27,7 @@ def run(bench: Bench, name: str) -> tuple[Any, dict[str, Any]]:
     environment = os.environ | {"PYTORCH_CUDA_ALLOC_CONF": setting}
     with (bench.folder / f"{name}.log").open("wb") as log:
         done = subprocess.run(command, env=environment, stdout=subprocess.PIPE, stderr=log)
-    explain = [bench.gpuwhy, "explain", str(bench.folder / name), "--json"]
-    verdict = subprocess.run(explain, stdout=subprocess.PIPE).stdout
-    return json.loads(done.stdout), json.loads(verdict)
+    return json.loads(done.stdout), json.loads(bench.explain(name, "--json"))
 
 
 def profiler_is_unharmed(beside: dict[str, Any], verdict: dict[str, Any]) -> bool:

@@ -66,8 +66,7 @@ class Client:
 
     def verdict(self) -> dict[str, Any]:
         self.job.communicate(timeout=40)
-        command = [self.bench.gpuwhy, "explain", str(self.bench.folder / self.recording), "--json"]
-        return dict(json.loads(subprocess.run(command, capture_output=True).stdout))
+        return dict(json.loads(self.bench.explain(self.recording, "--json")))
 
 
 def check(bench: Bench, case: str) -> dict[str, bool]:

@@ -59,8 +59,7 @@ def record(bench: Bench, name: str, variables: dict[str, str]) -> str:
 
 def check(bench: Bench, name: str, variables: dict[str, str]) -> dict[str, bool]:
     def explain(*options: str) -> list[Any]:
-        command = [bench.gpuwhy, "explain", str(bench.folder / name), *options]
-        text = subprocess.run(command, capture_output=True, text=True).stdout
+        text = bench.explain(name, *options)
         return list(map(json.loads, text.splitlines() if "--calls" in options else [text or "{}"]))
 
     printed = record(bench, name, variables)
@@ -110,8 +109,7 @@ def check_case(bench: Bench, name: str) -> dict[str, bool]:
         command = [*bench.under_gpuwhy(name, *options), *job]
         status = subprocess.run(command, env=variables, stdout=file, stderr=file).returncode
     printed = " ".join(log.read_text().split())
-    command = [bench.gpuwhy, "explain", str(bench.folder / name), "--json"]
-    verdict = json.loads(subprocess.run(command, capture_output=True, text=True).stdout or "{}")
+    verdict = json.loads(bench.explain(name, "--json") or "{}")
     found = (verdict.get("kind"), verdict.get("culprits"))
     if case == "lacking":
         return {

@@ -79,10 +79,7 @@ class Case:
         except subprocess.TimeoutExpired:
             self.process.terminate()
             self.process.wait()
-        explain = [self.bench.gpuwhy, "explain", str(self.bench.folder / self.name), "--json"]
-        verdict = json.loads(
-            subprocess.run(explain, capture_output=True, check=False).stdout or "{}"
-        )
+        verdict = json.loads(self.bench.explain(self.name, "--json") or "{}")
         plants = [json.loads(line) for line in self.lines() if line.startswith('{"kernel"')]
         result = {"seed": self.seed, "framework": self.framework, "outcome": "not planted"}
         result |= {key: verdict.get(key) for key in ("summary", "at", "confidence")}

@@ -25,22 +25,18 @@ HANG_SECONDS = 13
 
 
 def check(bench: Bench, program: str, way: str) -> str:
-    def explain(*options: str) -> str:
-        command = [bench.gpuwhy, "explain", str(bench.folder / way), *options]
-        return subprocess.run(command, capture_output=True, text=True).stdout
-
     alone = subprocess.run([program, way, "0.2"], capture_output=True, text=True)
     if alone.returncode == UNSUPPORTED:
         return f"skipped  {way}, which this machine refuses. {alone.stderr.strip()}"
     command = [*bench.under_gpuwhy(way), program, way, str(HANG_SECONDS)]
     watched = subprocess.run(command, capture_output=True, text=True)
     print(f"## {way}\n{alone.stderr}{watched.stderr}", file=sys.stderr)
-    verdict = json.loads(explain("--json", "--incident", "1") or "{}")
+    verdict = json.loads(bench.explain(way, "--json", "--incident", "1") or "{}")
     call, kernel = WAYS[way]
     checks = {
         "its result alone": alone.returncode == 0,
         "its result under gpuwhy": watched.returncode == 0,
-        "the record of the call": call in explain("--calls"),
+        "the record of the call": call in bench.explain(way, "--calls"),
         "the kind": verdict.get("kind") == "gpu-wait",
         "the kernel": verdict.get("kernel") == kernel,
     }
