@@ -37,6 +37,11 @@ static void *check_for_errors(void *unused) {
     return unused;
 }
 
+static void *count_beats(void *beats) {
+    for (;; usleep(20000)) ++*(volatile long *)beats;
+    return beats;
+}
+
 int main(int count, char **arguments) {
     const char *how = arguments[1];
     Handle context;
@@ -49,6 +54,8 @@ int main(int count, char **arguments) {
 
     if (!strcmp(how, "late")) for (int i = 0; i < 200000; i++) step(FINISHES);
     if (!strcmp(how, "hang") || !strcmp(how, "late")) step(HANGS);
+    long beats = 0;
+    if (!strcmp(how, "heartbeat")) step(HANGS), pthread_create(&(pthread_t){0}, NULL, count_beats, &beats);
     if (!strcmp(how, "called-back") || !strcmp(how, "serving")) {
         step(HANGS), pthread_mutex_lock(&lock), cuLaunchHostFunc(stream, wake, NULL);
         pthread_t checker;

@@ -34,13 +34,8 @@ pub fn find(
         let (pid, main) = (process.host.pid, main(process)?);
         // A native stack also differs between two samples if one of them missed where the thread spins.
         let has_moved = main.moved && !main.python.is_empty();
-        let works_through_a_queue = watch_gpu(pid);
-        Some((
-            pid,
-            has_moved
-                || leaves_its_call(pid, deadline).unwrap_or(main.moved)
-                || works_through_a_queue(deadline),
-        ))
+        let gpu_gets_on = watch_gpu(pid);
+        Some((pid, has_moved || gpu_gets_on(leaves_its_call(pid, deadline).unwrap_or(main.moved), deadline)))
     });
     let mut moved: BTreeMap<u32, bool> = moved.into_iter().flatten().collect();
     moved.extend(advancing.into_iter().map(|pid| (pid, true)));
@@ -92,16 +87,27 @@ fn await_recorded_waits(snapshot: &mut Snapshot, stall: Duration, again: impl Fn
     advancing
 }
 
-/// Gives what tells at a later time whether the GPU has started new work since now, and finished all that it had.
-fn watch_gpu(pid: u32) -> impl FnOnce(Instant) -> bool {
+/// Gives what tells, by a deadline, whether the process has got on since now.
+///
+/// Other threads can write to the variables on a stuck thread's stack. So a stack that has changed counts only if the
+/// GPU has moved too. Without that, the GPU must have started new work, and finished all that it had.
+fn watch_gpu(pid: u32) -> impl FnOnce(bool, Instant) -> bool {
     let mut driver = Driver::open(pid).ok();
     let mut pulse = move || driver.as_mut()?.pulse(SystemTime::UNIX_EPOCH.elapsed().ok()?.as_nanos() as u64);
     let before = pulse();
-    move |until| {
-        while before.is_some() && pause(until) {}
-        before.zip(pulse()).is_some_and(|(before, now)| {
-            now.started != before.started && now.running.is_disjoint(&before.running)
-        })
+    move |stack_changed, until| {
+        let Some(before) = before else { return stack_changed };
+        let mut gets_on = || match pulse() {
+            Some(now) if stack_changed => now != before,
+            Some(now) => now.started != before.started && now.running.is_disjoint(&before.running),
+            None => stack_changed,
+        };
+        while !gets_on() {
+            if !pause(until) {
+                return gets_on();
+            }
+        }
+        true
     }
 }
 

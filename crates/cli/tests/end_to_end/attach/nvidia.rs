@@ -138,7 +138,8 @@ fn under_the_black_box_a_wait_is_a_hang_only_once_it_has_lasted() {
 
 #[test]
 fn the_progress_counters_tell_a_long_queue_from_a_stuck_kernel() {
-    for (how, kind) in [("endless", "healthy"), ("hang", "gpu-wait")] {
+    // In the last, another thread keeps writing to a variable on the stuck thread's stack.
+    for (how, kind) in [("endless", "healthy"), ("hang", "gpu-wait"), ("heartbeat", "gpu-wait")] {
         let mut party = Party::of(testkit::program("progress"));
         let Some(mut job) = with_device("/dev/nvidia0", &party.program()) else { return };
         let mut job = Job::start(job.arg(how).env("STANDIN_COUNTERS", "true"));
