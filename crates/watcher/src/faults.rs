@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use gpuwhy_present::verdict::Verdict;
-use gpuwhy_recording::snapshot::{DumpCause, Gap, Process, RunState, Snapshot, Thread};
+use gpuwhy_recording::snapshot::{DumpCause, Gap, GpuWait, Process, RunState, Snapshot, Thread};
 
 use crate::Settings;
 use crate::dumps::{Dumps, add_core, obstacle};
@@ -20,6 +20,8 @@ pub enum News {
 
 pub struct Faults {
     dumps: Option<Dumps>,
+    /// The job also dumps on request, as for `attach --dump`.
+    takes_requests: bool,
     /// Each GPU process's id, whether it has faulted and whether it has ended, as last dealt with.
     known: HashSet<(u64, bool, bool)>,
     /// When one was last reported, and whether it had a core.
@@ -32,6 +34,7 @@ impl Faults {
     pub fn new(settings: &Settings) -> Self {
         Self {
             dumps: settings.dump_on_fault.then(|| Dumps::new(settings)),
+            takes_requests: settings.dump_pipes.is_some(),
             known: HashSet::new(),
             last: None,
             verdict: None,
@@ -74,7 +77,7 @@ impl Faults {
         if self.last.is_some_and(|(at, had_core)| at.elapsed() < AFTERMATH && (had_core || core.is_none())) {
             return Some(News::Repeat);
         }
-        self.last = Some((Instant::now(), core.is_some()));
+        let noticed = (Instant::now(), core.is_some());
         let mut snapshot = observer.recorded_state();
         let has_faulted =
             |process: &&Process| process.activity.as_ref().is_some_and(|activity| activity.fault.is_some());
@@ -88,12 +91,25 @@ impl Faults {
         match core {
             Some((pid, core)) => {
                 add_core(&mut snapshot, pid, core, DumpCause::Fault);
+                if !has_error && self.takes_requests && shows_no_fault(&snapshot, pid) {
+                    return None;
+                }
                 add_last_stack(&mut snapshot, observer, pid);
             }
             None => snapshot.gaps.extend(gap.filter(|_| self.dumps.is_some())),
         }
+        self.last = Some(noticed);
         Some(News::Fault(snapshot))
     }
+}
+
+/// Its core was read whole, and has kernels but no exception. So someone has asked for it.
+fn shows_no_fault(snapshot: &Snapshot, pid: u32) -> bool {
+    let process = snapshot.processes.iter().rfind(|process| process.host.pid == pid);
+    process.and_then(|process| process.gpu.as_ref()).is_some_and(|gpu| {
+        let has_fault = gpu.sites.iter().any(|site| matches!(site.wait, GpuWait::Fault(_)));
+        !gpu.partial && !gpu.kernels.is_empty() && !has_fault
+    })
 }
 
 /// The driver's abort leaves no traceback. The black box has the stack of the call that the process was in, or

@@ -68,6 +68,15 @@ fn a_fault_whose_dump_is_damaged_is_not_swallowed() {
 }
 
 #[test]
+fn a_dump_that_someone_else_asked_for_is_no_fault() {
+    for (name, kind) in [("flag-spin", "crash"), ("assert", "gpu-fault")] {
+        let mut job = dumping("--kill-after 9m --stall 5m --dump-on-fault", "dump_on_fault", &core(name));
+        assert_eq!(job.exit().signal(), Some(libc::SIGABRT));
+        assert_eq!(job.explain_json("--json")["kind"], kind, "{name}");
+    }
+}
+
+#[test]
 fn kill_after_asks_for_a_dump_and_shows_its_warps() {
     let mut job = dumping("--kill-after 2s --dump-on-fault", "dump_on_request", &core("flag-spin"));
     assert_eq!(job.exit().code(), Some(124));
