@@ -7,6 +7,7 @@ from typing import Any
 from harness import HERE, Bench
 
 ROUNDS = 500
+SOURCE_LINES = (HERE / "pc_unload.cu").read_text().splitlines()
 # For each kernel, the most that it may have of the reasons for which `first` and `second` stall.
 # A sleep passes through the queue that `second` waits in, so `first` has 2% of that by itself.
 MOST = {
@@ -30,7 +31,7 @@ def faults(report: dict[str, Any], tier: str) -> list[str]:
     found += [f"no samples of {name}" for name in sampled - {kernel["name"] for kernel in kernels}]
     for kernel in kernels:
         name, stalls = kernel["name"], {each["reason"]: each["share"] for each in kernel["stalls"]}
-        if f"loop of {name}" not in kernel["lines"][0].get("source", ""):
+        if not SOURCE_LINES[(kernel["lines"][0]["line"] or 1) - 1].endswith(f"loop of {name}"):
             found.append(f"the hottest line of {name} is not its loop")
         if any(stalls.get(reason, 0) > most for reason, most in MOST[name].items()):
             found.append(f"{name} has samples of another module")
