@@ -86,7 +86,7 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=6, help="cases at a time")
     parser.add_argument("--out", type=Path, default="gpuwhy-out/peer", help="for logs and dumps")
     options = parser.parse_args()
-    cases = [case for case in manifest.load() if case.launcher and not case.twin]
+    cases = [case for case in manifest.load() if case.suite == "ranks" and not case.twin]
     programs, out = Programs(cases, options.out, "nvcc", "native", "nsys"), options.out.resolve()
 
     def row(case: Case) -> str:

@@ -34,6 +34,10 @@ def against_tracing(method: str, means: dict[str, float]) -> float:
     return means[method] / means["--trace"]
 
 
+def beyond_tracing(method: str, means: dict[str, float]) -> float:
+    return means[method] - means["--trace"]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--foreign", type=Path, required=True, help="of another CUPTI release")
@@ -68,6 +72,7 @@ def main() -> None:
         assert job.stdout and job.stdout.readline() == "ready\n"
 
     seconds: dict[str, list[float]] = {method: [] for method in METHODS}
+    memory: dict[str, list[float]] = {method: [] for method in METHODS}
     failed = 0
     for (name, method, nvperf), job in zip(runs, jobs, strict=True):
         output, _ = job.communicate(f"{1 if nvperf == 'mismatched' else bench.options.steps}\n")
@@ -77,13 +82,16 @@ def main() -> None:
         print(f"{name}: {'FAILED, ' + '; '.join(found) if found else 'passed'}", output, flush=True)
         failed += bool(found)
         if not status and nvperf != "mismatched":
-            seconds[method].append(float(output))
+            step, mib = map(float, output.split())
+            seconds[method].append(step)
+            memory[method].append(mib)
 
-    print("| Method | Each run, ms | Against --trace |\n|---|---|---|")
+    print("| Method | Each run, ms | Against --trace | More host memory, MiB |\n|---|---|---|---|")
     for method, values in seconds.items():
         each = ", ".join(f"{1e3 * value:.2f}" for value in sorted(values))
         ratio = turns.with_interval(seconds, functools.partial(against_tracing, method))
-        print(f"| {method} | {each} | {ratio} |")
+        more = turns.with_interval(memory, functools.partial(beyond_tracing, method))
+        print(f"| {method} | {each} | {ratio} | {more} |")
     bench.save(seconds)
     raise SystemExit(1 if failed else 0)
 
